@@ -1,0 +1,1 @@
+"""The console tools. Each module has `main(argv) -> int`, which the `cordwood` command calls."""
