@@ -1,0 +1,57 @@
+"""Kafka's v2 record batches: their format, codecs, checks and compaction. Nothing here does I/O."""
+
+from cordwood.records.admission import AdmissionRules, admit, shift_timestamps
+from cordwood.records.batches import (
+    Marker,
+    Skip,
+    decode_batches,
+    encode_batch,
+    encode_marker,
+    iter_records,
+    read_marker,
+)
+from cordwood.records.codecs import Buffer, Codec
+from cordwood.records.compaction import Compacted, Fate, Judge, KeyMap, compact_batches
+from cordwood.records.engine import COMPILED, loops
+from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
+from cordwood.records.record import Row
+from cordwood.records.values import CompactionRules, SegmentSummary, Verified
+
+crc32c = loops.crc32c
+index_batches = loops.index_batches
+seek = loops.seek
+verify = loops.verify
+
+__all__ = [
+    "COMPILED",
+    "HEADER_SIZE",
+    "AdmissionRules",
+    "BatchHeader",
+    "Buffer",
+    "Codec",
+    "Compacted",
+    "CompactionRules",
+    "Fate",
+    "Judge",
+    "KeyMap",
+    "Marker",
+    "Row",
+    "SegmentSummary",
+    "Skip",
+    "Verified",
+    "admit",
+    "compact_batches",
+    "crc32c",
+    "decode_batches",
+    "encode_batch",
+    "encode_marker",
+    "index_batches",
+    "iter_headers",
+    "iter_records",
+    "read_header",
+    "read_marker",
+    "seek",
+    "shift_timestamps",
+    "stamp",
+    "verify",
+]

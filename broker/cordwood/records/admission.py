@@ -1,0 +1,149 @@
+"""The checks that a client's batch must pass, in Kafka's order and with its error codes."""
+
+from dataclasses import dataclass
+
+from cordwood.records import engine
+from cordwood.records.batches import recoded
+from cordwood.records.codecs import MAX_INFLATED_BYTES, Buffer, Codec
+from cordwood.records.header import (
+    CHECKSUMMED_FROM,
+    DELETE_HORIZON,
+    HEADER_SIZE,
+    INT64_MAX,
+    LOG_APPEND_TIME,
+    MAGIC,
+    MAGIC_AT,
+    BatchHeader,
+    inflated,
+    read_header,
+    write_header,
+)
+from cordwood.records.record import wrap_int64
+from cordwood_client.errors import CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge
+
+
+@dataclass(frozen=True, slots=True)
+class AdmissionRules:
+    partition: str
+    """A label for messages, such as "orders-0"."""
+    max_message_bytes: int
+    require_keys: bool
+    log_append_time: bool
+    before_max_ms: int
+    after_max_ms: int
+    codec: Codec | None = None
+    """None keeps the producer's."""
+    level: int | None = None
+
+
+def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> bytearray:
+    """Return the batch to store, or raise. A bytearray that passes may be changed and returned."""
+    header = _sole_header(data, rules)
+    _check_size(header.size, rules)
+    if not _is_intact(data, header):
+        raise CorruptMessage(f"The batch for {rules.partition} failed its checksum. Send it again.")
+    _check_header(header, rules)
+    plain = inflated(data, header, MAX_INFLATED_BYTES)
+    max_timestamp = _check_records(plain, header, rules, now_ms)
+
+    if rules.codec is None or rules.codec is header.codec:
+        batch = data if isinstance(data, bytearray) else bytearray(data)
+    else:
+        batch = recoded(plain, rules.codec, rules.level)
+        _check_size(len(batch), rules)
+        header = read_header(batch)
+
+    # Only the cleaner sets a horizon. Without the bit the field is a plain base, so no timestamp moves.
+    attributes = header.attributes & ~(DELETE_HORIZON | LOG_APPEND_TIME)
+    if rules.log_append_time:
+        attributes, max_timestamp = attributes | LOG_APPEND_TIME, now_ms
+    if attributes != header.attributes or max_timestamp != header.max_timestamp:
+        write_header(batch, header._replace(attributes=attributes, max_timestamp=max_timestamp))
+    return batch
+
+
+def shift_timestamps(batch: bytearray, delta_ms: int) -> None:
+    """Move every timestamp of a batch. One that is not intact is left for `admit` to refuse."""
+    if len(batch) < HEADER_SIZE:
+        return
+    header = read_header(batch)
+    if header.size == len(batch) and _is_intact(batch, header):
+        base, newest = (wrap_int64(ms + delta_ms) for ms in (header.base_timestamp, header.max_timestamp))
+        write_header(batch, header._replace(base_timestamp=base, max_timestamp=newest))
+
+
+def _is_intact(batch: Buffer, header: BatchHeader) -> bool:
+    return header.crc == engine.loops.crc32c(memoryview(batch)[CHECKSUMMED_FROM:])
+
+
+def _sole_header(data: Buffer, rules: AdmissionRules) -> BatchHeader:
+    if len(data) > MAGIC_AT and data[MAGIC_AT] != MAGIC:
+        raise InvalidRecord(
+            f"The batch for {rules.partition} has magic {data[MAGIC_AT]}, and only {MAGIC} is accepted. "
+            "Use a client for Kafka 0.11 or later."
+        )
+    header = read_header(data) if len(data) >= HEADER_SIZE else None
+    if header is not None and header.size < HEADER_SIZE:
+        raise CorruptMessage(f"The batch for {rules.partition} has the impossible length {header.length}.")
+    if header is None or header.size != len(data):
+        raise InvalidRecord(f"A produce request must hold exactly one whole batch for {rules.partition}.")
+    if header.base_offset != 0:
+        raise InvalidRecord(
+            f"The batch for {rules.partition} has base offset {header.base_offset}. "
+            "Send 0: the broker assigns offsets."
+        )
+    return header
+
+
+def _check_size(size: int, rules: AdmissionRules) -> None:
+    if size > rules.max_message_bytes:
+        raise MessageTooLarge(
+            f"Partition {rules.partition} refused a batch of {size:,} bytes because its max.message.bytes is "
+            f"{rules.max_message_bytes:,}. Send less at once, or raise max.message.bytes to at least {size}."
+        )
+
+
+def _check_header(header: BatchHeader, rules: AdmissionRules) -> None:
+    if header.record_count <= 0:
+        flaw = "holds no records"
+    elif header.record_count != header.last_offset_delta + 1:
+        flaw = f"counts {header.record_count} records but spans {header.last_offset_delta + 1} offsets"
+    elif header.is_control:
+        flaw = "is a control batch, which only the broker may write"
+    elif header.producer_id >= 0 and header.base_sequence < 0:
+        flaw = f"has a producer id but the negative sequence number {header.base_sequence}"
+    elif header.producer_id < 0 and header.is_transactional:
+        flaw = "is transactional but has no producer id"
+    else:
+        return
+    raise InvalidRecord(f"The batch for {rules.partition} {flaw}.")
+
+
+def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, now_ms: int) -> int:
+    """Return the newest timestamp of the records."""
+    earliest = max(now_ms - rules.before_max_ms, -INT64_MAX - 1)
+    latest = min(now_ms + rules.after_max_ms, INT64_MAX)
+    try:
+        survey = engine.loops.survey_records(plain, earliest, latest)
+    except CorruptMessage:
+        raise InvalidRecord(
+            f"The records of the batch for {rules.partition} are malformed: "
+            "their lengths, offsets or number do not match its header."
+        ) from None
+    if rules.log_append_time and header.is_log_append_time:
+        raise InvalidTimestamp(
+            f"The batch for {rules.partition} claims LogAppendTime, which only the broker may set."
+        )
+    if not rules.log_append_time and survey.first_untimely >= 0:
+        side = "before" if survey.untimely_timestamp < earliest else "after"
+        raise InvalidTimestamp(
+            f"Timestamp {survey.untimely_timestamp} of record {survey.first_untimely} for {rules.partition} "
+            f"is out of range: it must be within [{earliest}, {latest}]. "
+            f"Check the producer's clock, or raise message.timestamp.{side}.max.ms."
+        )
+    if rules.require_keys and survey.first_keyless >= 0:
+        raise InvalidRecord(
+            f"Compacted topic cannot accept message without key in topic partition {rules.partition}. "
+            f"Give record {survey.first_keyless} a key."
+        )
+    return survey.max_timestamp

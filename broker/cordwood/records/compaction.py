@@ -1,0 +1,144 @@
+"""Compaction of batches of any kind. The loops sift data records; codecs and markers are settled here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from cordwood.records import engine
+from cordwood.records.batches import Skip, holds_wanted_data
+from cordwood.records.codecs import Buffer
+from cordwood.records.header import (
+    HEADER_SIZE,
+    INT64_MAX,
+    BatchHeader,
+    deflated,
+    emptied,
+    inflated,
+    read_header,
+)
+from cordwood.records.record import parse_records
+from cordwood.records.twin.compaction import horizon_passed, rebuilt
+from cordwood.records.values import MAX_KEYS, CompactionRules
+
+
+class Fate(Enum):
+    ORDINARY = auto()
+    """Data is compacted like any other; a marker stays as it is."""
+    ABORTED = auto()
+    """All of the batch's records go."""
+    SPENT = auto()
+    """A marker whose data is gone. It gets a delete horizon, and goes once that has passed."""
+
+
+Judge: TypeAlias = Callable[[BatchHeader, memoryview], Fate]
+"""Sees each transactional or control batch, in order."""
+
+
+class Compacted(NamedTuple):
+    data: bytes
+    records_removed: int
+    """Data records, tombstones included. Markers are not counted."""
+    tombstones_removed: int
+    """Those that expired or were superseded."""
+
+
+class KeyMap:
+    """The highest offset of each key from `first_offset` on. For use by one thread at a time."""
+
+    def __init__(self, first_offset: int, max_keys: int) -> None:
+        # Room for one key at least, so that every round makes progress.
+        self.table = engine.loops.KeyTable(first_offset, min(max(max_keys, 1), MAX_KEYS))
+        self._has_room = True
+
+    @property
+    def end_offset(self) -> int:
+        """The last offset covered, plus one."""
+        return self.table.end_offset
+
+    @property
+    def keys(self) -> int:
+        return self.table.keys
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.table.memory_bytes
+
+    def add(self, data: Buffer, skip: Skip | None = None) -> bool:
+        """Take in whole, verified batches, in offset order. Return False once a key did not fit."""
+        for header, piece in engine.pieces(data):
+            if not self._has_room:
+                break
+            if header is None:
+                self._has_room = self.table.add(piece)
+            elif holds_wanted_data(header, piece, skip) and header.last_offset >= self.end_offset:
+                self._has_room = self.table.add(inflated(piece, header))
+            else:
+                self.table.end_offset = max(self.end_offset, header.next_offset)
+        return self._has_room
+
+
+def compact_batches(
+    data: Buffer, key_map: KeyMap | None, rules: CompactionRules, judge: Judge | None = None
+) -> Compacted:
+    """Rewrite whole, verified batches without what the round removes. No map means no key is superseded."""
+    rewrite = _Rewrite(key_map, replace(rules, horizon_ms=min(rules.horizon_ms, INT64_MAX)))
+    parts: list[Buffer] = []
+    for header, piece in engine.pieces(data):
+        if header is None:
+            parts.append(rewrite.sieve.sift(piece))
+        elif judge is not None and (header.is_transactional or header.is_control):
+            parts.append(rewrite.batch(header, piece, judge(header, piece)))
+        else:
+            parts.append(rewrite.batch(header, piece, Fate.ORDINARY))
+    removed = rewrite.sieve.records_removed + rewrite.removed_unread
+    return Compacted(b"".join(parts), removed, rewrite.sieve.tombstones_removed)
+
+
+class _Rewrite:
+    """Settles the batches that are compressed, transactional or control."""
+
+    def __init__(self, key_map: KeyMap | None, rules: CompactionRules) -> None:
+        self._table = None if key_map is None else key_map.table
+        self._rules = rules
+        self.sieve = engine.loops.Sieve(self._table, rules)
+        self.removed_unread = 0
+
+    def batch(self, header: BatchHeader, batch: memoryview, fate: Fate) -> Buffer:
+        if header.last_offset >= self._rules.end_offset:
+            straddles = header.base_offset < self._rules.end_offset
+            is_data = fate is Fate.ORDINARY and not header.is_control
+            return self._sifted(header, batch) if straddles and is_data else batch
+        if header.record_count == 0:
+            return self._without_records(header)
+        if header.is_control:
+            return self._spent_marker(header, batch) if fate is Fate.SPENT else batch
+        survivors = 0 if fate is Fate.ABORTED else self._known_survivors(header)
+        if survivors == 0:
+            self.removed_unread += header.record_count
+            return self._without_records(header)
+        if survivors == header.record_count and header.delete_horizon is None:
+            return batch
+        return self._sifted(header, batch)
+
+    def _known_survivors(self, header: BatchHeader) -> int | None:
+        if self._table is None:
+            return None
+        return self._table.known_survivors(header.base_offset, header.last_offset, header.record_count)
+
+    def _without_records(self, header: BatchHeader) -> Buffer:
+        return emptied(header) if header.last_offset in self._rules.keep_headers else b""
+
+    def _sifted(self, header: BatchHeader, batch: memoryview) -> Buffer:
+        plain = inflated(batch, header)
+        sifted = self.sieve.sift(plain)
+        if plain is batch or len(sifted) <= HEADER_SIZE:
+            return sifted
+        return batch if plain == sifted else deflated(sifted, header.codec)
+
+    def _spent_marker(self, header: BatchHeader, batch: memoryview) -> Buffer:
+        if header.delete_horizon is not None:
+            return self._without_records(header) if horizon_passed(header, self._rules) else batch
+        plain = inflated(batch, header)
+        header = read_header(plain)
+        return rebuilt(header, list(parse_records(plain, 0, header)), self._rules.horizon_ms)

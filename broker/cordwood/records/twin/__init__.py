@@ -1,0 +1,18 @@
+"""The kernel in plain Python: the fallback where no compiler exists, and the oracle of the kernel's tests."""
+
+from cordwood.records.twin.compaction import KeyTable, Sieve
+from cordwood.records.twin.rows import decode_records, encode_records, survey_records
+from cordwood.records.twin.segments import crc32c, index_batches, plain_run_end, seek, verify
+
+__all__ = [
+    "KeyTable",
+    "Sieve",
+    "crc32c",
+    "decode_records",
+    "encode_records",
+    "index_batches",
+    "plain_run_end",
+    "seek",
+    "survey_records",
+    "verify",
+]

@@ -1,0 +1,54 @@
+"""Loops over the records of uncompressed batches."""
+
+from collections.abc import Sequence
+
+from cordwood.records.codecs import Buffer
+from cordwood.records.header import HEADER_SIZE, NO_TIMESTAMP, bad_header, iter_headers
+from cordwood.records.record import Row, checked_record, encode_record, parse_records, wrap_int64
+from cordwood.records.values import Survey
+
+
+def encode_records(records: Sequence[object], now_ms: int) -> tuple[bytearray, int, int]:
+    """Return room for a header followed by the records, then the base and max timestamps."""
+    batch = bytearray(HEADER_SIZE)
+    base_timestamp = max_timestamp = NO_TIMESTAMP
+    for index, given in enumerate(records):
+        record = checked_record(index, given, now_ms)
+        if index == 0:
+            base_timestamp = record.timestamp
+        max_timestamp = max(max_timestamp, record.timestamp)
+        batch += encode_record(record, index, wrap_int64(record.timestamp - base_timestamp))
+    return batch, base_timestamp, max_timestamp
+
+
+def decode_records(data: Buffer, from_offset: int, rows: list[Row]) -> int:
+    """Append the records from `from_offset` on to `rows`. Return the offset after the last batch, or 0."""
+    next_offset = 0
+    for position, header in iter_headers(data):
+        next_offset = header.next_offset
+        if next_offset <= from_offset:
+            continue
+        timestamp_type = int(header.is_log_append_time)
+        for offset, timestamp, key, value, raw_headers, _ in parse_records(data, position, header):
+            if offset >= from_offset:
+                headers = tuple((name.decode(errors="replace"), field) for name, field in raw_headers)
+                shown = header.max_timestamp if timestamp_type else timestamp
+                rows.append((offset, shown, key, value, headers, timestamp_type, header.leader_epoch))
+    return next_offset
+
+
+def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
+    """Check the form of every record, and find the first of those that a topic may refuse."""
+    _, header = next(iter_headers(batch), (0, None))
+    if header is None:
+        raise bad_header(0)
+    max_timestamp = untimely_timestamp = NO_TIMESTAMP
+    first_keyless = first_untimely = -1
+    for index, record in enumerate(parse_records(batch, 0, header)):
+        max_timestamp = max(max_timestamp, record.timestamp)
+        if first_keyless < 0 and record.key is None:
+            first_keyless = index
+        timely = record.timestamp == NO_TIMESTAMP or earliest_ms <= record.timestamp <= latest_ms
+        if first_untimely < 0 and not timely:
+            first_untimely, untimely_timestamp = index, record.timestamp
+    return Survey(max_timestamp, first_keyless, first_untimely, untimely_timestamp)

@@ -1,0 +1,82 @@
+"""The values that the compiled kernel and its Python twin both take and return."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+MAX_KEYS = 2**30
+"""The most keys that one key map holds."""
+MAX_OFFSET_SPAN = 2**32
+"""A key map stores offsets in 32 bits, counted from that of its first key."""
+
+
+class Fault(StrEnum):
+    LENGTH = "length under the minimum"
+    MAGIC = "wrong magic byte"
+    CHECKSUM = "checksum mismatch"
+    COUNT = "negative offset delta or record count"
+    OFFSET = "wrong base offset"
+    EPOCH = "wrong leader epoch"
+
+
+class Verified(NamedTuple):
+    size: int
+    """Bytes of whole, sound batches at the start of the data."""
+    next_offset: int
+    fault: str | None
+    """What is wrong with the batch at `size`. None if the data ends there, or holds only part of it."""
+
+
+class SegmentSummary(NamedTuple):
+    """What appending to a segment must remember. Timestamps and their offset are -1 until there is one."""
+
+    size: int
+    next_offset: int
+    records: int
+    """Control records are not counted."""
+    first_timestamp: int
+    """The first batch's max timestamp."""
+    max_timestamp: int
+    max_timestamp_offset: int
+    """The last offset of the first batch that reached `max_timestamp`."""
+    earliest_horizon: int
+    unindexed_bytes: int
+    sparse_entries: int
+    """Offset entries that the index interval called for."""
+    indexed_timestamp: int
+    """The last one put in the time index."""
+    gaps: int
+    """Batches that do not start where the one before ended. Each has an offset entry."""
+
+    @classmethod
+    def empty(cls, base_offset: int) -> "SegmentSummary":
+        return cls(0, base_offset, 0, -1, -1, -1, -1, 0, 0, -1, 0)
+
+
+class Survey(NamedTuple):
+    """What a look at every record of one batch found."""
+
+    max_timestamp: int
+    first_keyless: int
+    """A record's index, or -1."""
+    first_untimely: int
+    """The index of a record whose timestamp is out of bounds, or -1."""
+    untimely_timestamp: int
+
+
+@dataclass(frozen=True, slots=True)
+class CompactionRules:
+    end_offset: int
+    """Records at or past it are untouched."""
+    now_ms: int
+    horizon_ms: int
+    """The delete horizon for a batch that keeps a tombstone, has none yet, and ends below `end_offset`."""
+    removable_below: int
+    """An expired tombstone or marker goes only if its batch ends below this offset."""
+    drop_keyless: bool
+    keep_headers: frozenset[int]
+    """Last offsets of the batches whose header must stay even without records."""
+
+
+def segment_overflow() -> ValueError:
+    return ValueError("A segment's positions and relative offsets must fit in 31 bits.")
