@@ -1,0 +1,151 @@
+"""The typed settings that the rest of the broker reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from .layers import BrokerLayers, Origin, effective_settings
+from .listeners import Endpoint, endpoints, inter_broker_listener_name
+from .table import BROKER, TOPIC, Mode, Setting
+
+
+@dataclass(frozen=True, slots=True)
+class TopicConfig:
+    """A topic's effective settings. An attribute named after a row of the table is filled from it."""
+
+    mode: Mode
+    compact: bool
+    delete: bool
+    retention_ms: int | None
+    """None is no limit."""
+    retention_bytes: int | None
+    """None is no limit."""
+    segment_bytes: int
+    segment_ms: int
+    segment_jitter_ms: int
+    segment_index_bytes: int
+    index_interval_bytes: int
+    delete_retention_ms: int
+    min_compaction_lag_ms: int
+    max_compaction_lag_ms: int
+    min_cleanable_dirty_ratio: float
+    file_delete_delay_ms: int
+    flush_messages: int
+    flush_ms: int
+    log_append_time: bool
+    message_timestamp_before_max_ms: int
+    message_timestamp_after_max_ms: int
+    max_message_bytes: int
+    compression_type: str
+    compression_level: int | None
+    """The level for `compression_type`, if that codec has levels. Gzip's default is -1."""
+    min_insync_replicas: int
+    unclean_leader_election_enable: bool
+    _origins: Mapping[str, Origin] = field(repr=False, hash=False)
+
+    def origin(self, topic_key: str) -> Origin:
+        """The key that supplied this setting's value, such as `log.retention.hours` for `retention.ms`."""
+        return self._origins[topic_key]
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerConfig:
+    """A broker's effective settings. An attribute named after a row of the table is filled from it."""
+
+    node_id: int
+    log_dir: str
+    listeners: tuple[Endpoint, ...]
+    advertised_listeners: tuple[Endpoint, ...]
+    """Only those that were set. A listener without an entry advertises the address that it is bound to."""
+    inter_broker_listener_name: str | None
+    mode: Mode
+    ack_fsync: bool
+    num_partitions: int
+    default_replication_factor: int
+    auto_create_topics_enable: bool
+    delete_topic_enable: bool
+    socket_request_max_bytes: int
+    fetch_max_bytes: int
+    connections_max_idle_ms: int
+    producer_id_expiration_ms: int
+
+    log_retention_check_interval_ms: int
+    log_initial_task_delay_ms: int
+    log_cleaner_enable: bool
+    log_cleaner_backoff_ms: int
+    log_cleaner_dedupe_buffer_size: int
+    log_cleaner_io_buffer_load_factor: float
+    log_cleaner_io_max_bytes_per_second: float
+    log_flush_offset_checkpoint_interval_ms: int
+
+    group_initial_rebalance_delay_ms: int
+    group_min_session_timeout_ms: int
+    group_max_session_timeout_ms: int
+    group_max_size: int
+    offsets_retention_minutes: int
+    offsets_retention_check_interval_ms: int
+    offset_metadata_max_bytes: int
+    offsets_topic_num_partitions: int
+    offsets_topic_replication_factor: int
+    offsets_topic_segment_bytes: int
+    offsets_commit_timeout_ms: int
+
+    etcd_endpoints: tuple[str, ...]
+    etcd_prefix: str
+    broker_session_timeout_ms: int
+    broker_heartbeat_interval_ms: int
+    replica_lag_time_max_ms: int
+    replica_fetch_wait_max_ms: int
+    replica_fetch_max_bytes: int
+    auto_leader_rebalance_enable: bool
+    leader_imbalance_check_interval_seconds: int
+
+
+def _keys_by_attribute(
+    table: Mapping[str, Setting], config: type[TopicConfig | BrokerConfig]
+) -> dict[str, str]:
+    keys = {name.removeprefix("cordwood.").replace(".", "_"): name for name in table}
+    return {member.name: keys[member.name] for member in fields(config) if member.name in keys}
+
+
+_TOPIC_KEYS = _keys_by_attribute(TOPIC, TopicConfig)
+_BROKER_KEYS = _keys_by_attribute(BROKER, BrokerConfig)
+
+
+def resolve_topic(
+    overrides: Mapping[str, str], layers: BrokerLayers, *, internal: bool = False
+) -> TopicConfig:
+    """Combine a topic's checked overrides with the broker's settings. Internal topics are in mode `kafka`."""
+    settings = effective_settings(overrides, layers, internal=internal)
+    if "internal.segment.bytes" in settings:
+        settings["segment.bytes"] = settings["internal.segment.bytes"]
+    values: dict[str, Any] = {name: setting.value for name, setting in settings.items()}
+    attributes = {attribute: values[name] for attribute, name in _TOPIC_KEYS.items()}
+    attributes.update(
+        mode=Mode(values["cordwood.mode"]),
+        compact="compact" in values["cleanup.policy"],
+        delete="delete" in values["cleanup.policy"],
+        retention_ms=_limit(values["retention.ms"]),
+        retention_bytes=_limit(values["retention.bytes"]),
+        log_append_time=values["message.timestamp.type"] == "LogAppendTime",
+        compression_level=values.get(f"compression.{values['compression.type']}.level"),
+    )
+    return TopicConfig(**attributes, _origins={name: setting.origin for name, setting in settings.items()})
+
+
+def resolve_broker(layers: BrokerLayers) -> BrokerConfig:
+    values: dict[str, Any] = {name: layers.value(name) for name in BROKER}
+    attributes = {attribute: values[name] for attribute, name in _BROKER_KEYS.items()}
+    attributes.update(
+        mode=layers.mode,
+        log_dir=values["log.dirs"][0],
+        listeners=endpoints("listeners", layers),
+        advertised_listeners=endpoints("advertised.listeners", layers),
+        inter_broker_listener_name=inter_broker_listener_name(layers),
+        etcd_endpoints=values["cordwood.etcd"],
+    )
+    return BrokerConfig(**attributes)
+
+
+def _limit(value: int) -> int | None:
+    return None if value < 0 else value
