@@ -1,4 +1,4 @@
-"""Topic and broker settings. One table gives their names, types, limits and precedence; nothing here does I/O."""
+"""Topic and broker settings: their names, types, limits and precedence. Nothing here does I/O."""
 
 from .changes import Change, Operation, apply_changes
 from .check import Checked, check_broker, check_topic

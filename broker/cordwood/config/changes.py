@@ -50,9 +50,12 @@ def apply_changes(current: Mapping[str, str], changes: Sequence[Change], *, topi
 def _items(change: Change, current: Mapping[str, str], topic: bool) -> list[str]:
     row = (TOPIC if topic else BROKER).get(change.key)
     if row is None or row.type is not Type.LIST:
-        raise InvalidConfig(
-            f"Can't {Operation(change.operation).name} to key {quoted(change.key)} because its type is not "
-            "LIST. Set the whole value instead."
+        verb, key = Operation(change.operation).name, quoted(change.key)
+        complaint = (
+            f"Can't {verb} to key {key} because its type is not LIST"
+            if topic
+            else f"Config value {verb.lower()} is not allowed for config key: {key}"
         )
+        raise InvalidConfig(f"{complaint}. Set the whole value instead.")
     # As in Kafka, a list starts from the built-in default, and not from the value that the broker supplies.
     return [item for item in current.get(change.key, render(row.default or ())).split(",") if item]

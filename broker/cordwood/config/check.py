@@ -37,7 +37,7 @@ def check_topic(
 
 
 def check_broker(values: Mapping[str, str | None], layers: BrokerLayers, *, cluster_wide: bool) -> Checked:
-    """Check all that one live layer would hold. Since topics inherit from it, check each of them afterwards."""
+    """Check all that one live layer would hold. Topics inherit from it, so check each of them afterwards."""
     given = _without_nulls(values, InvalidRequest, "Null value not supported for :")
     try:
         return _check_live_layer(given, layers, "cluster" if cluster_wide else "broker")

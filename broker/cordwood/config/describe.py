@@ -1,15 +1,21 @@
 """Settings as Kafka's DescribeConfigs reports them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from . import foreign
 from .layers import BrokerLayers, Origin, Source, effective_settings
-from .table import BROKER, TOPIC, TOPIC_FORMS, Mode, Setting
+from .table import BROKER, NO_EFFECT, TOPIC, TOPIC_FORMS, Mode, Setting
 from .values import Type, render
 
-Synonym = Origin
+
+@dataclass(frozen=True, slots=True)
+class Synonym:
+    name: str
+    value: str | None
+    """None if the setting is sensitive."""
+    source: Source
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,40 +55,59 @@ def describe_broker(layers: BrokerLayers) -> list[ConfigEntry]:
 
 def describe_cluster_defaults(layers: BrokerLayers) -> list[ConfigEntry]:
     """Only what was altered live for all brokers."""
-    alone = BrokerLayers(layers.static, layers.cluster)
-    return [_broker_entry(name, alone, layers.mode) for name in sorted(layers.cluster)]
+    alone = BrokerLayers({}, layers.cluster)
+    entries = (_broker_entry(name, alone, layers.mode) for name in sorted(layers.cluster))
+    return [
+        replace(
+            entry, synonyms=tuple(synonym for synonym in entry.synonyms if synonym.source is entry.source)
+        )
+        for entry in entries
+    ]
 
 
 def _topic_synonyms(row: Setting, overrides: Mapping[str, str], layers: BrokerLayers) -> tuple[Synonym, ...]:
     forms = (row.name,) if row.stands_for else TOPIC_FORMS[row.name]
     own = [Synonym(name, overrides[name], Source.DYNAMIC_TOPIC_CONFIG) for name in forms if name in overrides]
-    if not row.broker:
-        return tuple(own)
+    return (*own, *_broker_synonyms(row.broker, layers)) if row.broker else tuple(own)
 
-    # Kafka's list starts at the first entry in milliseconds, so a log.retention.hours in the file supplies
-    # the value and gets no credit. One that was altered live, which Kafka does not allow, is listed.
+
+def _broker_synonyms(name: str, layers: BrokerLayers) -> tuple[Synonym, ...]:
+    # Kafka's list starts at the first entry with this very name, so a log.retention.hours in the file can
+    # supply retention.ms and get no credit. One altered live, which Kafka does not allow, is always listed.
     def is_skipped(origin: Origin) -> bool:
-        return origin.name != row.broker and origin.source >= Source.STATIC_BROKER_CONFIG
+        altered_live = origin.source < Source.STATIC_BROKER_CONFIG
+        return origin.name != name and not (altered_live and BROKER[origin.name].stands_for)
 
-    return (*own, *dropwhile(is_skipped, layers.origins(row.broker)))
+    return tuple(Synonym(o.name, o.value, o.source) for o in dropwhile(is_skipped, layers.origins(name)))
 
 
 def _broker_entry(name: str, layers: BrokerLayers, mode: Mode) -> ConfigEntry:
-    synonyms = tuple(layers.origins(name))
+    origins = tuple(layers.origins(name))
     if name not in BROKER:
-        return _foreign_entry(name, synonyms)
+        return _foreign_entry(name, origins)
     # A value that was altered live hides the setting's other forms in the layers below it.
-    visible = (synonyms[0].source, Source.DEFAULT_CONFIG) if synonyms else ()
-    value = next((s.value for s in synonyms if s.name == name and s.source in visible), None)
-    return _entry(BROKER[name], value, synonyms, read_only=not BROKER[name].is_live(mode))
+    visible = (origins[0].source, Source.DEFAULT_CONFIG) if origins else ()
+    value = next(
+        (origin.value for origin in origins if origin.name == name and origin.source in visible), None
+    )
+    return _entry(
+        BROKER[name], value, _broker_synonyms(name, layers), read_only=not BROKER[name].is_live(mode)
+    )
 
 
-def _foreign_entry(name: str, synonyms: tuple[Synonym, ...]) -> ConfigEntry:
-    doc, source = "Has no effect in Cordwood.", synonyms[0].source
-    if foreign.is_kafka_setting(name):
-        return ConfigEntry(name, synonyms[0].value, Type.STRING.value, source, False, False, synonyms, doc)
-    # A key that nobody knows can hold a secret.
-    return ConfigEntry(name, None, "password", source, True, True, (), doc)
+def _foreign_entry(name: str, origins: tuple[Origin, ...]) -> ConfigEntry:
+    unknown = not foreign.is_kafka_setting(name)  # A key that nobody knows can hold a secret.
+    synonyms = tuple(Synonym(name, None if unknown else origin.value, origin.source) for origin in origins)
+    return ConfigEntry(
+        name,
+        synonyms[0].value,
+        "password" if unknown else Type.STRING.value,
+        synonyms[0].source,
+        read_only=unknown,
+        sensitive=unknown,
+        synonyms=synonyms,
+        documentation=NO_EFFECT,
+    )
 
 
 def _entry(row: Setting, value: str | None, synonyms: tuple[Synonym, ...], *, read_only: bool) -> ConfigEntry:

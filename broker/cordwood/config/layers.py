@@ -37,11 +37,12 @@ class Effective(NamedTuple):
 
 
 _DEFAULTS = {name: render(row.default) for name, row in BROKER.items() if row.default is not None}
+_TIMES_WITH_FORMS = {name for name, forms in (TOPIC_FORMS | BROKER_FORMS).items() if len(forms) > 1}
 
 
 @dataclass(frozen=True)
 class BrokerLayers:
-    """A broker's checked settings: those given at its start, and those altered live for all brokers or for it."""
+    """A broker's checked settings: given at its start, altered live for all brokers, and for it alone."""
 
     static: Mapping[str, str]
     cluster: Mapping[str, str] = field(default_factory=dict)
@@ -90,7 +91,7 @@ class BrokerLayers:
 
 def _converted(row: Setting, text: str) -> Value:
     value = row.parse(text)
-    if len(BROKER_FORMS.get(row.name, ())) > 1 or row.stands_for:
+    if row.name in _TIMES_WITH_FORMS:
         assert isinstance(value, int)
         return max(-1, value * row.unit_ms)  # Every negative time means "no limit", which is -1.
     return value

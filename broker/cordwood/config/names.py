@@ -29,6 +29,7 @@ _BROKER_MISTAKES = {
     "advertised.port": "advertised.listeners",
     "advertised.host.name": "advertised.listeners",
     "data.dir": "log.dirs",
+    "fsync": "cordwood.ack.fsync",
 }
 _TOPIC_KEY_OF = {form: row.name for row in TOPIC.values() if row.broker for form in BROKER_FORMS[row.broker]}
 
@@ -48,8 +49,9 @@ def broker_key_for(unknown: str) -> str | None:
     if name in _BROKER_MISTAKES:
         return _BROKER_MISTAKES[name]
     known = [*BROKER, *BROKER_ALIASES]
-    if name in known:
-        return name
+    for spelling in (name, f"cordwood.{name}"):
+        if spelling in known:
+            return spelling
     if meant := _topic_key_for(name, cutoff=1):
         return _broker_form(meant)
     if meant := _nearest(name, [*known, *TOPIC], 0 if name.startswith(_OWN_STARTS) else _TYPO):

@@ -29,7 +29,6 @@ class TopicConfig:
     min_compaction_lag_ms: int
     max_compaction_lag_ms: int
     min_cleanable_dirty_ratio: float
-    file_delete_delay_ms: int
     flush_messages: int
     flush_ms: int
     log_append_time: bool

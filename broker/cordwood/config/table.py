@@ -8,6 +8,8 @@ from .values import Matches, OneOf, Positive, Range, Rule, Type, Value, parse
 NEVER = 2**63 - 1
 """Kafka's value for a time or a count that is never reached."""
 
+NO_EFFECT = "Has no effect in Cordwood."
+
 
 class Mode(StrEnum):
     EXACT = "exact"
@@ -38,7 +40,7 @@ class Setting:
     """The setting in milliseconds that this one is another form of. Forms rank in the order of their rows."""
     unit_ms: int = 1
     inert: bool = False
-    """Kafka has it and Cordwood has no use for it. A value other than the default earns a warning."""
+    """Kafka has it and Cordwood does not act on it. A value other than the default earns a warning."""
 
     def parse(self, text: str) -> Value:
         return parse(self.name, self.type, text)
@@ -56,6 +58,11 @@ _POLICIES = OneOf(("compact", "delete"), "To keep everything, use delete with re
 _CODECS = OneOf(("uncompressed", "zstd", "lz4", "snappy", "gzip", "producer"))
 _KAFKA_RETENTION = Range(-1, remedy="Use -1 for no limit.")
 _KAFKA_SEGMENT = Range(_MIB, remedy="For smaller segments, set internal.segment.bytes on the topic.")
+_KEY_MAP_SIZE = Range(
+    _MIB + 1,
+    too_low="requirement failed: log.cleaner.dedupe.buffer.size must be at least 1MB per cleaner thread. "
+    f"Use {_MIB + 1} or more.",
+)
 _GZIP_LEVEL = Matches(
     r"-1|[1-9]", "1 to 9, or -1",
     "Invalid value {value} for configuration {name}: Value must be between 1 and 9 or equal to -1.",
@@ -78,7 +85,7 @@ _NOT_EMPTY = Matches(r"(?s).+", "not empty", "Configuration '{name}' must not be
 
 
 def _inert(name: str, kind: Type, default: Value, rule: Rule | None = None, broker: str = "") -> Setting:
-    return Setting(name, kind, default, rule, "Has no effect in Cordwood.", broker=broker, inert=True)
+    return Setting(name, kind, default, rule, NO_EFFECT, broker=broker, inert=True)
 
 
 # fmt: off
@@ -118,14 +125,14 @@ _TOPIC_ROWS = (
     Setting("min.cleanable.dirty.ratio", DOUBLE, 0.5, Range(0, 1),
             "The uncompacted share of a log above which compaction starts.",
             broker="log.cleaner.min.cleanable.ratio"),
-    Setting("file.delete.delay.ms", LONG, _MINUTE, Range(0),
-            "How long the files of a removed segment stay on disk.", broker="log.segment.delete.delay.ms"),
-    Setting("flush.messages", LONG, NEVER, Range(1), "The number of records after which the log is synced.",
+    Setting("flush.messages", LONG, NEVER, Range(1),
+            "Without cordwood.ack.fsync, the records between syncs.",
             broker="log.flush.interval.messages"),
-    Setting("flush.ms", LONG, NEVER, Range(0), "The time after which the log is synced.",
+    Setting("flush.ms", LONG, NEVER, Range(0), "Without cordwood.ack.fsync, the time between syncs.",
             broker="log.flush.interval.ms"),
     Setting("message.timestamp.type", STRING, "CreateTime", OneOf(("CreateTime", "LogAppendTime")),
-            "Whether records carry the producer's time or the broker's.", broker="log.message.timestamp.type"),
+            "Whether records carry the producer's or the broker's time.",
+            broker="log.message.timestamp.type"),
     Setting("message.timestamp.before.max.ms", LONG, NEVER, Range(0),
             "How far in the past a producer's timestamp can be.",
             broker="log.message.timestamp.before.max.ms"),
@@ -135,12 +142,13 @@ _TOPIC_ROWS = (
     Setting("max.message.bytes", INT, _MIB + 12, Range(0), "The largest batch, after compression.",
             broker="message.max.bytes"),
     Setting("compression.type", STRING, "producer", _CODECS,
-            "The codec of stored batches. With producer, each stays as it was sent.", broker="compression.type"),
-    Setting("compression.gzip.level", INT, -1, _GZIP_LEVEL, "The level at which the broker applies gzip.",
+            "The codec of stored batches. With producer, each stays as it was sent.",
+            broker="compression.type"),
+    Setting("compression.gzip.level", INT, -1, _GZIP_LEVEL, "The level when the broker applies gzip.",
             broker="compression.gzip.level"),
-    Setting("compression.lz4.level", INT, 9, Range(1, 17), "The level at which the broker applies lz4.",
+    Setting("compression.lz4.level", INT, 9, Range(1, 17), "The level when the broker applies lz4.",
             broker="compression.lz4.level"),
-    Setting("compression.zstd.level", INT, 3, Range(-131072, 22), "The level at which the broker applies zstd.",
+    Setting("compression.zstd.level", INT, 3, Range(-131072, 22), "The level when the broker applies zstd.",
             broker="compression.zstd.level"),
     Setting("min.insync.replicas", INT, 1, Range(1), "The fewest in-sync replicas that can take acks=all.",
             broker="min.insync.replicas"),
@@ -148,6 +156,7 @@ _TOPIC_ROWS = (
             "Whether a replica that is out of sync can lead, which loses records.",
             broker="unclean.leader.election.enable"),
     _inert("errors.deadletterqueue.group.enable", BOOLEAN, False),
+    _inert("file.delete.delay.ms", LONG, _MINUTE, Range(0), "log.segment.delete.delay.ms"),
     _inert("follower.replication.throttled.replicas", LIST, (), _THROTTLED),
     _inert("leader.replication.throttled.replicas", LIST, (), _THROTTLED),
     _inert("local.retention.bytes", LONG, -2, Range(-2), "log.local.retention.bytes"),
@@ -180,7 +189,7 @@ _TOPIC_DEFAULT_ROWS = (
             "The default flush.ms, if log.flush.interval.ms is not set.", stands_for="log.flush.interval.ms"),
 )
 
-BROKER_ROWS = (
+_BROKER_ROWS = (
     Setting("node.id", INT, 1, Range(0), "This broker's id. Also spelled broker.id."),
     Setting("log.dirs", LIST, ("./cordwood-data",), None, "The one data directory. Also spelled log.dir."),
     Setting("listeners", LIST, ("PLAINTEXT://127.0.0.1:9092",), None,
@@ -212,7 +221,7 @@ BROKER_ROWS = (
     Setting("log.cleaner.enable", BOOLEAN, True, None, "Whether compaction runs."),
     Setting("log.cleaner.backoff.ms", LONG, 15_000, Range(0),
             "How long compaction waits when it has nothing to do.", Live.YES),
-    Setting("log.cleaner.dedupe.buffer.size", LONG, 128 * _MIB, Range(_MIB),
+    Setting("log.cleaner.dedupe.buffer.size", LONG, 128 * _MIB, _KEY_MAP_SIZE,
             "The most memory for the key map. A log with more keys takes several rounds.", Live.YES),
     Setting("log.cleaner.io.buffer.load.factor", DOUBLE, 0.9, Positive(1), "How full the key map can get.",
             Live.YES),
@@ -223,26 +232,28 @@ BROKER_ROWS = (
 
     Setting("group.initial.rebalance.delay.ms", INT, 0, Range(0),
             "How long a new group waits for more members."),
-    Setting("group.min.session.timeout.ms", INT, 6000, None, "The shortest session that a member can ask for."),
+    Setting("group.min.session.timeout.ms", INT, 6000, None, "The shortest session timeout of a member."),
     Setting("group.max.session.timeout.ms", INT, 30 * _MINUTE, None,
-            "The longest session that a member can ask for."),
+            "The longest session timeout of a member."),
     Setting("group.max.size", INT, _INT_MAX, Range(1), "The most members in a group."),
     Setting("offsets.retention.minutes", INT, 10_080, Range(1), "How long an empty group keeps its offsets."),
     Setting("offsets.retention.check.interval.ms", LONG, 10 * _MINUTE, Range(1),
             "The time between checks for expired offsets."),
     Setting("offset.metadata.max.bytes", INT, 4 * _KIB, None, "The most text committed with an offset."),
     Setting("offsets.topic.num.partitions", INT, 50, Range(1), "The partitions of __consumer_offsets."),
-    Setting("offsets.topic.replication.factor", INT, 3, Range(1, 32767), "The replicas of __consumer_offsets."),
-    Setting("offsets.topic.segment.bytes", INT, 100 * _MIB, Range(1), "The segment size of __consumer_offsets."),
+    Setting("offsets.topic.replication.factor", INT, 3, Range(1, 32767),
+            "The replicas of __consumer_offsets."),
+    Setting("offsets.topic.segment.bytes", INT, 100 * _MIB, Range(1),
+            "The segment size of __consumer_offsets."),
     Setting("offsets.commit.timeout.ms", INT, 5000, Range(1), "How long a commit waits for its replicas."),
 
     Setting("cordwood.etcd", LIST, (), _URLS, "The etcd endpoints of a cluster. A lone broker has none."),
-    Setting("cordwood.etcd.prefix", STRING, "/cordwood/", _NOT_EMPTY, "The start of this cluster's etcd keys."),
+    Setting("cordwood.etcd.prefix", STRING, "/cordwood/", _NOT_EMPTY, "The start of the cluster's keys."),
     Setting("broker.session.timeout.ms", INT, 3000, Range(1), "How long a silent broker counts as alive."),
     Setting("broker.heartbeat.interval.ms", INT, 500, Range(1), "The time between a broker's heartbeats."),
-    Setting("replica.lag.time.max.ms", LONG, 30_000, Range(1), "How far a follower can lag and stay in sync."),
+    Setting("replica.lag.time.max.ms", LONG, 30_000, Range(1), "The most lag of an in-sync follower."),
     Setting("replica.fetch.wait.max.ms", INT, 500, Range(0), "How long a follower's fetch waits for data."),
-    Setting("replica.fetch.max.bytes", INT, _MIB, Range(0), "The most that a follower fetches of a partition."),
+    Setting("replica.fetch.max.bytes", INT, _MIB, Range(0), "A follower's fetch size for each partition."),
     Setting("auto.leader.rebalance.enable", BOOLEAN, True, None,
             "Whether leadership returns to the preferred replica."),
     Setting("leader.imbalance.check.interval.seconds", LONG, 5, Range(1),
@@ -257,7 +268,7 @@ BROKER_ROWS = (
 TOPIC = {row.name: row for row in _TOPIC_ROWS}
 BROKER = {
     row.broker: replace(row, name=row.broker, broker="", live=Live.YES) for row in _TOPIC_ROWS if row.broker
-} | {row.name: row for row in (*_TOPIC_DEFAULT_ROWS, *BROKER_ROWS)}
+} | {row.name: row for row in (*_TOPIC_DEFAULT_ROWS, *_BROKER_ROWS)}
 
 BROKER_ALIASES = {"broker.id": "node.id", "log.dir": "log.dirs"}
 

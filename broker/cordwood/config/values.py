@@ -43,7 +43,7 @@ def parse(name: str, kind: Type, text: str) -> Value:
             return trimmed
         case Type.LIST:
             items = (item.strip(_JAVA_WHITESPACE) for item in trimmed.split(","))
-            return tuple(dict.fromkeys(items)) if trimmed else ()
+            return tuple(items) if trimmed else ()
         case Type.BOOLEAN:
             if trimmed.lower() not in ("true", "false"):
                 raise invalid(name, text, "Expected value to be either true or false")
@@ -74,7 +74,7 @@ def render(value: Value) -> str:
         case float():
             return _java_double(value)
         case tuple():
-            return ",".join(value)
+            return ",".join(dict.fromkeys(value))
         case _:
             return str(value)
 
@@ -97,9 +97,13 @@ class Range:
     low: int
     high: int | None = None
     remedy: str = ""
+    too_low: str = ""
+    """The whole error, where Kafka words it in its own way."""
 
     def check(self, name: str, value: Value) -> None:
         assert isinstance(value, int | float)
+        if value < self.low and self.too_low:
+            raise InvalidConfig(self.too_low)
         if value < self.low:
             raise invalid(name, render(value), f"Value must be at least {self.low}", self.remedy)
         if self.high is not None and value > self.high:
@@ -118,9 +122,9 @@ class OneOf:
 
     def check(self, name: str, value: Value) -> None:
         items = value if isinstance(value, tuple) else (render(value),)
-        if isinstance(value, tuple) and "" in items:
-            raise InvalidConfig(f"Configuration '{name}' values must not be empty. Remove the spare comma.")
         for item in items:
+            if not item and isinstance(value, tuple):
+                raise InvalidConfig(f"Configuration '{name}' values must not be empty. Remove the comma.")
             if item not in self.choices:
                 raise invalid(name, item, f"String must be one of: {', '.join(self.choices)}", self.remedy)
 
