@@ -1,6 +1,6 @@
 """Kafka's v2 record batches: their format, codecs, checks and compaction. Nothing here does I/O."""
 
-from cordwood.records.admission import AdmissionRules, admit, shift_timestamps
+from cordwood.records.admission import AdmissionRules, admit, is_intact, shift_timestamps
 from cordwood.records.batches import (
     Marker,
     Skip,
@@ -46,6 +46,7 @@ __all__ = [
     "encode_batch",
     "encode_marker",
     "index_batches",
+    "is_intact",
     "iter_headers",
     "iter_records",
     "read_header",

@@ -40,7 +40,7 @@ def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> bytearray:
     """Return the batch to store, or raise. A bytearray that passes may be changed and returned."""
     header = _sole_header(data, rules)
     _check_size(header.size, rules)
-    if not _is_intact(data, header):
+    if not is_intact(data, header):
         raise CorruptMessage(f"The batch for {rules.partition} failed its checksum. Send it again.")
     _check_header(header, rules)
     plain = inflated(data, header, MAX_INFLATED_BYTES)
@@ -67,12 +67,13 @@ def shift_timestamps(batch: bytearray, delta_ms: int) -> None:
     if len(batch) < HEADER_SIZE:
         return
     header = read_header(batch)
-    if header.size == len(batch) and _is_intact(batch, header):
+    if header.size == len(batch) and is_intact(batch, header):
         base, newest = (wrap_int64(ms + delta_ms) for ms in (header.base_timestamp, header.max_timestamp))
         write_header(batch, header._replace(base_timestamp=base, max_timestamp=newest))
 
 
-def _is_intact(batch: Buffer, header: BatchHeader) -> bool:
+def is_intact(batch: Buffer, header: BatchHeader) -> bool:
+    """Whether exactly one batch has the checksum that its header states."""
     return header.crc == engine.loops.crc32c(memoryview(batch)[CHECKSUMMED_FROM:])
 
 

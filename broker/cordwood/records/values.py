@@ -47,10 +47,12 @@ class SegmentSummary(NamedTuple):
     """The last one put in the time index."""
     gaps: int
     """Batches that do not start where the one before ended. Each has an offset entry."""
+    untimed: int
+    """Batches whose max timestamp is negative, which means that they have none."""
 
     @classmethod
     def empty(cls, base_offset: int) -> "SegmentSummary":
-        return cls(0, base_offset, 0, -1, -1, -1, -1, 0, 0, -1, 0)
+        return cls(0, base_offset, 0, -1, -1, -1, -1, 0, 0, -1, 0, 0)
 
 
 class Survey(NamedTuple):

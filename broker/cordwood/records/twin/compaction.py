@@ -21,7 +21,7 @@ _OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(_DIGEST_BYTES)) + sys.getsizeof(2**3
 
 
 class KeyTable:
-    """The highest offset of each key, by a keyed 128-bit hash, so that nobody can choose keys that collide."""
+    """The highest offset of each key, by a keyed 128-bit hash, so that chosen keys cannot collide."""
 
     def __init__(self, first_offset: int, max_keys: int) -> None:
         self.end_offset = first_offset

@@ -141,29 +141,39 @@ def index_batches(
 
     Beyond Kafka's sparse entries, each batch after a gap gets one, so that `verify` can vouch for it.
     """
-    size, next_offset, records, first, newest, newest_at, horizon, unindexed, sparse, indexed, gaps = summary
     offset_entries, time_entries = bytearray(), bytearray()
     for _, header in iter_headers(data):
-        if size >= 2**31 or not 0 <= header.last_offset - base_offset < 2**31:
+        relative_last = header.last_offset - base_offset
+        if summary.size >= 2**31 or not 0 <= relative_last < 2**31:
             raise segment_overflow()
-        if size == 0:
-            first = header.max_timestamp
-        if header.max_timestamp > newest:
-            newest, newest_at = header.max_timestamp, header.last_offset
-        if header.delete_horizon is not None and (horizon == -1 or header.delete_horizon < horizon):
-            horizon = header.delete_horizon
-        is_due, follows_gap = unindexed > interval_bytes, header.base_offset != next_offset
-        if is_due or follows_gap:
-            offset_entries += _OFFSET_ENTRY.pack(header.last_offset - base_offset, size)
+        is_due = summary.unindexed_bytes > interval_bytes
+        if is_due or header.base_offset != summary.next_offset:
+            offset_entries += _OFFSET_ENTRY.pack(relative_last, summary.size)
+        summary = _with_batch(summary, header)
         if is_due:
-            unindexed, sparse = 0, sparse + 1
-            if newest > indexed:
-                time_entries += _TIME_ENTRY.pack(newest, newest_at - base_offset)
-                indexed = newest
-        gaps += follows_gap
-        records += 0 if header.is_control else header.record_count
-        size, unindexed, next_offset = size + header.size, unindexed + header.size, header.next_offset
-    summary = SegmentSummary(
-        size, next_offset, records, first, newest, newest_at, horizon, unindexed, sparse, indexed, gaps
-    )
+            if summary.max_timestamp > summary.indexed_timestamp:
+                time_entries += _TIME_ENTRY.pack(
+                    summary.max_timestamp, summary.max_timestamp_offset - base_offset
+                )
+                summary = summary._replace(indexed_timestamp=summary.max_timestamp)
+            summary = summary._replace(unindexed_bytes=header.size, sparse_entries=summary.sparse_entries + 1)
     return summary, bytes(offset_entries), bytes(time_entries)
+
+
+def _with_batch(summary: SegmentSummary, header: BatchHeader) -> SegmentSummary:
+    is_newest = header.max_timestamp > summary.max_timestamp
+    horizon = header.delete_horizon
+    if horizon is None or -1 != summary.earliest_horizon <= horizon:
+        horizon = summary.earliest_horizon
+    return summary._replace(
+        size=summary.size + header.size,
+        next_offset=header.next_offset,
+        records=summary.records + (0 if header.is_control else header.record_count),
+        first_timestamp=summary.first_timestamp if summary.size else header.max_timestamp,
+        max_timestamp=header.max_timestamp if is_newest else summary.max_timestamp,
+        max_timestamp_offset=header.last_offset if is_newest else summary.max_timestamp_offset,
+        earliest_horizon=horizon,
+        unindexed_bytes=summary.unindexed_bytes + header.size,
+        gaps=summary.gaps + (header.base_offset != summary.next_offset),
+        untimed=summary.untimed + (header.max_timestamp < 0),
+    )

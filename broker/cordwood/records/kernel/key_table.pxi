@@ -1,0 +1,247 @@
+# The first pass of compaction: the highest offset of each key.
+#
+# Entries (20 bytes a key) are packed in order of arrival and never move. An open-addressed index of
+# 4-byte slots points at them. It is rebuilt from the entries when it grows, so no two copies of anything
+# exist at once. A bitmap notes each offset that a later record superseded, which spares the second pass
+# from hashing. It covers a bounded span of offsets; records outside it are looked up by key.
+
+from libc.string cimport memset
+
+import os
+
+cdef extern from "kernel/siphash.h" nogil:
+    ctypedef struct Digest:
+        uint64_t low
+        uint64_t high
+    Digest siphash(Digest secret, const uint8_t*, size_t)
+    int count_ones "__builtin_popcountll"(uint64_t)
+
+cdef enum:
+    # Keys are hashed this many at a time before any is looked up, so that their cache misses overlap.
+    LOOK_AHEAD = 64
+    FIRST_SLOT_COUNT = 1024
+    BITMAP_OFFSETS_PER_KEY = 10
+    OFFSETS_PER_IRREGULAR_BIT = 32
+
+cdef int64_t MAX_KEYS = values.MAX_KEYS
+cdef int64_t MAX_OFFSET_SPAN = values.MAX_OFFSET_SPAN
+
+
+cdef packed struct Entry:
+    uint64_t low
+    uint64_t high
+    uint32_t offset  # Counted from the table's origin.
+
+cdef struct Sighting:
+    Digest digest
+    uint32_t offset
+
+
+cdef inline int64_t bitmap_bytes(int64_t bits) noexcept nogil:
+    return (bits // 64 + 1) * 8
+
+
+cdef inline void set_bit(uint64_t* bitmap, uint64_t bit) noexcept nogil:
+    bitmap[bit // 64] |= <uint64_t>1 << bit % 64
+
+
+cdef inline int64_t count_bits(const uint64_t* bitmap, uint64_t first, uint64_t last) noexcept nogil:
+    cdef int64_t count = 0
+    cdef uint64_t word
+    for word in range(first // 64, last // 64 + 1):
+        count += count_ones(bitmap[word])
+    count -= count_ones(bitmap[first // 64] & ((<uint64_t>1 << first % 64) - 1))
+    return count - count_ones(bitmap[last // 64] >> last % 64 >> 1)
+
+
+@cython.final
+cdef class KeyTable:
+    cdef public int64_t end_offset
+    cdef readonly int64_t keys
+    cdef int64_t max_keys
+    cdef int64_t origin  # The offset of the first key.
+    cdef Digest secret
+
+    cdef Entry* entries
+    # A slot holds 0, or an entry's number plus one under `entry_mask` and more bits of its digest above.
+    cdef uint32_t* slots
+    cdef uint32_t entry_mask
+    cdef int64_t slot_count, max_slot_count
+
+    cdef int64_t bitmap_span
+    cdef uint64_t* superseded
+    cdef uint64_t* irregular  # Stretches of offsets that hold a tombstone or a record without a key.
+
+    cdef Sighting[LOOK_AHEAD] waiting
+    cdef int waiting_count
+
+    def __cinit__(self, int64_t first_offset, int64_t max_keys):
+        if not 0 < max_keys <= MAX_KEYS:
+            raise ValueError(f"A key table holds 1 to {MAX_KEYS} keys.")
+        cdef bytes secret = os.urandom(sizeof(Digest))
+        memcpy(&self.secret, <const char*>secret, sizeof(Digest))
+        self.end_offset = self.origin = first_offset
+        self.max_keys = max_keys
+        while self.entry_mask < max_keys:
+            self.entry_mask = self.entry_mask * 2 + 1
+        self.max_slot_count = max_keys * 4 // 3 + 1
+        self.slot_count = min(<int64_t>FIRST_SLOT_COUNT, self.max_slot_count)
+        self.bitmap_span = min(max_keys * BITMAP_OFFSETS_PER_KEY, MAX_OFFSET_SPAN)
+        self.entries = <Entry*>reserve(max_keys * sizeof(Entry))
+        self.slots = <uint32_t*>reserve(self.max_slot_count * sizeof(uint32_t))
+        self.superseded = <uint64_t*>reserve(bitmap_bytes(self.bitmap_span))
+        self.irregular = <uint64_t*>reserve(bitmap_bytes(self.bitmap_span // OFFSETS_PER_IRREGULAR_BIT))
+        if not (self.entries and self.slots and self.superseded and self.irregular):
+            raise MemoryError(f"No address space for a key map of {max_keys:,} keys.")
+
+    def __dealloc__(self):
+        unreserve(self.entries, self.max_keys * sizeof(Entry))
+        unreserve(self.slots, self.max_slot_count * sizeof(uint32_t))
+        unreserve(self.superseded, bitmap_bytes(self.bitmap_span))
+        unreserve(self.irregular, bitmap_bytes(self.bitmap_span // OFFSETS_PER_IRREGULAR_BIT))
+
+    @property
+    def memory_bytes(self):
+        cdef int64_t span = min(self.end_offset - self.origin, self.bitmap_span)
+        cdef int64_t bitmaps = bitmap_bytes(span) + bitmap_bytes(span // OFFSETS_PER_IRREGULAR_BIT)
+        return self.keys * sizeof(Entry) + self.slot_count * sizeof(uint32_t) + bitmaps
+
+    def add(self, data):
+        cdef View view = view_of(data)
+        cdef Cursor cursor = view.cursor(0)
+        cdef Batch batch
+        cdef Status status
+        cdef PyThreadState* released = release_gil_for(view.size)
+        while (status := next_batch(&cursor, &batch)) == OK:
+            if batch.last_offset >= self.end_offset and (status := self.add_batch(&batch)) != END:
+                break
+        self.insert_waiting()
+        take_gil(released)
+        view.check(status, &batch)
+        return status != FULL
+
+    def known_survivors(self, int64_t base_offset, int64_t last_offset, int64_t record_count):
+        if not (base_offset <= last_offset and self.in_bitmap(base_offset) and self.in_bitmap(last_offset)):
+            return None
+        cdef uint64_t first = base_offset - self.origin, last = last_offset - self.origin
+        if count_bits(self.irregular, first // OFFSETS_PER_IRREGULAR_BIT, last // OFFSETS_PER_IRREGULAR_BIT):
+            return None
+        return record_count - count_bits(self.superseded, first, last)
+
+    cdef Status add_batch(self, Batch* batch) noexcept nogil:
+        cdef Record record
+        cdef Status status
+        while (status := next_record(batch, &record)) == OK:
+            if record.offset < self.end_offset:
+                continue
+            if record.key.size >= 0 and not self.enqueue(&record):
+                return FULL
+            self.end_offset = record.offset + 1
+            if (record.key.size < 0 or record.value.size < 0) and self.in_bitmap(record.offset):
+                set_bit(self.irregular, (record.offset - self.origin) // OFFSETS_PER_IRREGULAR_BIT)
+        if status == END:
+            self.end_offset = batch.last_offset + 1
+        return status
+
+    cdef inline bint enqueue(self, const Record* record) noexcept nogil:
+        if self.waiting_count == LOOK_AHEAD or self.keys + self.waiting_count >= self.max_keys:
+            self.insert_waiting()
+            if self.keys == self.max_keys:
+                return False
+        if self.keys + self.waiting_count == 0:
+            self.origin = record.offset
+        if record.offset - self.origin >= MAX_OFFSET_SPAN:
+            return False
+        self.waiting[self.waiting_count].digest = self.digest_of(record.key)
+        self.waiting[self.waiting_count].offset = record.offset - self.origin
+        self.waiting_count += 1
+        return True
+
+    cdef void insert_waiting(self) noexcept nogil:
+        cdef int i
+        cdef uint32_t* slot
+        cdef Sighting* seen
+        cdef Entry* entry
+        if (self.keys + self.waiting_count) * 5 > self.slot_count * 3 and self.slot_count < self.max_slot_count:
+            self.grow()
+        for i in range(self.waiting_count):
+            self.prefetch_entry(self.waiting[i].digest)
+        for i in range(self.waiting_count):
+            seen = &self.waiting[i]
+            slot = self.find(seen.digest)
+            if slot[0]:
+                entry = self.entry_at(slot[0])
+                if entry.offset < self.bitmap_span:
+                    set_bit(self.superseded, entry.offset)
+                entry.offset = seen.offset
+            else:
+                self.entries[self.keys] = Entry(seen.digest.low, seen.digest.high, seen.offset)
+                self.keys += 1
+                slot[0] = self.tag_of(seen.digest.high) | <uint32_t>self.keys
+        self.waiting_count = 0
+
+    cdef void grow(self) noexcept nogil:
+        cdef int64_t number
+        cdef uint32_t* slot
+        memset(self.slots, 0, self.slot_count * sizeof(uint32_t))
+        self.slot_count = min(self.slot_count * 2, self.max_slot_count)
+        for number in range(self.keys):
+            prefetch(self.home_of(self.entries[min(number + LOOK_AHEAD // 4, self.keys - 1)].low))
+            slot = self.home_of(self.entries[number].low)
+            while slot[0]:
+                slot = self.after(slot)
+            slot[0] = self.tag_of(self.entries[number].high) | <uint32_t>(number + 1)
+
+    cdef inline Digest digest_of(self, Field key) noexcept nogil:
+        """Hash a key, and start fetching the slot where its search begins."""
+        cdef Digest digest = siphash(self.secret, key.data, key.size)
+        prefetch(self.home_of(digest.low))
+        return digest
+
+    cdef inline void prefetch_entry(self, Digest digest) noexcept nogil:
+        cdef uint32_t* slot = self.next_candidate(self.home_of(digest.low), self.tag_of(digest.high))
+        if slot[0]:
+            prefetch(self.entry_at(slot[0]))
+            prefetch(<const char*>self.entry_at(slot[0]) + sizeof(Entry) - 1)
+
+    cdef inline uint32_t* find(self, Digest digest) noexcept nogil:
+        """The slot that holds the digest, or the empty one where it belongs. One is always empty."""
+        cdef uint32_t tag = self.tag_of(digest.high)
+        cdef uint32_t* slot = self.next_candidate(self.home_of(digest.low), tag)
+        cdef Entry* entry
+        while slot[0]:
+            entry = self.entry_at(slot[0])
+            if entry.low == digest.low and entry.high == digest.high:
+                break
+            slot = self.next_candidate(self.after(slot), tag)
+        return slot
+
+    cdef inline uint32_t* next_candidate(self, uint32_t* slot, uint32_t tag) noexcept nogil:
+        while slot[0] and slot[0] & ~self.entry_mask != tag:
+            slot = self.after(slot)
+        return slot
+
+    cdef inline uint32_t* home_of(self, uint64_t low) noexcept nogil:
+        return self.slots + ((low >> 32) * <uint64_t>self.slot_count >> 32)
+
+    cdef inline uint32_t* after(self, uint32_t* slot) noexcept nogil:
+        return slot + 1 if slot + 1 < self.slots + self.slot_count else self.slots
+
+    cdef inline uint32_t tag_of(self, uint64_t high) noexcept nogil:
+        return <uint32_t>high & ~self.entry_mask
+
+    cdef inline Entry* entry_at(self, uint32_t slot) noexcept nogil:
+        return &self.entries[(slot & self.entry_mask) - 1]
+
+    cdef inline bint in_bitmap(self, int64_t offset) noexcept nogil:
+        if self.keys + self.waiting_count == 0:
+            return False  # The origin is not fixed yet.
+        return self.origin <= offset < self.end_offset and offset - self.origin < self.bitmap_span
+
+    cdef inline bint bitmap_supersedes(self, int64_t offset) noexcept nogil:
+        cdef uint64_t bit = offset - self.origin
+        return self.superseded[bit // 64] >> bit % 64 & 1
+
+    cdef inline bint entry_supersedes(self, Digest digest, int64_t offset) noexcept nogil:
+        cdef uint32_t slot = self.find(digest)[0]
+        return slot != 0 and self.origin + self.entry_at(slot).offset > offset

@@ -1,0 +1,191 @@
+"""The compiled kernel must do what its twin does, whatever the input."""
+
+import os
+import random
+import struct
+import subprocess
+import sys
+from array import array
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cordwood.records import (
+    HEADER_SIZE,
+    AdmissionRules,
+    Codec,
+    Fate,
+    KeyMap,
+    SegmentSummary,
+    admit,
+    compact_batches,
+    decode_batches,
+    encode_batch,
+    engine,
+    iter_headers,
+    stamp,
+    twin,
+)
+from cordwood_client.errors import CordwoodError
+from support.record_batches import NOW, altered, batch, compaction_rules, damaged, logs, records
+
+thorough = settings(max_examples=250)
+sound_logs = logs().map(b"".join)
+any_logs = sound_logs.flatmap(damaged)
+offsets = st.integers(0, 12) | st.integers(0, 250)
+
+
+def assert_agree(kernel, action):
+    outcomes = []
+    for loops in (kernel, twin):
+        with patch.object(engine, "loops", loops):
+            try:
+                outcomes.append(action(loops))
+            except (CordwoodError, ValueError) as error:
+                outcomes.append((type(error), str(error)))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_checksums_at_every_length_and_alignment(kernel):
+    data = memoryview(random.Random(0).randbytes(5000))
+    for size in range(4900):
+        part = data[size % 9 : size % 9 + size]
+        assert kernel.crc32c(part, size) == kernel.crc32c_portable(part, size) == twin.crc32c(part, size)
+
+
+@thorough
+@given(records)
+def test_encoding(kernel, given_records):
+    assert_agree(kernel, lambda _: encode_batch(given_records, now_ms=NOW))
+
+
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=2) | st.binary(max_size=2),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@thorough
+@given(records, st.integers(0, 3), junk)
+def test_encoding_junk(kernel, given_records, field, value):
+    last = list(given_records[-1])
+    last[field] = value
+    assert_agree(kernel, lambda _: encode_batch([*given_records, last], now_ms=NOW))
+
+
+@thorough
+@given(any_logs, offsets)
+def test_decoding(kernel, data, from_offset):
+    assert_agree(kernel, lambda _: decode_batches(data, from_offset))
+
+
+@thorough
+@given(st.data(), records, st.sampled_from(Codec), st.booleans(), st.sampled_from([100, 2**63 - 1]))
+def test_admission(kernel, choices, given_records, codec, require_keys, bound):
+    data = choices.draw(damaged(batch(0, *given_records, codec=codec), start=21))
+    data = bytes(altered(data) if len(data) >= HEADER_SIZE else data)
+    rules = AdmissionRules("t-0", 1000, require_keys, False, bound, bound)
+    assert_agree(kernel, lambda _: admit(data, rules, NOW))
+
+
+@thorough
+@given(st.data(), sound_logs, st.booleans(), st.none() | st.lists(st.tuples(offsets, st.integers(0, 1))))
+def test_verification(kernel, choices, sound, exact, epochs):
+    _, index, _ = twin.index_batches(sound, 0, 100, SegmentSummary.empty(0))
+    position, header = choices.draw(st.sampled_from(list(iter_headers(sound))))
+    data = choices.draw(damaged(sound[position:]))
+    options = {
+        "position": position,
+        "base_offset": 0,
+        "next_offset": choices.draw(st.sampled_from([header.base_offset, 0])),
+        "index": choices.draw(st.sampled_from([index, index[:-3], b"", None])),
+        "epochs": None if epochs is None else array("q", sum(sorted(epochs), ())).tobytes(),
+    }
+    assert_agree(kernel, lambda loops: loops.verify(data, exact=exact, **options))
+
+
+@thorough
+@given(any_logs, st.none() | offsets, st.none() | st.integers(NOW - 9, NOW + 250), st.none() | offsets)
+def test_seeking_and_indexing(kernel, data, offset, timestamp, position):
+    assert_agree(
+        kernel, lambda loops: loops.seek(data, offset=offset, timestamp=timestamp, position=position)
+    )
+    assert_agree(kernel, lambda loops: loops.index_batches(data, 0, offset or 0, SegmentSummary.empty(0)))
+
+
+rounds = st.fixed_dictionaries(
+    {
+        "now_ms": st.sampled_from([0, NOW, 2**63 - 1]),
+        "horizon_ms": st.sampled_from([NOW, 2**64]),
+        "removable_below": offsets,
+        "drop_keyless": st.booleans(),
+        "keep_headers": st.frozensets(offsets),
+    }
+)
+
+
+def compact_twice(data, first_offset, max_keys, rules):
+    def fate(header, _):
+        if header.base_offset % 2:
+            return Fate.ORDINARY
+        return Fate.SPENT if header.is_control else Fate.ABORTED
+
+    results = []
+    for _ in range(2):
+        key_map = KeyMap(first_offset, max_keys)
+        has_room = key_map.add(data, lambda *seen: fate(*seen) is Fate.ABORTED)
+        first_offset = key_map.end_offset
+        result = compact_batches(data, key_map, compaction_rules(end_offset=first_offset, **rules), fate)
+        results.append((has_room, first_offset, key_map.keys, result))
+        data = result.data
+    return results
+
+
+@thorough
+@given(sound_logs, st.just(0) | offsets, st.sampled_from([1, 2, 3, 6, 100]), rounds)
+def test_compaction(kernel, data, first_offset, max_keys, rules):
+    assert_agree(kernel, lambda _: compact_twice(data, first_offset, max_keys, rules))
+
+
+@thorough
+@given(st.data(), records, rounds)
+def test_compaction_of_a_damaged_batch(kernel, choices, given_records, rules):
+    data = choices.draw(damaged(batch(3, *given_records)))
+    assert_agree(kernel, lambda _: compact_twice(data, 0, 100, rules))
+
+
+def numbered_keys(first, count):
+    return batch(first, *[(struct.pack(">I", key), b"") for key in range(first, first + count)])
+
+
+def test_the_key_map_stays_within_its_memory(kernel):
+    max_keys = 300_000
+    table = kernel.KeyTable(0, max_keys)
+    assert table.memory_bytes < 5000
+    for first in range(0, max_keys, 5000):
+        keys = numbered_keys(first, 5000)
+        stamp(keys, first * 20, 0)  # Spread out, so that the bitmap reaches its full size too.
+        assert table.add(keys)
+        assert table.memory_bytes <= 40 * table.keys
+    assert table.keys == max_keys
+    assert table.memory_bytes <= max_keys * (128 << 20) / 5_033_164
+
+
+def test_batches_that_survive_whole_or_not_at_all_are_not_inflated(kernel):
+    first, second = (batch(offset, (b"a", b"1"), (b"b", b"2"), codec=Codec.LZ4) for offset in (0, 2))
+    with patch.object(engine, "loops", kernel):
+        key_map = KeyMap(0, 10)
+        key_map.add(first + second)
+        first[HEADER_SIZE] = second[HEADER_SIZE] = 0  # No longer lz4.
+        assert compact_batches(first + second, key_map, compaction_rules()) == (second, 2, 0)
+
+
+@pytest.mark.parametrize(("setting", "compiled"), [("", "True"), ("1", "False")])
+@pytest.mark.usefixtures("kernel")
+def test_the_environment_can_ask_for_the_twin(setting, compiled):
+    command = [sys.executable, "-c", "import cordwood.records as r; print(r.COMPILED)"]
+    printed = subprocess.check_output(command, env={**os.environ, "CORDWOOD_PURE_PYTHON": setting}, text=True)
+    assert printed.strip() == compiled
