@@ -1,1 +1,66 @@
-"""The Cordwood client."""
+"""The Cordwood client, for asyncio. `cordwood_client.blocking` has the same classes for plain code."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from cordwood_client import errors
+from cordwood_client.errors import CordwoodError
+
+if TYPE_CHECKING:
+    from cordwood_client.admin import Admin
+    from cordwood_client.batches import Delivery
+    from cordwood_client.consumer import Consumer
+    from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
+    from cordwood_client.model import (
+        Broker,
+        CleanResult,
+        ConfigEntry,
+        ConfigSynonym,
+        LogDir,
+        Partition,
+        Record,
+        RecordMetadata,
+        Topic,
+        TopicPartition,
+    )
+    from cordwood_client.producer import Producer
+else:
+    # The broker, the pytest plugin and `--help` import this package, and must not wait for aiohttp.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'model')}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+_MODULES = {
+    "Admin": "admin",
+    "Consumer": "consumer",
+    "Delivery": "batches",
+    "IllegalState": "local_errors",
+    "NoOffsetForPartition": "local_errors",
+    "Producer": "producer",
+}
+
+__all__ = [
+    "Admin",
+    "Broker",
+    "CleanResult",
+    "ConfigEntry",
+    "ConfigSynonym",
+    "Consumer",
+    "CordwoodError",
+    "Delivery",
+    "IllegalState",
+    "LogDir",
+    "NoOffsetForPartition",
+    "Partition",
+    "Producer",
+    "Record",
+    "RecordMetadata",
+    "Topic",
+    "TopicPartition",
+    "errors",
+]

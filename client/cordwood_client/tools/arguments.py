@@ -16,7 +16,7 @@ from cordwood_client.version import VERSION
 
 def notice(message: str) -> None:
     """Tell the user something on stderr, so that stdout stays as scripts expect it."""
-    print(message, file=sys.stderr, flush=True)
+    sys.stderr.write(f"{message}\n")  # One write, so that the lines of two threads do not mix.
 
 
 class Parser(argparse.ArgumentParser):
@@ -41,6 +41,10 @@ class Parser(argparse.ArgumentParser):
             "--zookeeper", metavar="HOST:PORT", help="for old command lines: use the broker on this host"
         )
         self.add_argument("--command-config", *config_aliases, metavar="FILE", help="client properties")
+
+    def add_pairs(self, *flags: str, help: str) -> None:
+        """Add a flag that takes `KEY=VALUE` and may be repeated. Its value is a list of pairs."""
+        self.add_argument(*flags, type=key_value, action="append", default=[], metavar="KEY=VALUE", help=help)
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         options = [option for option in self._option_string_actions if option.startswith("--")]

@@ -1,0 +1,162 @@
+"""The client for code that does not use asyncio. Each class runs its asyncio twin on a thread."""
+
+import functools
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from cordwood_client import admin, consumer, producer
+from cordwood_client.accumulator import Data, Headers
+from cordwood_client.batches import Delivery
+from cordwood_client.client import Client, Servers
+from cordwood_client.local_errors import IllegalState
+from cordwood_client.loop_thread import LoopThread
+from cordwood_client.model import Record, TopicPartition
+from cordwood_client.settings import Properties
+
+__all__ = ["Admin", "Consumer", "Producer"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Twin = TypeVar("Twin", bound=Client)
+
+
+class _Blocking(Generic[Twin]):
+    def __init__(self, twin: Twin) -> None:
+        self._twin = twin
+        self._thread = LoopThread(twin.close)
+        weakref.finalize(self, self._thread.stop)  # Also at exit, for a client that was never closed.
+
+    def close(self) -> None:
+        """Release the connections and the thread. Closing again does nothing."""
+        self._finish(self._twin.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._finish(lambda: self._twin.__aexit__(*exc_info))
+
+    def _finish(self, close: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            if not self._thread.stopped:
+                self._thread.run(close())
+        finally:
+            self._thread.stop()
+
+
+def _blocking(
+    method: Callable[Concatenate[Twin, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[_Blocking[Twin], P], T]:
+    """The blocking form of an asyncio method, with its signature and documentation."""
+
+    @functools.wraps(method)
+    def call(self: _Blocking[Twin], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._thread.run(method(self._twin, *args, **kwargs))
+
+    return call
+
+
+class Admin(_Blocking[admin.Admin]):
+    """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
+
+    def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
+        super().__init__(admin.Admin(bootstrap_servers, config))
+
+    brokers = _blocking(admin.Admin.brokers)
+    list_topics = _blocking(admin.Admin.list_topics)
+    describe_topics = _blocking(admin.Admin.describe_topics)
+    describe_topic = _blocking(admin.Admin.describe_topic)
+    create_topic = _blocking(admin.Admin.create_topic)
+    add_partitions = _blocking(admin.Admin.add_partitions)
+    delete_topic = _blocking(admin.Admin.delete_topic)
+    topic_config = _blocking(admin.Admin.topic_config)
+    describe_topic_config = _blocking(admin.Admin.describe_topic_config)
+    describe_broker_config = _blocking(admin.Admin.describe_broker_config)
+    alter_topic_config = _blocking(admin.Admin.alter_topic_config)
+    alter_broker_config = _blocking(admin.Admin.alter_broker_config)
+    offset = _blocking(admin.Admin.offset)
+    delete_records = _blocking(admin.Admin.delete_records)
+    clean = _blocking(admin.Admin.clean)
+    log_dir = _blocking(admin.Admin.log_dir)
+
+
+class Producer(_Blocking[producer.Producer]):
+    """Batches records and sends them in the background. Threads may share one."""
+
+    def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
+        super().__init__(producer.Producer(bootstrap_servers, config))
+        # Crossing to the loop's thread costs fifty times what queueing a record does.
+        self._append = self._twin._accumulator.append
+
+    def send(
+        self,
+        topic: str,
+        value: Data = None,
+        *,
+        key: Data = None,
+        partition: int | None = None,
+        timestamp: int | None = None,
+        headers: Headers | None = None,
+    ) -> Delivery:
+        """Queue a record, waiting only if the buffer is full. The result's `result()` gives its offset."""
+        return self._append(topic, value, key, partition, timestamp, headers) or self._thread.run(
+            self._twin._send_when_ready(topic, value, key, partition, timestamp, headers)
+        )
+
+    partition_count = _blocking(producer.Producer.partition_count)
+    flush = _blocking(producer.Producer.flush)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Flush, for at most `timeout` seconds, and release the connections. Raises as `flush` does."""
+        self._finish(lambda: self._twin.close(timeout))
+
+
+class Consumer(_Blocking[consumer.Consumer]):
+    """Reads the partitions that it is assigned or subscribed to, in order within each."""
+
+    def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
+        super().__init__(consumer.Consumer(bootstrap_servers, config))
+
+    assign = _blocking(consumer.Consumer.assign)
+    subscribe = _blocking(consumer.Consumer.subscribe)
+    partitions_for = _blocking(consumer.Consumer.partitions_for)
+    seek_to_beginning = _blocking(consumer.Consumer.seek_to_beginning)
+    seek_to_end = _blocking(consumer.Consumer.seek_to_end)
+    beginning_offsets = _blocking(consumer.Consumer.beginning_offsets)
+    end_offsets = _blocking(consumer.Consumer.end_offsets)
+    offsets_for_times = _blocking(consumer.Consumer.offsets_for_times)
+
+    def assignment(self) -> list[TopicPartition]:
+        return self._twin.assignment()
+
+    def position(self, partition: tuple[str, int]) -> int:
+        """The offset from which the next record of the partition will come."""
+        return self._twin.position(partition)
+
+    def seek(self, partition: tuple[str, int], offset: int) -> None:
+        """Read the partition from this offset, or from the first record after it if it was compacted away."""
+
+        async def seek() -> None:
+            self._twin.seek(partition, offset)
+
+        self._thread.run(seek())
+
+    def poll(self, timeout: float | None = None, max_records: int | None = None) -> list[Record]:
+        """The next records, as soon as there are any. After `timeout` seconds without, an empty list."""
+        # Only the wait runs on the loop, so Ctrl-C cannot strand records between the two threads.
+        twin, deadline = self._twin, consumer.deadline_after(timeout)
+        while not (records := twin._take(max_records)) and self._thread.run(twin._wait(deadline)):
+            pass
+        return records
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Record:
+        try:
+            return self.poll(None, 1)[0]
+        except IllegalState:
+            if self._twin._closed:
+                raise StopIteration from None
+            raise

@@ -1,0 +1,139 @@
+"""The values that the client hands to its user."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Reply = Mapping[str, Any]
+T = TypeVar("T", bound="DataclassInstance")
+
+
+class TopicPartition(NamedTuple):
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}-{self.partition}"
+
+
+class Record(NamedTuple):
+    """A record that was read. After the topic and partition, the fields are in the order of the protocol."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: tuple[tuple[str, bytes | None], ...]
+    timestamp_type: int
+    """0 for CreateTime, 1 for LogAppendTime."""
+    leader_epoch: int
+
+
+class RecordMetadata(NamedTuple):
+    """Where a record was written."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+
+
+@dataclass(frozen=True, slots=True)
+class Broker:
+    id: int
+    host: str
+    port: int
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    partition: int
+    leader: int | None
+    leader_epoch: int
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
+    eligible: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    id: str
+    internal: bool
+    partitions: tuple[Partition, ...]
+
+    @classmethod
+    def from_reply(cls, reply: Reply) -> Self:
+        entries = sorted(reply["partitions"], key=lambda entry: entry["partition"])
+        partitions = tuple(from_fields(Partition, entry) for entry in entries)
+        return cls(reply["name"], reply["id"], reply["internal"], partitions)
+
+    def topic_partitions(self) -> list[TopicPartition]:
+        return [TopicPartition(self.name, each.partition) for each in self.partitions]
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigSynonym:
+    name: str
+    value: str | None
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class ConfigEntry:
+    """A setting's value, and where it comes from. `synonyms` lists its other sources, strongest first."""
+
+    name: str
+    value: str | None
+    type: str
+    source: str
+    read_only: bool
+    sensitive: bool
+    synonyms: tuple[ConfigSynonym, ...]
+
+    @classmethod
+    def from_reply(cls, reply: Reply) -> Self:
+        synonyms = tuple(from_fields(ConfigSynonym, entry) for entry in reply["synonyms"])
+        return from_fields(cls, {**reply, "synonyms": synonyms})
+
+    @property
+    def typed_value(self) -> str | int | float | bool | None:
+        """The value as a number or boolean, if it is one. A list stays a string with commas."""
+        if self.value is None:
+            return None
+        if self.type in ("int", "long"):
+            return int(self.value)
+        if self.type == "double":
+            return float(self.value)
+        return self.value.lower() == "true" if self.type == "boolean" else self.value
+
+
+@dataclass(frozen=True, slots=True)
+class LogDir:
+    """A broker's data directory, with the bytes that each partition takes in it."""
+
+    node_id: int
+    path: str
+    sizes: Mapping[TopicPartition, int]
+
+
+@dataclass(frozen=True, slots=True)
+class CleanResult:
+    """What one broker removed from one partition."""
+
+    partition: int
+    node_id: int
+    records_removed: int
+    bytes_removed: int
+    log_start_offset: int
+    log_end_offset: int
+
+
+def from_fields(cls: type[T], reply: Reply) -> T:
+    """Build a dataclass from a reply, leaving out any fields that a newer broker added."""
+    return cls(**{field.name: reply[field.name] for field in fields(cls)})

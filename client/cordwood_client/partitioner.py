@@ -1,0 +1,48 @@
+"""Chooses the partition of a record, as Kafka's Java client does."""
+
+import random
+import struct
+
+from cordwood_client.model import Topic
+
+_MULTIPLIER = 0x5BD1E995
+_SEED = 0x9747B28C
+_MASK = 0xFFFFFFFF
+
+
+def murmur2(data: bytes) -> int:
+    """The 32-bit MurmurHash2 with Kafka's seed, unsigned."""
+    words, extra = divmod(len(data), 4)
+    state = _SEED ^ len(data)
+    for word in struct.unpack_from(f"<{words}I", data):
+        word = word * _MULTIPLIER & _MASK
+        state = (state * _MULTIPLIER ^ (word ^ word >> 24) * _MULTIPLIER) & _MASK
+    if extra:
+        state = (state ^ int.from_bytes(data[-extra:], "little")) * _MULTIPLIER & _MASK
+    state = (state ^ state >> 13) * _MULTIPLIER & _MASK
+    return state ^ state >> 15
+
+
+def partition_for_key(key: bytes, partition_count: int) -> int:
+    return (murmur2(key) & 0x7FFFFFFF) % partition_count
+
+
+class StickyPartitioner:
+    """Sends records without a key to one partition until they would fill a batch, then to the next."""
+
+    __slots__ = ("_batch_size", "_partition", "_room")
+
+    def __init__(self, batch_size: int) -> None:
+        self._batch_size = batch_size
+        self._partition = random.getrandbits(16)  # Producers that write little must not all pick the same.
+        self._room = 0
+
+    def choose(self, topic: Topic, size: int) -> int:
+        count = len(topic.partitions)
+        if size > self._room or self._partition >= count:
+            following = [(self._partition + step) % count for step in range(1, count + 1)]
+            led = (index for index in following if topic.partitions[index].leader is not None)
+            self._partition = next(led, following[0])
+            self._room = self._batch_size
+        self._room -= size
+        return self._partition

@@ -1,0 +1,151 @@
+"""The properties of each kind of client, under Kafka's names: the field `linger_ms` is `linger.ms`."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+from cordwood_client.errors import InvalidConfig
+from cordwood_client.units import expand_units
+
+PropertyValue = str | int | float | bool
+Properties = Mapping[str, Any]
+"""Values are those of PropertyValue. `Any` lets a caller pass a mixed dict without annotating it."""
+
+INT_MAX = 2**31 - 1
+_LONG_MAX = 2**63 - 1
+
+
+def _setting(default: object, parse: Callable[[str], object]) -> Any:
+    """`parse` raises ValueError with what it expected."""
+    return field(default=default, metadata={"parse": parse})
+
+
+def _number(default: int, minimum: int = 0, maximum: int = _LONG_MAX) -> Any:
+    def parse(text: str) -> int:
+        digits = text.removesuffix(".0")
+        if not (digits.isdecimal() and len(digits) < 20 and minimum <= int(digits) <= maximum):
+            upper = "" if maximum == _LONG_MAX else f" and at most {maximum}"
+            raise ValueError(f"a whole number of at least {minimum}{upper}")
+        return int(digits)
+
+    return _setting(default, parse)
+
+
+def _choice(default: object, *names: str, meanings: Mapping[str, object] | None = None) -> Any:
+    choices = {name: name for name in names} | dict(meanings or {})
+
+    def parse(text: str) -> object:
+        if text.lower() not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return choices[text.lower()]
+
+    return _setting(default, parse)
+
+
+def _flag(default: bool) -> Any:
+    return _choice(default, meanings={"true": True, "false": False})
+
+
+@dataclass(frozen=True)
+class ClientSettings:
+    kind: ClassVar[str]
+
+    bootstrap_servers: str = _setting("", str)
+    client_id: str = _setting("", str)
+    security_protocol: str = _choice("plaintext", "plaintext")
+    request_timeout_ms: int = _number(30_000, minimum=1)
+    default_api_timeout_ms: int = _number(60_000, minimum=1)
+    retry_backoff_ms: int = _number(100)
+    retry_backoff_max_ms: int = _number(1000)
+    metadata_max_age_ms: int = _number(5000)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [each.name.replace("_", ".") for each in fields(cls)]
+
+    @classmethod
+    def from_properties(cls, properties: Properties) -> Self:
+        parsers = {each.name.replace("_", "."): each.metadata["parse"] for each in fields(cls)}
+        values = {}
+        for name, value in properties.items():
+            if name not in parsers:
+                raise cls._unknown(str(name))
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
+            try:
+                values[name.replace(".", "_")] = parsers[name](expand_units(name, text))
+            except ValueError as expected:
+                raise InvalidConfig(f"Invalid value {value!r} for {name}: it must be {expected}.") from None
+        return cls(**values)
+
+    @classmethod
+    def _unknown(cls, name: str) -> InvalidConfig:
+        if owners := [other.kind for other in KINDS if name in other.names()]:
+            hint = f"It belongs to the {owners[0]}."
+        elif nearest := difflib.get_close_matches(name.lower(), cls.names(), n=1):
+            hint = f"Did you mean {nearest[0]!r}?"
+        else:
+            hint = f"The properties are {', '.join(sorted(cls.names()))}."
+        return InvalidConfig(f"Unknown {cls.kind} property {name!r}. {hint}")
+
+
+@dataclass(frozen=True)
+class AdminSettings(ClientSettings):
+    kind = "admin client"
+
+
+@dataclass(frozen=True)
+class ProducerSettings(ClientSettings):
+    kind = "producer"
+
+    acks: int = _choice(-1, meanings={"all": -1, "-1": -1, "1": 1, "0": 0})
+    enable_idempotence: bool = _flag(True)
+    retries: int = _number(INT_MAX, maximum=INT_MAX)
+    max_in_flight_requests_per_connection: int = _number(5, minimum=1)
+    compression_type: str = _choice("none", "none", "gzip", "snappy", "lz4", "zstd")
+    linger_ms: int = _number(5)
+    batch_size: int = _number(65_536)
+    max_request_size: int = _number(1_048_576, minimum=1)
+    buffer_memory: int = _number(33_554_432, minimum=1)
+    max_block_ms: int = _number(60_000)
+    delivery_timeout_ms: int = _number(120_000, minimum=1)
+
+    @classmethod
+    def from_properties(cls, properties: Properties) -> Self:
+        settings = super().from_properties(properties)
+        if settings.delivery_timeout_ms <= settings.linger_ms:
+            raise InvalidConfig(
+                f"delivery.timeout.ms={settings.delivery_timeout_ms} would pass while a record waits for "
+                f"linger.ms={settings.linger_ms}. Raise the first or lower the second."
+            )
+        needs = settings._needed_for_idempotence()
+        if needs is None or not settings.enable_idempotence:
+            return settings
+        if "enable.idempotence" in properties:
+            raise InvalidConfig(f"enable.idempotence=true needs {needs}. Change one of the two.")
+        return replace(settings, enable_idempotence=False)  # As in Kafka, the default gives way.
+
+    def _needed_for_idempotence(self) -> str | None:
+        if self.acks != -1:
+            return f"acks=all, not acks={self.acks}"
+        if self.retries == 0:
+            return "retries above 0"
+        if self.max_in_flight_requests_per_connection > 5:
+            return "max.in.flight.requests.per.connection of at most 5"
+        return None
+
+
+@dataclass(frozen=True)
+class ConsumerSettings(ClientSettings):
+    kind = "consumer"
+
+    auto_offset_reset: str = _choice("latest", "earliest", "latest", "none")
+    allow_auto_create_topics: bool = _flag(False)
+    max_poll_records: int = _number(500, minimum=1)
+    fetch_min_bytes: int = _number(1, maximum=INT_MAX)
+    fetch_max_bytes: int = _number(8_388_608, minimum=1, maximum=INT_MAX)
+    fetch_max_wait_ms: int = _number(500, maximum=INT_MAX)
+    max_partition_fetch_bytes: int = _number(1_048_576, minimum=1, maximum=INT_MAX)
+
+
+KINDS = (AdminSettings, ProducerSettings, ConsumerSettings)

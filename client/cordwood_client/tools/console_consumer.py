@@ -1,0 +1,172 @@
+"""`cordwood console-consumer`: print the records of a topic."""
+
+import argparse
+import math
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from cordwood_client.errors import InvalidRecord
+from cordwood_client.model import Record, TopicPartition
+from cordwood_client.properties import read_properties
+from cordwood_client.settings import ConsumerSettings
+from cordwood_client.tools import connect
+from cordwood_client.tools.arguments import Parser, client_properties, duration_ms, notice
+from cordwood_client.tools.deserializers import deserializer_for
+from cordwood_client.tools.line_format import RecordFormatter
+from cordwood_client.tools.patterns import topic_pattern
+from cordwood_client.tools.runner import run, uninterrupted
+
+if TYPE_CHECKING:
+    from cordwood_client.blocking import Consumer
+
+_MAX_RECORDS_PER_WRITE = 2000
+_END_CHECK_S = 0.1
+"""A position can reach the end across a gap, with no record to end the poll."""
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parse(argv)
+    return run(lambda: _consume(arguments))
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = Parser("console-consumer", "Print the records of a topic.")
+    parser.add_connection_options(config_aliases=["--consumer.config"])
+    which = parser.add_mutually_exclusive_group(required=True).add_argument
+    which("--topic")
+    which("--include", "--whitelist", metavar="REGEX", help="read all topics whose whole name matches")
+    add = parser.add_argument
+    add("--partition", type=int, metavar="N", help="read only this partition")
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("--from-beginning", action="store_true", help="start at the oldest record, not at the end")
+    start("--offset", type=_offset, metavar="N|earliest|latest", help="where to start; needs --partition")
+    add("--max-messages", type=int, default=-1, metavar="N", help="exit after this many records")
+    add(
+        "--timeout-ms", type=duration_ms, default=-1, metavar="MS", help="exit after this long with no record"
+    )
+    add("--exit-at-end", action="store_true", help="exit after the records that existed at the start")
+    names = ", ".join(RecordFormatter.names())
+    parser.add_pairs("--property", "--formatter-property", help=f"one of {names}")
+    add("--formatter-config", metavar="FILE", help="a file of the same properties")
+    add("--key-deserializer", metavar="CLASS", help="a deserializer of Kafka's, such as LongDeserializer")
+    add("--value-deserializer", metavar="CLASS", help="the same, for values")
+    add(
+        "--skip-message-on-error", action="store_true", help="go on past a record that cannot be deserialized"
+    )
+    parser.add_pairs("--command-property", "--consumer-property", help="a property of the consumer")
+    add("--formatter", default="DefaultMessageFormatter", help=argparse.SUPPRESS)
+    add("--new-consumer", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse(argv)
+    if arguments.partition is not None and arguments.topic is None:
+        parser.error("The topic is required when partition is specified")
+    if arguments.offset is not None and arguments.partition is None:
+        parser.error("The partition is required when offset is specified")
+    if not arguments.formatter.endswith("DefaultMessageFormatter"):
+        parser.error(f"Cannot load the Java class {arguments.formatter}. Use --property to shape the output")
+    return arguments
+
+
+def _offset(text: str) -> int | str:
+    if text.lower() in ("earliest", "latest"):
+        return text.lower()
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not 'earliest', 'latest' or a number from 0 up")
+    return int(text)
+
+
+class _Printer:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.count = 0
+        properties = read_properties(arguments.formatter_config) if arguments.formatter_config else {}
+        properties.update(arguments.property)
+        self._read_key = deserializer_for(properties.pop("key.deserializer", arguments.key_deserializer))
+        self._read_value = deserializer_for(
+            properties.pop("value.deserializer", arguments.value_deserializer)
+        )
+        self._formatter = RecordFormatter.from_properties(properties)
+        self._skip_errors = arguments.skip_message_on_error
+
+    def print(self, records: list[Record]) -> None:
+        lines: list[bytes] = []
+        with uninterrupted():  # The count must be of what was printed.
+            try:
+                for record in records:
+                    plain = self._read_key is None and self._read_value is None
+                    lines.append(self._formatter.format(record) if plain else self._deserialized(record))
+            finally:
+                sys.stdout.buffer.write(b"".join(lines))
+                sys.stdout.buffer.flush()
+                self.count += len(lines)
+
+    def _deserialized(self, record: Record) -> bytes:
+        try:
+            if self._read_key and self._formatter.print_key and record.key is not None:
+                record = record._replace(key=self._read_key(record.key))
+            if self._read_value and self._formatter.print_value and record.value is not None:
+                record = record._replace(value=self._read_value(record.value))
+        except InvalidRecord as error:
+            problem = f"{error}, at offset {record.offset} of {record.topic}-{record.partition}."
+            if not self._skip_errors:
+                raise InvalidRecord(f"{problem} Pass --skip-message-on-error to go on.") from None
+            notice(f"Error processing message, skipping this message: {problem}")
+            return b""
+        return self._formatter.format(record)
+
+
+def _consume(arguments: argparse.Namespace) -> None:
+    printer = _Printer(arguments)
+    with connect.consumer(connect.target(arguments, ConsumerSettings, _properties(arguments))) as consumer:
+        try:
+            _start(consumer, arguments)
+            _print_until_done(consumer, printer, arguments)
+        except KeyboardInterrupt:
+            pass  # The usual way to stop.
+    notice(f"Processed a total of {printer.count} messages")
+
+
+def _properties(arguments: argparse.Namespace) -> dict[str, str]:
+    properties = {"client.id": "console-consumer", **client_properties(arguments)}
+    properties.update(arguments.command_property)
+    if arguments.from_beginning or arguments.offset == "earliest":
+        properties["auto.offset.reset"] = "earliest"
+    elif arguments.offset == "latest":
+        properties["auto.offset.reset"] = "latest"
+    return properties
+
+
+def _start(consumer: "Consumer", arguments: argparse.Namespace) -> None:
+    if arguments.include is not None:
+        consumer.subscribe(topic_pattern(arguments.include))
+    elif arguments.partition is not None:
+        consumer.assign([(arguments.topic, arguments.partition)])
+        if isinstance(arguments.offset, int):
+            consumer.seek((arguments.topic, arguments.partition), arguments.offset)
+    elif arguments.exit_at_end:  # There is no point in waiting for a topic that does not exist.
+        consumer.assign(consumer.partitions_for(arguments.topic))
+    else:
+        consumer.subscribe(arguments.topic)
+
+
+def _print_until_done(consumer: "Consumer", printer: _Printer, arguments: argparse.Namespace) -> None:
+    limit = arguments.max_messages if arguments.max_messages >= 0 else sys.maxsize
+    patience_s = arguments.timeout_ms / 1000 if arguments.timeout_ms >= 0 else math.inf
+    ends = consumer.end_offsets() if arguments.exit_at_end else None
+    give_up_at = time.monotonic() + patience_s
+    while printer.count < limit and not (ends is not None and _at_end(consumer, ends)):
+        timeout = min(give_up_at - time.monotonic(), math.inf if ends is None else _END_CHECK_S)
+        wanted = min(limit - printer.count, _MAX_RECORDS_PER_WRITE)
+        if records := consumer.poll(None if timeout == math.inf else timeout, wanted):
+            if ends is not None:
+                records = [
+                    record for record in records if record.offset < ends.get(TopicPartition(*record[:2]), 0)
+                ]
+            printer.print(records)
+            give_up_at = time.monotonic() + patience_s
+        elif time.monotonic() >= give_up_at:
+            notice(f"No record arrived within --timeout-ms {arguments.timeout_ms}.")
+            return
+
+
+def _at_end(consumer: "Consumer", ends: dict[TopicPartition, int]) -> bool:
+    return all(consumer.position(partition) >= end for partition, end in ends.items())

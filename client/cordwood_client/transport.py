@@ -1,0 +1,180 @@
+"""The one place that makes HTTP requests. Whatever goes wrong comes out as a typed error."""
+
+import io
+import logging
+import os
+import socket
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import quote
+
+import aiohttp
+import msgpack
+from yarl import URL
+
+from cordwood_client.addresses import Address
+from cordwood_client.errors import (
+    BrokerNotAvailable,
+    CordwoodError,
+    InvalidRequest,
+    InvalidTopic,
+    NetworkError,
+    RequestTimedOut,
+    error_named,
+)
+from cordwood_client.local_errors import IllegalState
+from cordwood_client.model import Reply, TopicPartition
+from cordwood_client.settings import ClientSettings
+from cordwood_client.version import VERSION
+
+logger = logging.getLogger(__name__)
+
+PROBE_TIMEOUT_MS = 5000
+"""The bound on connecting and on requests that cost the broker nothing, so that a hung one is passed over."""
+_MSGPACK = "application/msgpack"
+_CONNECTIONS_PER_BROKER = 64
+
+
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: Mapping[str, object] | None = None
+    timeout_ms: float | None = None
+    """None stands for `request.timeout.ms`."""
+
+
+def topic_path(topic: str) -> str:
+    # The broker judges names. These alone would change the route on the way there.
+    if topic in ("", ".", ".."):
+        raise InvalidTopic(f"Topic name is invalid: {topic!r} is not allowed. Choose another name.")
+    return "/v1/topics/" + quote(topic, safe="", errors="replace")
+
+
+def partition_path(partition: TopicPartition) -> str:
+    return f"{topic_path(partition.topic)}/partitions/{partition.partition}"
+
+
+def error_in(entry: Reply) -> CordwoodError | None:
+    """The failure that a reply, or one entry of it, reports."""
+    return error_named(entry["error"], entry["message"]) if "error" in entry else None
+
+
+class Transport:
+    def __init__(self, settings: ClientSettings) -> None:
+        self._settings = settings
+        self._session: aiohttp.ClientSession | None = None
+        self._closed = False
+        self._answering: set[Address] = set()
+        self.in_doubt: set[Address] = set()
+        """Addresses whose last request got no answer."""
+        self.refusing: set[Address] = set()
+        """Those among them that did not even accept a connection."""
+
+    async def send(self, address: Address, request: Request) -> Reply:
+        """Make one request. BrokerNotAvailable means that it was certainly not sent."""
+        try:
+            if address in self.in_doubt:
+                await self.identify(address)
+            return await self._exchange(address, request)
+        except BrokerNotAvailable as error:
+            if address in self._answering:
+                self._answering.discard(address)
+                logger.warning("%s Trying again.", error)
+            raise
+
+    async def identify(self, address: Address) -> int:
+        """Ask for the id of the broker at an address.
+
+        A proxy or a port mapping accepts connections while its broker is down, so a request sent through it
+        might have arrived, for all that the sender can tell. Asking this first removes the doubt.
+        """
+        timeout_ms = min(PROBE_TIMEOUT_MS, self._settings.request_timeout_ms)
+        try:
+            reply = await self._exchange(address, Request("GET", "/v1/health", timeout_ms=timeout_ms))
+        except (NetworkError, RequestTimedOut) as error:
+            raise BrokerNotAvailable(str(error)) from None
+        return int(reply["node_id"])
+
+    async def _exchange(self, address: Address, request: Request) -> Reply:
+        timeout_ms = request.timeout_ms or self._settings.request_timeout_ms
+        timeout = aiohttp.ClientTimeout(total=timeout_ms / 1000, sock_connect=PROBE_TIMEOUT_MS / 1000)
+        url = URL(f"http://{address}{request.path}", encoded=True)
+        self.refusing.discard(address)
+        try:
+            async with self._open_session().request(
+                request.method, url, data=_encode(request.body), timeout=timeout, allow_redirects=False
+            ) as response:
+                payload = await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            self.in_doubt.add(address)
+            failure = _link_error(address, error, timeout_ms)
+            if isinstance(failure, BrokerNotAvailable):
+                self.refusing.add(address)
+            raise failure from None
+        self.in_doubt.discard(address)
+        reply = _decode(address, response, payload)
+        self._answering.add(address)
+        if error_reply := error_in(reply):
+            raise error_reply
+        return reply
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        if self._closed:
+            raise IllegalState(f"This {self._settings.kind} is closed. Make a new one.")
+        if self._session is None:
+            agent = f"cordwood-client/{VERSION} {quote(self._settings.client_id, errors='replace')}"
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, limit_per_host=_CONNECTIONS_PER_BROKER),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"Accept": _MSGPACK, "Content-Type": _MSGPACK, "User-Agent": agent.strip()},
+                read_bufsize=1 << 20,
+            )
+        return self._session
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._session is not None:
+            await self._session.close()
+
+
+def _encode(body: Mapping[str, object] | None) -> aiohttp.Payload | None:
+    if body is None:
+        return None
+    try:
+        data = msgpack.packb(body)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequest(f"The request holds a value that cannot be sent: {error}.") from None
+    if len(data) > aiohttp.payload.TOO_LARGE_BYTES_BODY:  # aiohttp warns unless it may write this in pieces.
+        return aiohttp.BytesIOPayload(io.BytesIO(data), content_type=_MSGPACK)
+    return aiohttp.BytesPayload(data, content_type=_MSGPACK)
+
+
+def _decode(address: Address, response: aiohttp.ClientResponse, payload: bytes) -> Reply:
+    if response.content_type == _MSGPACK:
+        try:
+            reply = msgpack.unpackb(payload, use_list=False)
+        except ValueError:
+            raise NetworkError(f"The reply from {address} was garbled on the way.") from None
+        if isinstance(reply, dict) and (response.ok or "error" in reply):
+            return reply
+    if response.status in (502, 503, 504):
+        raise NetworkError(f"The proxy at {address} could not reach the broker (HTTP {response.status}).")
+    raise InvalidRequest(
+        f"The server at {address} is not a Cordwood broker: it answered HTTP {response.status} "
+        f"with {response.content_type}. Check the address."
+    )
+
+
+def _link_error(address: Address, error: Exception, timeout_ms: float) -> CordwoodError:
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return BrokerNotAvailable(f"Cannot reach a broker at {address}: connecting timed out.")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = error.os_error
+        if isinstance(cause, socket.gaierror):
+            reason = "the host name is not known"
+        else:
+            reason = os.strerror(cause.errno).lower() if cause.errno else "connecting failed"
+        return BrokerNotAvailable(f"Cannot reach a broker at {address}: {reason}.")
+    if isinstance(error, TimeoutError):
+        return RequestTimedOut(f"The broker at {address} did not answer within {timeout_ms:,.0f} ms.")
+    return NetworkError(f"The connection to {address} broke before a Cordwood broker answered.")
