@@ -24,6 +24,7 @@ cdef extern from "kernel/machine.h" nogil:
     void store64(uint8_t*, int64_t)
     void* reserve(size_t)
     void unreserve(void*, size_t)
+    void prefetch_ahead(const uint8_t*)
     void prefetch "__builtin_prefetch"(const void*)
 
 cdef extern from "kernel/crc32c.h" nogil:
@@ -217,6 +218,7 @@ cdef inline Status next_record(Batch* batch, Record* record) noexcept nogil:
     if batch.unread == 0:
         return END if cursor.at == cursor.end else BAD_RECORDS
     record.start = cursor.at
+    prefetch_ahead(cursor.at)
     if not read_varint(&cursor, &size, 32) or not 0 < size <= cursor.end - cursor.at:
         return BAD_RECORDS
     record.end = cursor.end = cursor.at + size

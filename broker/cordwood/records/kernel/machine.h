@@ -36,6 +36,13 @@ static inline uint64_t load_little64(const uint8_t *at) {
     return LITTLE64(x);
 }
 
+/* Each record's place follows from the one before, so a walk would otherwise wait for every cache line.
+   A prefetch never faults, even past the end of the buffer. */
+static inline void prefetch_ahead(const uint8_t *at) {
+    __builtin_prefetch((const void *)((uintptr_t)at + 2048));
+    __builtin_prefetch((const void *)((uintptr_t)at + 2048 + 64));
+}
+
 /* Zeroed address space, or NULL. A page costs memory only once it is written. */
 static void *reserve(size_t size) {
     void *region = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
