@@ -66,9 +66,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _whole_number(entry: dict[str, Any], name: str, where: str) -> int:
     value = entry.get(name)
-    if not re.fullmatch(r"-?[0-9]{1,19}", str(value)):
+    digits = str(value).removesuffix(".0")
+    if not re.fullmatch(r"-?[0-9]{1,19}", digits):
         raise InvalidRequest(f'{where}: "{name}" must be a whole number, and is {json.dumps(value)}.')
-    return int(str(value))
+    return int(digits)
 
 
 def _delete(arguments: argparse.Namespace) -> int:

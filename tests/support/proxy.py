@@ -1,0 +1,119 @@
+"""A TCP proxy on loopback that can hold traffic, cut connections and lose replies."""
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from typing import Self
+
+_PATIENCE_S = 30
+
+
+class Proxy:
+    """Forwards a free port to `target_port`. Like a port mapping, it accepts while the target is down."""
+
+    def __init__(self, target_port: int) -> None:
+        self.target_port = target_port
+        self.lose_reply: Callable[[bytes], bool] = lambda request: False
+        """Given the start of a request whose reply has come, says whether to cut the connection instead."""
+        self.replies_lost = 0
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self._lock = threading.Lock()
+        self._sockets: set[socket.socket] = set()
+        self._threads: list[threading.Thread] = []
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._severed = False
+        self._closing = False
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def hold(self) -> None:
+        """Pass nothing on until `restore`, but keep the connections open."""
+        self._flowing.clear()
+
+    def cut(self) -> None:
+        """Break every connection, and each new one until `restore`."""
+        with self._lock:
+            self._severed = True
+            _shut_down(*self._sockets)
+
+    def restore(self) -> None:
+        self._severed = False
+        self._flowing.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self.cut()
+        self._flowing.set()
+        # Closing a listener does not wake its `accept` on every system; a connection does.
+        socket.create_connection(("127.0.0.1", self.port)).close()
+        self._acceptor.join(_PATIENCE_S)
+        for thread in self._threads:
+            thread.join(_PATIENCE_S)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        while True:
+            client, _ = self._listener.accept()
+            if self._closing:
+                client.close()
+                return
+            thread = threading.Thread(target=self._serve, args=(client,), daemon=True)
+            self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+            thread.start()
+
+    def _serve(self, client: socket.socket) -> None:
+        with client, socket.socket() as server:
+            if self._severed or server.connect_ex(("127.0.0.1", self.target_port)) != 0:
+                return
+            with self._lock:
+                if self._severed:
+                    return
+                self._sockets |= {client, server}
+            try:
+                self._relay(client, server)
+            finally:
+                with self._lock:
+                    self._sockets -= {client, server}
+
+    def _relay(self, client: socket.socket, server: socket.socket) -> None:
+        unanswered: list[bytes] = []
+
+        def note_request(data: bytes) -> bool:
+            if not unanswered:
+                unanswered.append(data)
+            return True
+
+        def allow_reply(_: bytes) -> bool:
+            with self._lock:
+                lost = bool(unanswered) and self.lose_reply(unanswered.pop())
+                self.replies_lost += lost
+            return not lost
+
+        replies = threading.Thread(target=self._pump, args=(server, client, allow_reply), daemon=True)
+        replies.start()
+        self._pump(client, server, note_request)
+        replies.join()
+
+    def _pump(self, source: socket.socket, sink: socket.socket, allow: Callable[[bytes], bool]) -> None:
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(1 << 16)) and allow(data):
+                self._flowing.wait()
+                sink.sendall(data)
+        _shut_down(source, sink)
+
+
+def _shut_down(*sockets: socket.socket) -> None:
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
