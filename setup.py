@@ -14,7 +14,7 @@ RECORDS = "broker/cordwood/records"
         depends=sorted(glob(f"{RECORDS}/kernel/*.h")),
         include_dirs=[RECORDS],
         # Left to itself, the compiler keeps the record parser out of the loops that call it.
-        define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline))")],
+        define_macros=[("CYTHON_INLINE", "inline __attribute__((always_inline, unused))")],
         extra_compile_args=["-O3", "-g0"],
     )
 )

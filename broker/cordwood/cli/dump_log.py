@@ -159,7 +159,7 @@ def _batch_line(position: int, header: BatchHeader, batch: bytes) -> str:
 
 def _record_line(row: Row, header: BatchHeader, batch: bytes, options: argparse.Namespace) -> str:
     offset, timestamp, key, value, headers, *_ = row
-    parts = ["|"]
+    parts = []
     if not options.skip_record_metadata:
         parts.append(
             f"offset: {offset} {_timestamp_type(header)}: {timestamp} "
@@ -173,7 +173,8 @@ def _record_line(row: Row, header: BatchHeader, batch: bytes, options: argparse.
         fields = (("key", key), ("payload", value))
         parts += [f"{label}: {data.decode(errors='replace')}" for label, data in fields if data is not None]
     encoding = sys.stdout.encoding or "utf-8"
-    return " ".join(parts).encode(encoding, errors="replace").decode(encoding)
+    line = " ".join(["|", *parts]) if parts else ""
+    return line.encode(encoding, errors="replace").decode(encoding)
 
 
 def _entries(path: Path, index: BinaryIO) -> Iterator[tuple[int, int]]:

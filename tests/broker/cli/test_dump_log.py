@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from cordwood.cli.dump_log import main
-from cordwood.records import Codec, SegmentSummary, index_batches, read_header
-from support.record_batches import altered, batch, flipped, marker
+from cordwood.records import Codec, Fate, KeyMap, SegmentSummary, compact_batches, index_batches, read_header
+from support.kafka import run_tool
+from support.programs import require
+from support.record_batches import altered, batch, compaction_rules, flipped, marker
 
 FIRST = batch(100, (b"k", b"v1", 5, [("a", b""), ("b", None)]), (None, b"\xff", 6))
 SECOND = batch(
@@ -21,13 +23,17 @@ SECOND = batch(
 DATA = FIRST + SECOND + marker(106)
 
 
-@pytest.fixture
-def log(tmp_path):
-    path = tmp_path / f"{100:020}.log"
-    _, offsets, times = index_batches(DATA, 100, 1, SegmentSummary.empty(100))
-    for suffix, content in ((".log", DATA), (".index", offsets), (".timeindex", times)):
+def write_segment(directory, data):
+    path = directory / f"{100:020}.log"
+    _, offsets, times = index_batches(data, 100, 1, SegmentSummary.empty(100))
+    for suffix, content in ((".log", data), (".index", offsets), (".timeindex", times)):
         path.with_suffix(suffix).write_bytes(content)
     return path
+
+
+@pytest.fixture
+def log(tmp_path):
+    return write_segment(tmp_path, DATA)
 
 
 @pytest.fixture
@@ -157,3 +163,23 @@ def test_a_closed_pipe_ends_quietly(log):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize("flags", [["--print-data-log"], ["--print-data-log", "--skip-record-metadata"]])
+def test_kafkas_tool_prints_the_same_of_a_compacted_segment(tmp_path, dump, flags):
+    require("java", "mvn")
+    # Oldest, since Kafka's tool cannot confirm a time entry that points at an emptied batch.
+    data = batch(100, (b"old", b"1", 1))
+    for codec in Codec:
+        records = (b"old", b"2", 5), (codec.name, None, 6), (b"%d" % codec, "x" * 70_000, 7, [("h", None)])
+        data += batch(101 + 3 * codec, *records, codec=codec, producer_id=3, base_sequence=3 * codec)
+    data += marker(116)
+    key_map = KeyMap(0, 100)
+    key_map.add(data)
+    rules = compaction_rules(keep_headers=frozenset({100}))
+    data = compact_batches(data, key_map, rules, lambda *_: Fate.SPENT).data
+    log = write_segment(tmp_path, data + data[:30])
+    files = ",".join(str(log.with_suffix(suffix)) for suffix in (".log", ".index", ".timeindex"))
+    theirs = run_tool("dump-log", "--files", files, *flags)
+    assert theirs.stdout.count("isvalid: true") == 7 and "ismatch" not in theirs.stderr
+    assert dump(files, *flags)[:2] == (0, theirs.stdout.splitlines())
