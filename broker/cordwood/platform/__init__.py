@@ -1,0 +1,6 @@
+"""The clock and the file system. Only entry points build the real ones; tests pass their own."""
+
+from cordwood.platform.clock import BrokerClock, Clock, SystemClock
+from cordwood.platform.filesystem import File, FileSystem, LocalFileSystem
+
+__all__ = ["BrokerClock", "Clock", "File", "FileSystem", "LocalFileSystem", "SystemClock"]

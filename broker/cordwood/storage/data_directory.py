@@ -1,0 +1,186 @@
+"""The data directory: its lock, its identity, its ledger and one folder for each partition."""
+
+import base64
+import contextlib
+import logging
+import re
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from cordwood.platform import FileSystem
+from cordwood.storage.checkpoint import SYNCED_FILE
+from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
+from cordwood.storage.index import IndexCache
+from cordwood.storage.ledger import Ledger
+from cordwood.storage.segment import LogDirectory
+from cordwood_client.errors import StorageError
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_META_FILE = "meta.properties"
+_LOCK_FILE = ".lock"
+_LEDGER_FILE = "ledger"
+_PARTITION_FILE = "partition.metadata"
+_DELETED_SUFFIX = "-delete"
+_STRAY_SUFFIX = "-stray"
+_PARTITION_FOLDER = re.compile(r"([A-Za-z0-9._-]+)-(\d+)")
+_MAX_NAME_BYTES = 255
+
+
+def new_id() -> str:
+    """A random id as Kafka prints them. One that starts with a dash would read as a flag."""
+    while (text := base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")).startswith("-"):
+        pass
+    return text
+
+
+class Identity(NamedTuple):
+    cluster_id: str
+    node_id: int
+    directory_id: str
+    clustered: bool
+    """Whether the metadata is in etcd rather than in the ledger."""
+
+
+class Folder(NamedTuple):
+    path: Path
+    topic: str
+    partition: int
+    topic_id: str | None
+
+
+class DataDirectory:
+    """Opening takes the lock and reads the identity. Nothing else is touched until `open_ledger`."""
+
+    def __init__(self, fs: FileSystem, path: Path) -> None:
+        self.fs = fs
+        self.path = path
+        self._index_cache = IndexCache()
+        try:
+            self._make(path)
+            self.identity = self._read_identity()
+            self.release = fs.lock(path / _LOCK_FILE)
+            # Read again: another broker may have come and gone between the first look and the lock.
+            self.identity = self._read_identity()
+        except BlockingIOError:
+            raise StorageError(
+                f"The data directory {path} is in use by another broker. Stop that one, or choose another "
+                "directory with --data-dir."
+            ) from None
+        except OSError as error:
+            raise StorageError(
+                f"Cannot use {path} as the data directory: {error.strerror}. Choose another with --data-dir."
+            ) from None
+
+    def open_ledger(self, identity: Identity) -> Ledger:
+        """Open the ledger, first setting the directory up as `identity` if it is new."""
+        ledger = Ledger(self.fs, self.path / _LEDGER_FILE, create=self.identity is None)
+        if self.identity is None:
+            lines = [
+                f"cordwood.format.version={FORMAT_VERSION}",
+                f"cordwood.metadata={'etcd' if identity.clustered else 'ledger'}",
+                f"cluster.id={identity.cluster_id}",
+                f"node.id={identity.node_id}",
+                f"directory.id={identity.directory_id}",
+            ]
+            replace_file(self.fs, self.path / _META_FILE, "\n".join([*lines, ""]).encode())
+            self.identity = identity
+        for name in self.fs.names(self.path):
+            if name.endswith(_DELETED_SUFFIX):
+                self._remove_folder(self.path / name)
+        return ledger
+
+    def folders(self) -> list[Folder]:
+        matches = (_PARTITION_FOLDER.fullmatch(name) for name in self.fs.names(self.path))
+        return [folder for match in matches if match and (folder := self.find(match[1], int(match[2])))]
+
+    def find(self, topic: str, partition: int) -> Folder | None:
+        path = self._folder_path(topic, partition)
+        try:
+            text = read_file(self.fs, path / _PARTITION_FILE).decode(errors="replace")
+        except NotADirectoryError:
+            return None
+        topic_id = re.search(r"^topic_id: ([\w-]{22})$", text, re.MULTILINE)
+        return Folder(path, topic, partition, topic_id and topic_id[1]) if self.fs.exists(path) else None
+
+    def log_directory(self, topic: str, partition: int, topic_id: str) -> LogDirectory:
+        """The partition's folder, made or completed if need be. Call `sync` before relying on a new one."""
+        path = self._folder_path(topic, partition)
+        folder = self.find(topic, partition)
+        if folder is None:
+            self.fs.make_directory(path)
+            SyncedMark(self.fs, path / SYNCED_FILE).write(Synced(0, 0))
+        if folder is None or folder.topic_id is None:
+            replace_file(self.fs, path / _PARTITION_FILE, f"version: 0\ntopic_id: {topic_id}\n".encode())
+        return LogDirectory(self.fs, path, self._index_cache)
+
+    def sync(self) -> None:
+        self.fs.sync_directory(self.path)
+
+    def delete(self, path: Path) -> None:
+        self._remove_folder(self._rename_aside(path, _DELETED_SUFFIX))
+
+    def set_aside(self, path: Path, why: str) -> None:
+        """Keep a folder that the metadata does not account for. Only an explicit record deletes data."""
+        logger.warning("Moved %s to %s: %s", path, self._rename_aside(path, _STRAY_SUFFIX).name, why)
+
+    def _folder_path(self, topic: str, partition: int) -> Path:
+        return self.path / f"{topic}-{partition}"
+
+    def _rename_aside(self, path: Path, suffix: str) -> Path:
+        ending = f".{uuid.uuid4().hex}{suffix}"
+        target = path.with_name(path.name[: _MAX_NAME_BYTES - len(ending)] + ending)
+        self.fs.rename(path, target)
+        self.sync()
+        return target
+
+    def _remove_folder(self, path: Path) -> None:
+        # A file that appears meanwhile only delays this until the next start.
+        with contextlib.suppress(OSError):
+            for name in self.fs.names(path):
+                self.fs.remove(path / name)
+            self.fs.remove_directory(path)
+
+    def _make(self, path: Path) -> None:
+        if not self.fs.exists(path):
+            self._make(path.parent)
+            with contextlib.suppress(FileExistsError):
+                self.fs.make_directory(path)
+            self.fs.sync_directory(path.parent)
+
+    def _read_identity(self) -> Identity | None:
+        meta = self.path / _META_FILE
+        if not self.fs.exists(meta):
+            self._require_unused()
+            return None
+        lines = read_file(self.fs, meta).decode(errors="replace").splitlines()
+        values = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
+        version = values.get("cordwood.format.version", "")
+        if not version and "version" in values:
+            raise StorageError(
+                f"{self.path} is one of Kafka's log directories, and was left untouched. Choose another "
+                "with --data-dir."
+            )
+        if version.isdecimal() and int(version) > FORMAT_VERSION:
+            raise StorageError(
+                f"{self.path} has format version {version}, but this release reads up to {FORMAT_VERSION}. "
+                "Upgrade Cordwood. Nothing was changed."
+            )
+        try:
+            clustered = {"etcd": True, "ledger": False}[values["cordwood.metadata"]]
+            return Identity(values["cluster.id"], int(values["node.id"]), values["directory.id"], clustered)
+        except (KeyError, ValueError):
+            raise StorageError(f"{meta} is damaged. Restore it from a backup. Nothing was changed.") from None
+
+    def _require_unused(self) -> None:
+        ours = (_LOCK_FILE, _LEDGER_FILE, _META_FILE + DRAFT_SUFFIX, "lost+found", ".")
+        others = [name for name in self.fs.names(self.path) if not name.startswith(ours)]
+        if used := [
+            name for name in others if _PARTITION_FOLDER.fullmatch(name) or name.endswith(_DELETED_SUFFIX)
+        ]:
+            raise StorageError(
+                f"{self.path} holds {used[0]} but no {_META_FILE}, so it is damaged or is not Cordwood's. "
+                "Restore that file, or choose an empty directory with --data-dir. Nothing was changed."
+            )

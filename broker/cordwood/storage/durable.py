@@ -1,0 +1,96 @@
+"""Small files that must survive a crash: checksummed frames, atomic replacement and the synced mark."""
+
+import struct
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgpack
+
+from cordwood.platform import File, FileSystem
+from cordwood.records import crc32c
+
+_FRAME = struct.Struct(">II")  # Payload length, then the checksum of the payload.
+_MARK = struct.Struct(">qq")
+DRAFT_SUFFIX = ".tmp"
+
+
+def frame(value: object) -> bytes:
+    payload: bytes = msgpack.packb(value)
+    return _FRAME.pack(len(payload), crc32c(payload)) + payload
+
+
+def unframe(data: bytes, position: int = 0) -> tuple[Any, int] | None:
+    """The value at `position` and where its frame ends, or None if the frame is cut short or damaged."""
+    start = position + _FRAME.size
+    if start > len(data):
+        return None
+    length, checksum = _FRAME.unpack_from(data, position)
+    payload = data[start : start + length]
+    # Zeroed bytes would pass as an empty payload, whose checksum is 0.
+    if length == 0 or len(payload) < length or crc32c(payload) != checksum:
+        return None
+    return msgpack.unpackb(payload), start + length
+
+
+def read_file(fs: FileSystem, path: Path) -> bytes:
+    """A whole file. A missing one reads as empty, since callers treat the two alike."""
+    try:
+        file = fs.open(path)
+    except FileNotFoundError:
+        return b""
+    return file.read(0, file.size())
+
+
+def write_draft(fs: FileSystem, path: Path, data: bytes) -> Path:
+    """Write the next version of `path` beside it. Failing here changes nothing."""
+    draft = path.with_name(path.name + DRAFT_SUFFIX)
+    fs.remove(draft)
+    file = fs.open(draft, write=True)
+    file.write(0, data)
+    file.sync()
+    return draft
+
+
+def publish_draft(fs: FileSystem, draft: Path, path: Path) -> None:
+    """Put a draft in place. After a failure here, a restart may find either version."""
+    fs.rename(draft, path)
+    fs.sync_directory(path.parent)
+
+
+def replace_file(fs: FileSystem, path: Path, data: bytes) -> None:
+    publish_draft(fs, write_draft(fs, path, data), path)
+
+
+class Synced(NamedTuple):
+    sequence: int
+    """Which version of the companion file this describes. A higher one than the file's exposes an old copy.
+    """
+    point: int
+
+
+class SyncedMark:
+    """Says how much of an append-only file is durable, which tells a torn tail from damage.
+
+    It is written after each sync and need not be synced itself: any version that survives is a true lower
+    bound. So it costs no second flush.
+    """
+
+    def __init__(self, fs: FileSystem, path: Path) -> None:
+        self._fs = fs
+        self._path = path
+        self._file: File | None = None
+
+    def read(self) -> Synced | None:
+        found = unframe(read_file(self._fs, self._path))
+        return Synced(*_MARK.unpack(found[0])) if found else None
+
+    def write(self, synced: Synced, *, sync: bool = False) -> None:
+        if self._file is None:
+            self._file = self._fs.open(self._path, write=True)
+        # A fixed size, so that overwriting it needs no new space on a full disk.
+        self._file.write(0, frame(_MARK.pack(*synced)))
+        if sync:
+            self._file.sync()
+
+    def close(self) -> None:
+        self._file = None

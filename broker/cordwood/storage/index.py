@@ -1,0 +1,108 @@
+"""A segment's sparse offset and time indexes, in Kafka's formats, and a bounded cache of them."""
+
+import struct
+import threading
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+OFFSET_ENTRY = struct.Struct(">ii")  # A batch's last offset, less the segment's base; its position.
+TIME_ENTRY = struct.Struct(">qi")  # The highest timestamp so far; the relative offset that reached it.
+_CACHE_BYTES = 32 << 20
+_ENTRY_OVERHEAD_BYTES = 512
+
+
+class IndexStamp(NamedTuple):
+    """How much of each index file is vouched for, and the checksums of those parts."""
+
+    offset_bytes: int = 0
+    offset_crc: int = 0
+    time_bytes: int = 0
+    time_crc: int = 0
+
+
+class SparseIndex:
+    """Only ever appended to, so other threads may search it meanwhile."""
+
+    __slots__ = ("base_offset", "offsets", "times")
+
+    def __init__(self, base_offset: int, offsets: bytes = b"", times: bytes = b"") -> None:
+        self.base_offset = base_offset
+        self.offsets = bytearray(offsets)
+        self.times = bytearray(times)
+
+    def extend(self, offsets: bytes, times: bytes) -> None:
+        self.offsets += offsets
+        self.times += times
+
+    def around_offset(self, offset: int) -> tuple[int, int | None]:
+        """The positions of the last indexed batch that ends before `offset` (else 0), and of the next."""
+        slot = self._first_slot(0, offset - self.base_offset)
+        return self._position(slot - 1) or 0, self._position(slot)
+
+    def around_position(self, position: int) -> tuple[int, int | None]:
+        """The positions of the last indexed batch at or before `position` (else 0), and of the next."""
+        slot = self._first_slot(1, position + 1)
+        return self._position(slot - 1) or 0, self._position(slot)
+
+    def entries_between(self, start: int, end: int) -> bytes:
+        """The offset entries for that range of the file: a copy, since a lent bytearray cannot grow."""
+        size = OFFSET_ENTRY.size
+        return bytes(self.offsets[self._first_slot(1, start) * size : self._first_slot(1, end) * size])
+
+    def sizes_at(self, position: int, offset: int) -> tuple[int, int]:
+        """How long the two indexes were when the segment ended at that position and offset."""
+        starts = range(0, len(self.times), TIME_ENTRY.size)
+        relative = offset - self.base_offset
+        times = bisect_left(starts, relative, key=lambda at: TIME_ENTRY.unpack_from(self.times, at)[1])
+        return self._first_slot(1, position) * OFFSET_ENTRY.size, times * TIME_ENTRY.size
+
+    def offset_older_than(self, timestamp: int) -> int:
+        """An offset before which every batch is older than `timestamp`."""
+        size = TIME_ENTRY.size
+        starts = range(0, len(self.times), size)
+        slot = bisect_left(starts, timestamp, key=lambda at: TIME_ENTRY.unpack_from(self.times, at)[0])
+        if slot == 0:
+            return self.base_offset
+        return self.base_offset + int(TIME_ENTRY.unpack_from(self.times, (slot - 1) * size)[1]) + 1
+
+    def _first_slot(self, field: int, at_least: int) -> int:
+        starts = range(0, len(self.offsets), OFFSET_ENTRY.size)
+        return bisect_left(starts, at_least, key=lambda at: OFFSET_ENTRY.unpack_from(self.offsets, at)[field])
+
+    def _position(self, slot: int) -> int | None:
+        at = slot * OFFSET_ENTRY.size
+        return OFFSET_ENTRY.unpack_from(self.offsets, at)[1] if 0 <= at < len(self.offsets) else None
+
+
+class IndexCache:
+    """Keeps the indexes of recently read closed segments, so that memory does not grow with the logs."""
+
+    def __init__(self) -> None:
+        self._indexes: OrderedDict[Hashable, SparseIndex] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> SparseIndex | None:
+        with self._lock:
+            index = self._indexes.get(key)
+            if index is not None:
+                self._indexes.move_to_end(key)
+            return index
+
+    def put(self, key: Hashable, index: SparseIndex) -> None:
+        with self._lock:
+            if self._indexes.setdefault(key, index) is index:
+                self._bytes += _weight(index)
+            while self._bytes > _CACHE_BYTES and len(self._indexes) > 1:
+                self._bytes -= _weight(self._indexes.popitem(last=False)[1])
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            if (index := self._indexes.pop(key, None)) is not None:
+                self._bytes -= _weight(index)
+
+
+def _weight(index: SparseIndex) -> int:
+    return len(index.offsets) + len(index.times) + _ENTRY_OVERHEAD_BYTES

@@ -1,0 +1,187 @@
+"""What a partition remembers of each producer: enough to spot retries and to follow transactions."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from cordwood.records import BatchHeader, Marker
+from cordwood_client.errors import InvalidProducerEpoch, OutOfOrderSequenceNumber
+
+REMEMBERED_BATCHES = 5
+_SEQUENCE_MODULUS = 1 << 31
+
+
+class RememberedBatch(NamedTuple):
+    first_sequence: int
+    last_sequence: int
+    base_offset: int
+    last_offset: int
+    timestamp: int
+
+
+class Producer(NamedTuple):
+    epoch: int
+    batches: tuple[RememberedBatch, ...]
+    last_offset: int
+    """Of its latest batch or marker."""
+    seen_ms: int
+    """Wall time, so that neither old timestamps nor the simulated clock make a retry look new."""
+    transaction_start: int = -1
+    coordinator_epoch: int = -1
+
+
+class AbortedTransaction(NamedTuple):
+    producer_id: int
+    first_offset: int
+    marker_offset: int
+    stable_offset: int
+    """No transaction that began before this was still open at the marker."""
+
+
+class Undo(NamedTuple):
+    offset: int
+    producer_id: int
+    before: Producer | None
+
+
+def find_duplicate(producer: Producer | None, header: BatchHeader) -> RememberedBatch | None:
+    """The earlier copy of a retried batch, or None for a new one. Raises if it is out of turn."""
+    if producer is None:
+        return None
+    if header.producer_epoch < producer.epoch:
+        raise InvalidProducerEpoch(
+            f"Producer {header.producer_id} wrote with epoch {header.producer_epoch}, but epoch "
+            f"{producer.epoch} has taken over. Close this producer."
+        )
+    expected = 0
+    if header.producer_epoch == producer.epoch and producer.batches:
+        for batch in producer.batches:
+            if (batch.first_sequence, batch.last_sequence) == (header.base_sequence, header.last_sequence):
+                return batch
+        expected = (producer.batches[-1].last_sequence + 1) % _SEQUENCE_MODULUS
+    if header.base_sequence != expected:
+        raise OutOfOrderSequenceNumber(
+            f"Producer {header.producer_id} sent sequence number {header.base_sequence} where {expected} was "
+            "due. Send the missing batches first, or start again with a new producer id."
+        )
+    return None
+
+
+def aborted_between(aborted: Sequence[AbortedTransaction], start: int, end: int) -> list[AbortedTransaction]:
+    found = []
+    for transaction in islice(
+        aborted, bisect_left(aborted, start, key=lambda each: each.marker_offset), None
+    ):
+        if transaction.first_offset < end:
+            found.append(transaction)
+        if transaction.stable_offset >= end:
+            break
+    return found
+
+
+class Producers:
+    """Follows the log. Changes past the high watermark can be undone, since a replica may be truncated."""
+
+    def __init__(
+        self,
+        by_id: Mapping[int, Producer] | None = None,
+        aborted: Iterable[AbortedTransaction] = (),
+        undo: Iterable[Undo] = (),
+    ) -> None:
+        self.by_id = dict(by_id or {})
+        self.aborted = list(aborted)
+        """In marker order. Appended to or replaced, never edited, so that views can share it."""
+        self.undo = deque(undo)
+        self._open = {
+            key: each.transaction_start for key, each in self.by_id.items() if each.transaction_start >= 0
+        }
+
+    def copy(self) -> "Producers":
+        return Producers(self.by_id, self.aborted, self.undo)
+
+    def record(self, header: BatchHeader, marker: Marker | None, wall_ms: int) -> None:
+        """Take note of a batch that is now in the log."""
+        before = self.by_id.get(header.producer_id)
+        self.undo.append(Undo(header.base_offset, header.producer_id, before))
+        known = before or Producer(header.producer_epoch, (), -1, wall_ms)
+        batches = known.batches if known.epoch == header.producer_epoch else ()
+        start, coordinator_epoch = known.transaction_start, known.coordinator_epoch
+        if header.is_control:
+            start, coordinator_epoch = -1, marker.coordinator_epoch if marker else coordinator_epoch
+        else:
+            if header.base_sequence >= 0:
+                batch = RememberedBatch(
+                    header.base_sequence,
+                    header.last_sequence,
+                    header.base_offset,
+                    header.last_offset,
+                    header.max_timestamp,
+                )
+                batches = (*batches[1 - REMEMBERED_BATCHES :], batch)
+            # A batch that compaction emptied belongs to a transaction that ended long ago.
+            if header.is_transactional and header.record_count and start < 0:
+                start = header.base_offset
+        self._set(
+            header.producer_id,
+            Producer(header.producer_epoch, batches, header.last_offset, wall_ms, start, coordinator_epoch),
+        )
+        if marker and not marker.commit and known.transaction_start >= 0:
+            stable = min(self._open.values(), default=header.next_offset)
+            self.aborted.append(
+                AbortedTransaction(header.producer_id, known.transaction_start, header.base_offset, stable)
+            )
+
+    def settle(self, high_watermark: int) -> int:
+        """Forget how to undo what is committed, and return the last stable offset."""
+        while self.undo and self.undo[0].offset < high_watermark:
+            self.undo.popleft()
+        stable = min((high_watermark, *self._open.values()))
+        # A transaction stays open to readers until its marker is committed too.
+        for _, _, before in self.undo:
+            if before is not None and 0 <= before.transaction_start < stable:
+                stable = before.transaction_start
+        return stable
+
+    def roll_back(self, offset: int) -> None:
+        while self.undo and self.undo[-1].offset >= offset:
+            undone = self.undo.pop()
+            self._set(undone.producer_id, undone.before)
+        self.aborted = [each for each in self.aborted if each.marker_offset < offset]
+
+    def before(self, offset: int) -> dict[int, Producer]:
+        """The producers as far as a replica that starts at `offset` could not learn them from the log."""
+        earlier = {}
+        for key, producer in self.by_id.items():
+            batches = tuple(batch for batch in producer.batches if batch.last_offset < offset)
+            if batches or producer.last_offset < offset:
+                start = producer.transaction_start if producer.transaction_start < offset else -1
+                last_offset = min(producer.last_offset, offset - 1)
+                earlier[key] = producer._replace(
+                    batches=batches, last_offset=last_offset, transaction_start=start
+                )
+        return earlier
+
+    def forget_aborted(self, before_offset: int, marker_offsets: Collection[int] = ()) -> None:
+        self.aborted = [
+            each
+            for each in self.aborted
+            if each.marker_offset >= before_offset and each.marker_offset not in marker_offsets
+        ]
+
+    def expire(self, seen_before_ms: int) -> None:
+        self.by_id = {
+            key: each
+            for key, each in self.by_id.items()
+            if each.seen_ms > seen_before_ms or key in self._open
+        }
+
+    def _set(self, producer_id: int, producer: Producer | None) -> None:
+        self._open.pop(producer_id, None)
+        if producer is None:
+            self.by_id.pop(producer_id, None)
+            return
+        self.by_id[producer_id] = producer
+        if producer.transaction_start >= 0:
+            self._open[producer_id] = producer.transaction_start

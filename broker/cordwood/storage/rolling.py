@@ -1,0 +1,53 @@
+"""When the active segment closes."""
+
+from cordwood.config import Mode, TopicConfig
+from cordwood.records import BatchHeader
+from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY
+from cordwood.storage.segment import Segment
+
+MAX_RELATIVE_OFFSET = (1 << 31) - 1
+_SEGMENTS_PER_LIMIT = 10
+_MIN_EXACT_BYTES = 64 << 10
+_MIN_EXACT_MS = 10_000
+
+
+def segment_bytes_limit(config: TopicConfig) -> int:
+    """In exact mode segments are kept small beside the limits, since disk is freed a segment at a time."""
+    if config.mode is Mode.EXACT and config.delete and config.retention_bytes is not None:
+        return min(config.segment_bytes, max(config.retention_bytes // _SEGMENTS_PER_LIMIT, _MIN_EXACT_BYTES))
+    return config.segment_bytes
+
+
+def retention_span_ms(config: TopicConfig) -> int | None:
+    """How much time one segment may span for its disk space to be freed promptly, if that matters."""
+    if config.mode is Mode.EXACT and config.delete and config.retention_ms is not None:
+        return max(config.retention_ms // _SEGMENTS_PER_LIMIT, _MIN_EXACT_MS)
+    return None
+
+
+def segment_ms_limit(config: TopicConfig) -> int:
+    limit = min(config.segment_ms, retention_span_ms(config) or config.segment_ms)
+    return min(limit, config.max_compaction_lag_ms) if config.compact else limit
+
+
+def must_roll(active: Segment, incoming: BatchHeader, size: int, config: TopicConfig, now_ms: int) -> bool:
+    """Whether `size` bytes that end with the batch `incoming` must go to a new segment."""
+    summary = active.summary
+    if summary.size == 0:
+        return False
+    timed = summary.first_timestamp >= 0
+    age_ms = incoming.max_timestamp - summary.first_timestamp if timed else now_ms - active.first_write_ms
+    return (
+        summary.size + size > segment_bytes_limit(config)
+        or age_ms > segment_ms_limit(config) - _jitter_ms(active, config)
+        or summary.sparse_entries >= config.segment_index_bytes // OFFSET_ENTRY.size
+        or len(active.sparse_index().times) // TIME_ENTRY.size
+        >= config.segment_index_bytes // TIME_ENTRY.size - 1
+        or max(incoming.last_offset, summary.next_offset + incoming.last_offset_delta) - active.base_offset
+        > MAX_RELATIVE_OFFSET
+    )
+
+
+def _jitter_ms(active: Segment, config: TopicConfig) -> int:
+    spread = min(config.segment_jitter_ms, config.segment_ms)
+    return hash((active.files.path, active.first_write_ms)) % spread if spread else 0

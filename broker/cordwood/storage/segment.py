@@ -1,0 +1,215 @@
+"""One segment: an immutable description, and the files that all its descriptions share."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from cordwood.platform import File, FileSystem
+from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
+from cordwood.storage.durable import read_file
+from cordwood.storage.index import IndexCache, IndexStamp, SparseIndex
+from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage, Scanner
+
+logger = logging.getLogger(__name__)
+
+LOG_SUFFIX = ".log"
+INDEX_SUFFIXES = (".index", ".timeindex")
+CLEANED_SUFFIX = ".cleaned"
+REBUILT_INDEX_INTERVAL_BYTES = 4096
+
+
+class StaleView(Exception):
+    """A segment was removed or rewritten after the view of its log was taken. Take a new view."""
+
+
+@dataclass(frozen=True, slots=True)
+class LogDirectory:
+    fs: FileSystem
+    path: Path
+    index_cache: IndexCache
+
+    def segment_path(self, base_offset: int, suffix: str = LOG_SUFFIX) -> Path:
+        return self.path / f"{base_offset:020d}{suffix}"
+
+    def cleaned_path(self, base_offset: int, generation: int) -> Path:
+        return self.segment_path(base_offset, f"{LOG_SUFFIX}.{generation}{CLEANED_SUFFIX}")
+
+    def remove_segment(self, base_offset: int) -> None:
+        for suffix in (*INDEX_SUFFIXES, LOG_SUFFIX):
+            self.fs.remove(self.segment_path(base_offset, suffix))
+
+
+class SegmentFiles:
+    def __init__(self, directory: LogDirectory, base_offset: int, generation: int = 0) -> None:
+        self.directory = directory
+        self.base_offset = base_offset
+        self.generation = generation
+        """How many times the cleaner has rewritten the file."""
+        self.path = directory.segment_path(base_offset)
+        self.stamp = IndexStamp()
+        self.pinned_index: SparseIndex | None = None
+        """The index, while it is growing or is not yet saved."""
+        self.writer: File | None = None
+        self._retired = False
+
+    def retire(self) -> None:
+        """Turn new readers away. Call it before the file is unlinked, cut or replaced."""
+        self._retired = True
+        self.directory.index_cache.discard(self)
+
+    def open(self) -> File | None:
+        try:
+            file = self.writer or self.directory.fs.open(self.path)
+        except FileNotFoundError:
+            file = None
+        # Checked after opening, as by then the name may belong to the segment's successor.
+        if self._retired:
+            raise StaleView
+        return file
+
+    def load_index(self) -> SparseIndex | None:
+        """The saved index, or None if it does not match its stamp."""
+        stamp = self.stamp
+        offsets, times = (
+            read_file(self.directory.fs, self.directory.segment_path(self.base_offset, suffix))[:size]
+            for suffix, size in zip(INDEX_SUFFIXES, (stamp.offset_bytes, stamp.time_bytes), strict=True)
+        )
+        found = IndexStamp(len(offsets), crc32c(offsets), len(times), crc32c(times))
+        return SparseIndex(self.base_offset, offsets, times) if found == stamp else None
+
+    def save_index(self, index: SparseIndex, offset_bytes: int, time_bytes: int) -> None:
+        """Write what the index has gained, up to those sizes. No sync: a lost index is rebuilt."""
+        old = self.stamp
+        offsets, times = (
+            index.offsets[old.offset_bytes : offset_bytes],
+            index.times[old.time_bytes : time_bytes],
+        )
+        parts = zip(INDEX_SUFFIXES, (old.offset_bytes, old.time_bytes), (offsets, times), strict=True)
+        for suffix, position, entries in parts:
+            if entries or position == 0:
+                file = self.directory.fs.open(
+                    self.directory.segment_path(self.base_offset, suffix), write=True
+                )
+                file.write(position, entries)
+                file.truncate(position + len(entries))
+        self.stamp = IndexStamp(
+            offset_bytes, crc32c(offsets, old.offset_crc), time_bytes, crc32c(times, old.time_crc)
+        )
+
+
+class Segment(NamedTuple):
+    base_offset: int
+    summary: SegmentSummary
+    first_write_ms: int
+    last_write_ms: int
+    files: SegmentFiles
+
+    @staticmethod
+    def empty(directory: LogDirectory, base_offset: int, now_ms: int, generation: int = 0) -> "Segment":
+        files = SegmentFiles(directory, base_offset, generation)
+        files.pinned_index = SparseIndex(base_offset)
+        return Segment(base_offset, SegmentSummary.empty(base_offset), now_ms, now_ms, files)
+
+    @property
+    def size(self) -> int:
+        return self.summary.size
+
+    @property
+    def newest_ms(self) -> int:
+        """The highest timestamp, or the time of the last write if no batch has one."""
+        return self.summary.max_timestamp if self.summary.max_timestamp >= 0 else self.last_write_ms
+
+    def extended(self, data: bytes | bytearray | memoryview, index_interval: int, now_ms: int) -> "Segment":
+        """Account for batches that were just written at the end of the file."""
+        summary, offsets, times = index_batches(data, self.base_offset, index_interval, self.summary)
+        if offsets or times:
+            self.sparse_index().extend(offsets, times)
+        first_write_ms = self.first_write_ms if self.summary.size else now_ms
+        return Segment(self.base_offset, summary, first_write_ms, now_ms, self.files)
+
+    def with_damage(self, damage: Damage) -> "Segment":
+        """Account for unreadable bytes at the end, so that their offsets are never given out again."""
+        size = damage.position + damage.size
+        return self._replace(summary=self.summary._replace(size=size, next_offset=damage.next_offset))
+
+    def sparse_index(self) -> SparseIndex:
+        files = self.files
+        index = files.pinned_index or files.directory.index_cache.get(files)
+        if index is None:
+            index = files.load_index() or self._rebuild_index()
+            files.directory.index_cache.put(files, index)
+        return index
+
+    def save_index(self, *, keep_in_memory: bool) -> None:
+        """Write out an index that is only in memory, as far as this description of the segment goes."""
+        if index := self.files.pinned_index:
+            self.files.save_index(index, *index.sizes_at(self.size, self.summary.next_offset))
+            if not keep_in_memory:
+                self.files.pinned_index = None
+
+    def scanner(self, index: SparseIndex | None, epochs: bytes | None) -> Scanner:
+        files = self.files
+        return Scanner(
+            files.open(), files.path, self.base_offset, self.size, self.summary.next_offset, index, epochs
+        )
+
+    def walk(
+        self, offset: int, epochs: bytes | None, chunk_bytes: int = CHUNK_BYTES
+    ) -> Iterator[Chunk | Damage]:
+        """Yield the segment from the first batch that ends at or after `offset`."""
+        if offset >= self.summary.next_offset:
+            return
+        index = self.sparse_index()
+        scanner = self.scanner(index, epochs)
+        position, following = index.around_offset(offset)
+        if following is not None and following < self.size and scanner.file:
+            # Large batches are all indexed. Peeking saves reading the whole of the one before.
+            header = scanner.file.read(following, HEADER_SIZE)
+            if len(header) == HEADER_SIZE and read_header(header).base_offset == offset:
+                position = following
+        for part in self._walk_from(scanner, position, chunk_bytes):
+            if part.next_offset <= offset:
+                continue
+            if isinstance(part, Chunk) and (start := seek(part.data, offset=offset)[0]):
+                part = Chunk(part.position + start, part.data[start:], part.next_offset)
+            yield part
+
+    def walk_near(self, position: int, epochs: bytes | None, chunk_bytes: int) -> Iterator[Chunk | Damage]:
+        """Yield the segment from the last indexed batch at or before `position`."""
+        index = self.sparse_index()
+        return self._walk_from(self.scanner(index, epochs), index.around_position(position)[0], chunk_bytes)
+
+    def _walk_from(self, scanner: Scanner, position: int, chunk_bytes: int) -> Iterator[Chunk | Damage]:
+        parts = scanner.walk(position, self.base_offset, chunk_bytes)
+        first = next(parts, None)
+        if isinstance(first, Damage) and position:
+            # Only the batches before the damage can say at which offset it starts.
+            parts = self._walk_from(
+                scanner, self.sparse_index().around_position(position - 1)[0], chunk_bytes
+            )
+        elif first is not None:
+            yield first
+        yield from parts
+
+    def reindexed(self, epochs: bytes | None = None) -> "Segment":
+        """The same bytes, with a summary and an index made afresh from the file."""
+        files = self.files
+        fresh = Segment.empty(files.directory, self.base_offset, self.first_write_ms, files.generation)
+        gapless = None if self.summary.gaps else SparseIndex(self.base_offset)
+        for part in self.scanner(gapless, epochs).walk(0, self.base_offset):
+            if isinstance(part, Damage):
+                fresh = fresh.with_damage(part)
+            else:
+                fresh = fresh.extended(part.data, REBUILT_INDEX_INTERVAL_BYTES, self.first_write_ms)
+        return fresh._replace(last_write_ms=self.last_write_ms)
+
+    def _rebuild_index(self) -> SparseIndex:
+        index = self.reindexed().sparse_index()
+        logger.info("Rebuilt the indexes of %s", self.files.path)
+        self.files.stamp = IndexStamp()
+        with contextlib.suppress(OSError):  # Reads must go on when the disk is full.
+            self.files.save_index(index, len(index.offsets), len(index.times))
+        return index
