@@ -1,0 +1,9 @@
+"""Retention and compaction: a pure planner, and the one thread that applies its verdicts."""
+
+from cordwood.cleaner.compaction import RoundResult
+from cordwood.cleaner.removals import PartitionId, Recorder, Removal
+from cordwood.cleaner.schedule import Ward
+from cordwood.cleaner.thread import Cleaner
+from cordwood.cleaner.worker import Cleaned
+
+__all__ = ["Cleaned", "Cleaner", "PartitionId", "Recorder", "Removal", "RoundResult", "Ward"]

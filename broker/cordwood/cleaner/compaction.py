@@ -1,0 +1,121 @@
+"""Carries out one round of compaction: map each key to its newest offset, then rewrite and swap."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from cordwood.cleaner.planner import Pacing, plan_groups, plan_sweep
+from cordwood.cleaner.planner.verdicts import Round
+from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.config import BrokerConfig, Mode, TopicConfig
+from cordwood.records import COMPILED, CompactionRules, KeyMap, compact_batches
+from cordwood.storage import Log, LogView, Producers, Rewrite, Segment
+
+_CHUNK_BYTES = 2 << 20
+_KAFKA_BYTES_PER_KEY = 24
+_PYTHON_BYTES_PER_KEY = 120
+
+
+@dataclass(slots=True)
+class RoundResult:
+    """Filled in as the round goes, so that it is true of an interrupted one too."""
+
+    end: int = 0
+    records_removed: int = 0
+    tombstones_removed: int = 0
+    bytes_removed: int = 0
+    keys: int = 0
+    map_bytes: int = 0
+
+
+def key_map_capacity(broker: BrokerConfig) -> int:
+    """As many keys as Kafka fits in the buffer, so that rounds end where Kafka's do."""
+    slots = broker.log_cleaner_dedupe_buffer_size // _KAFKA_BYTES_PER_KEY
+    if not COMPILED:
+        slots = broker.log_cleaner_dedupe_buffer_size // _PYTHON_BYTES_PER_KEY
+    return int(slots * broker.log_cleaner_io_buffer_load_factor)
+
+
+def compaction_rules(
+    config: TopicConfig, producers: Producers, pacing: Pacing, verdict: Round, end: int, now_ms: int
+) -> CompactionRules:
+    # A producer's last header keeps its sequence for replicas. The round's last lets readers reach its end.
+    last_batches = (each.batches[-1] if each.batches else each for each in producers.by_id.values())
+    return CompactionRules(
+        end_offset=end,
+        now_ms=now_ms,
+        horizon_ms=now_ms + config.delete_retention_ms,
+        removable_below=min(end, pacing.removable_below),
+        drop_keyless=config.mode is Mode.KAFKA,
+        keep_headers=frozenset((verdict.end - 1, *(last.last_offset for last in last_batches))),
+    )
+
+
+@dataclass
+class Compaction:
+    log: Log
+    config: TopicConfig
+    pacing: Pacing
+    max_keys: int
+    now_ms: int
+    pause: Callable[[int], None]
+    """Called with the bytes read after each chunk, and before each swap. It raises to stop the round."""
+    result: RoundResult
+
+    def run(self, verdict: Round) -> None:
+        if verdict.end > self.log.view().active.base_offset:
+            self.log.roll()
+        # An older value may go only once the newer one can no longer be lost.
+        self.log.sync()
+        view = self.log.view()
+        key_map = self._map_keys(view, verdict) if verdict.start < verdict.end else None
+        end = self.result.end = min(key_map.end_offset, verdict.end) if key_map else verdict.end
+        rules = compaction_rules(
+            self.config, self.log.producer_snapshot(), self.pacing, verdict, end, self.now_ms
+        )
+        judge = TransactionJudge(view.aborted, end, sees_whole_log=key_map is not None)
+        # Oldest first: whenever this stops, no tombstone has outlived a value that it deletes.
+        groups = (
+            plan_groups(view, self.config, end) if key_map else plan_sweep(view, self.pacing, self.now_ms)
+        )
+        for group in groups:
+            self._rewrite(view, group, key_map, rules, judge)
+        if key_map:
+            self.log.mark_cleaned(end)
+
+    def _map_keys(self, view: LogView, verdict: Round) -> KeyMap:
+        key_map = KeyMap(verdict.start, self.max_keys)
+        judge = TransactionJudge(view.aborted, verdict.end, sees_whole_log=False)
+        for chunk in view.batches(verdict.start, verdict.end, _CHUNK_BYTES):
+            if not key_map.add(chunk.data, judge.is_aborted):
+                break
+            self.pause(len(chunk.data))
+        else:
+            key_map.table.end_offset = verdict.end  # The range may end in a gap.
+        self.result.keys, self.result.map_bytes = key_map.keys, key_map.memory_bytes
+        return key_map
+
+    def _rewrite(
+        self,
+        view: LogView,
+        group: Sequence[Segment],
+        key_map: KeyMap | None,
+        rules: CompactionRules,
+        judge: TransactionJudge,
+    ) -> None:
+        records = tombstones = 0
+        changed = len(group) > 1
+        judge.spent_markers.clear()
+        with Rewrite(self.log, group) as output:
+            for chunk in view.batches(group[0].base_offset, group[-1].summary.next_offset, _CHUNK_BYTES):
+                compacted = compact_batches(chunk.data, key_map, rules, judge.fate)
+                output.append(compacted.data)
+                records += compacted.records_removed
+                tombstones += compacted.tombstones_removed
+                changed = changed or compacted.data != bytes(chunk.data)
+                self.pause(len(chunk.data))
+            if changed:
+                self.pause(0)
+                output.commit(judge.spent_markers)
+                self.result.records_removed += records
+                self.result.tombstones_removed += tombstones
+                self.result.bytes_removed += sum(segment.size for segment in group) - output.size

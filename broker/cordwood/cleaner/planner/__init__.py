@@ -1,0 +1,15 @@
+"""Pure functions from a view of a log, its settings and the time to verdicts with reasons."""
+
+from cordwood.cleaner.planner.cadence import Cadence
+from cordwood.cleaner.planner.compaction import Pacing, plan_compaction, plan_groups, plan_sweep
+from cordwood.cleaner.planner.retention import hidden_before, plan_retention
+
+__all__ = [
+    "Cadence",
+    "Pacing",
+    "hidden_before",
+    "plan_compaction",
+    "plan_groups",
+    "plan_retention",
+    "plan_sweep",
+]

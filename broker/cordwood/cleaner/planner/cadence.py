@@ -1,0 +1,24 @@
+"""When the cleaner acts on something that is due: at once in exact mode, at Kafka's next check otherwise."""
+
+from dataclasses import dataclass
+
+from cordwood.config import BrokerConfig, Mode, TopicConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Cadence:
+    started_ms: int
+    broker: BrokerConfig
+
+    def acts_at(self, due_ms: int, config: TopicConfig) -> int | None:
+        """None if it never will."""
+        if config.mode is Mode.EXACT:
+            return due_ms
+        # Kafka leaves a compacted log, retention and all, to its cleaner's loop.
+        if config.compact and not self.broker.log_cleaner_enable:
+            return None
+        first_ms, period_ms = self.started_ms, max(self.broker.log_cleaner_backoff_ms, 1)
+        if not config.compact:
+            first_ms += self.broker.log_initial_task_delay_ms
+            period_ms = self.broker.log_retention_check_interval_ms
+        return first_ms + max(0, -((first_ms - due_ms) // period_ms)) * period_ms

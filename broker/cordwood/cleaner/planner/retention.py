@@ -1,0 +1,109 @@
+"""Which prefix of a log its time and size limits remove."""
+
+from cordwood.cleaner.planner.verdicts import (
+    Expired,
+    Hold,
+    NothingToClean,
+    NotInPolicy,
+    OverSize,
+    RemovalReason,
+    Remove,
+    Retention,
+    Unsettled,
+    WithinLimits,
+)
+from cordwood.config import Mode, TopicConfig
+from cordwood.storage import LogView
+
+
+def plan_retention(log: LogView, config: TopicConfig, now_ms: int, sized_to: int | None = None) -> Retention:
+    """`sized_to` keeps what follows that offset out of the size cap, until compaction has had its turn."""
+    if not config.delete:
+        return Retention((), hidden_before(log, config), Hold(NotInPolicy()))
+    if config.mode is Mode.KAFKA:
+        return _by_segment(log, config, now_ms)
+    return _by_batch(log, config, now_ms, log.high_watermark if sized_to is None else sized_to)
+
+
+def hidden_before(log: LogView, config: TopicConfig) -> int:
+    """`Retention.unlink_before` for a start that has already moved. Kafka spares the active segment here."""
+    return log.start_offset if config.mode is Mode.EXACT else min(log.start_offset, log.active.base_offset)
+
+
+def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> Retention:
+    removals: list[Remove] = []
+    start = log.start_offset
+    unsettled = False
+
+    def remove_before(offset: int, reason: RemovalReason) -> None:
+        nonlocal start, unsettled
+        unsettled |= offset > log.stable_offset
+        if (end := min(offset, log.stable_offset)) > start:
+            removals.append(Remove(start, end, reason))
+            start = end
+
+    limit_ms, limit_bytes = config.retention_ms, config.retention_bytes
+    if limit_ms is not None:
+        remove_before(log.first_as_new_as(now_ms - limit_ms, start).offset, Expired(limit_ms))
+    if limit_bytes is not None and log.size > limit_bytes and sized_to > start:
+        total = log.place_of(sized_to).bytes_before
+        size = total - log.place_of(start).bytes_before
+        if size > limit_bytes:
+            newest = log.place_of(sized_to - 1).offset
+            remove_before(
+                min(log.place_after_bytes(total - limit_bytes).offset, newest), OverSize(size, limit_bytes)
+            )
+
+    oldest = log.place_of(start)
+    if unsettled:
+        hold = Hold(Unsettled(log.stable_offset), due_size=0)
+    elif oldest.offset == log.end_offset:
+        hold = Hold(NothingToClean(), due_size=0)
+    else:
+        due_ms = None if limit_ms is None else oldest.timestamp_ms + limit_ms + 1
+        # The segments about to be unlinked count in `bytes_before`, but will not in the size of the log.
+        unlinked = sum(segment.size for segment in log.segments[: log.slot_of(start)])
+        due_size = None if limit_bytes is None else oldest.bytes_before - unlinked + limit_bytes + 1
+        hold = Hold(WithinLimits(oldest.timestamp_ms), due_ms, due_size)
+    return Retention(tuple(removals), start, hold)
+
+
+def _by_segment(log: LogView, config: TopicConfig, now_ms: int) -> Retention:
+    """Kafka's three passes: the start of the log, size, then time. Each stops at the first segment it keeps."""
+    segments = log.segments if log.active.size else log.segments[:-1]
+    settled = sum(log.upper_bound(slot) <= log.stable_offset for slot in range(len(segments)))
+    kept = log.slot_of(log.start_offset)
+    removals: list[Remove] = []
+    unlink_before = hidden_before(log, config)
+
+    def remove_before(slot: int, reason: RemovalReason) -> None:
+        nonlocal kept, unlink_before
+        if slot > kept:
+            start, unlink_before = max(unlink_before, log.start_offset), log.upper_bound(slot - 1)
+            kept = slot
+            if unlink_before > start:
+                removals.append(Remove(start, unlink_before, reason))
+
+    limit_ms, limit_bytes = config.retention_ms, config.retention_bytes
+    if limit_bytes is not None:
+        size = sum(segment.size for segment in segments[kept:])
+        slot, excess = kept, size - limit_bytes
+        while slot < settled and segments[slot].size <= excess:
+            slot, excess = slot + 1, excess - segments[slot].size
+        remove_before(slot, OverSize(size, limit_bytes))
+    if limit_ms is not None:
+        slot = kept
+        while slot < settled and now_ms - segments[slot].newest_ms > limit_ms:
+            slot += 1
+        remove_before(slot, Expired(limit_ms))
+
+    if kept >= len(segments):
+        hold = Hold(NothingToClean(), due_size=0)
+    elif kept >= settled:
+        hold = Hold(Unsettled(log.stable_offset), due_size=0)
+    else:
+        newest_ms = segments[kept].newest_ms
+        hold = Hold(
+            WithinLimits(newest_ms), None if limit_ms is None else newest_ms + limit_ms + 1, limit_bytes
+        )
+    return Retention(tuple(removals), unlink_before, hold)

@@ -1,0 +1,85 @@
+"""The logs in the cleaner's care, queued by deadline so that an idle one costs nothing."""
+
+import heapq
+import itertools
+from dataclasses import dataclass, field
+
+from cordwood.cleaner.removals import PartitionId
+from cordwood.config import NEVER
+from cordwood.storage import Log
+
+_MIN_RETRY_MS = 1_000
+_MAX_RETRY_MS = 60_000
+
+
+@dataclass(slots=True)
+class Setback:
+    """A kind of work that is failing on one log, and is retried ever less often."""
+
+    message: str
+    retry_ms: int
+    wait_ms: int
+
+    @staticmethod
+    def after(previous: "Setback | None", message: str, now_ms: int) -> "Setback":
+        wait_ms = min(2 * previous.wait_ms, _MAX_RETRY_MS) if previous else _MIN_RETRY_MS
+        return Setback(message, now_ms + wait_ms, wait_ms)
+
+
+@dataclass(eq=False, slots=True)
+class Ward:
+    """One log, and what the cleaner remembers of it."""
+
+    partition: PartitionId
+    log: Log
+    last_round_ms: int
+    leading: bool = False
+    """Only the leader moves the start of the log."""
+    removable_below: int = NEVER
+    swept_ms: int = -1
+    released: bool = False
+    due_ms: int | None = None
+    step_ms: int | None = None
+    """The next deadline that a jump of the clock must not pass over."""
+    due_size: int | None = None
+    """A commit that finds the log this large has it planned again."""
+    planned_at: int = -1
+    """The high watermark when planning began."""
+    setbacks: dict[str, Setback] = field(default_factory=dict)
+    records_removed: int = 0
+    bytes_removed: int = 0
+
+
+class Deadlines:
+    """Not thread-safe: the cleaner's lock guards it."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, Ward]] = []
+        self._order = itertools.count()
+        self._prune_at = 64
+
+    def bring_forward(self, ward: Ward, due_ms: int) -> None:
+        if ward.due_ms is None or due_ms < ward.due_ms:
+            ward.due_ms = due_ms
+            heapq.heappush(self._heap, (due_ms, next(self._order), ward))
+            if len(self._heap) > self._prune_at:
+                live = {each[2]: each for each in self._heap if _is_live(each)}
+                self._heap = sorted(live.values())
+                self._prune_at = 2 * len(self._heap) + 64
+
+    def next_ms(self) -> int | None:
+        while self._heap and not _is_live(self._heap[0]):
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def take_due(self, now_ms: int) -> list[Ward]:
+        due = []
+        while (due_ms := self.next_ms()) is not None and due_ms <= now_ms:
+            ward = heapq.heappop(self._heap)[2]
+            ward.due_ms = ward.step_ms = None
+            due.append(ward)
+        return due
+
+
+def _is_live(entry: tuple[int, int, Ward]) -> bool:
+    return entry[0] == entry[2].due_ms and not entry[2].released

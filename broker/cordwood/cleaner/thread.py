@@ -1,0 +1,212 @@
+"""The cleaner's thread, and the calls by which other threads steer it."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from cordwood.cleaner.planner import Cadence, Pacing
+from cordwood.cleaner.planner.verdicts import Hold, soonest
+from cordwood.cleaner.removals import PartitionId, Recorder
+from cordwood.cleaner.schedule import Deadlines, Ward
+from cordwood.cleaner.worker import Cleaned, Worker
+from cordwood.config import BrokerConfig, Mode
+from cordwood.platform import BrokerClock
+from cordwood.storage import Log
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.2
+"""The least time between two passes, so that the moves of many logs share one synced write."""
+_MAX_SLEEP_SECONDS = 0.5  # Deadlines are in wall time, which may jump.
+_MAX_PASSES_TO_SETTLE = 16  # Busy logs never come to rest.
+
+T = TypeVar("T")
+
+
+class Cleaner:
+    def __init__(self, clock: BrokerClock, broker: BrokerConfig, recorder: Recorder) -> None:
+        self.cadence = Cadence(clock.now_ms(), broker)
+        self._clock = clock
+        self._worker = Worker(clock, self, recorder)
+        self._changed = threading.Condition()
+        self._deadlines = Deadlines()
+        self._wards: set[Ward] = set()
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._releases: dict[Ward, Future[None]] = {}
+        self._next_tick = 0.0
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="cordwood-cleaner", daemon=True)
+
+    @property
+    def failures(self) -> int:
+        return self._worker.failures
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Cut any round short, and block until the thread has ended."""
+        with self._changed:
+            self._stopping = True
+            for ward in self._wards:
+                ward.released = True
+            self._changed.notify()
+        if self._thread.is_alive():
+            self._thread.join()
+        self.confirm_releases(None)
+
+    def reconfigure(self, broker: BrokerConfig) -> None:
+        with self._changed:
+            if broker != self.cadence.broker:
+                self.cadence = Cadence(self.cadence.started_ms, broker)
+                for ward in self._wards:
+                    self.wake(ward)
+
+    def adopt(self, partition: PartitionId, log: Log) -> Ward:
+        ward = Ward(partition, log, last_round_ms=self._clock.now_ms())
+        with self._changed:
+            self._wards.add(ward)
+            self.wake(ward)
+        return ward
+
+    def release(self, ward: Ward) -> Future[None]:
+        """Give a log up. The result comes once the thread can no longer touch it."""
+        with self._changed:
+            ward.released = True
+            self._wards.discard(ward)
+            if ward not in self._releases:
+                self._releases[ward] = Future()
+                self._releases[ward].set_running_or_notify_cancel()
+            future = self._releases[ward]
+            self._changed.notify()
+        if not self._thread.is_alive():
+            self.confirm_releases(None)
+        return future
+
+    def pacing(self, ward: Ward) -> Pacing:
+        return self._worker.pacing(ward)
+
+    def wake(self, ward: Ward) -> None:
+        """Have the log planned again, because something other than time has changed."""
+        self._schedule(ward, self._clock.now_ms(), is_step=True)
+
+    def note_commit(self, ward: Ward) -> None:
+        """Called for every rise of the high watermark, so it must stay cheap."""
+        due_size = ward.due_size
+        if due_size is not None and ward.log.size >= due_size:
+            ward.due_size = None
+            self.wake(ward)
+
+    def clean(self, ward: Ward) -> Future[Cleaned]:
+        return self._submit(lambda: self._worker.clean(ward))
+
+    def advance_clock(self, offset_ms: int) -> Future[None]:
+        """Raise the clock's offset to `offset_ms`, stopping at each deadline on the way to do what is due."""
+        return self._submit(lambda: self._advance_clock(offset_ms))
+
+    def take_due(self, *, paced: bool) -> list[Ward]:
+        with self._changed:
+            if paced and time.monotonic() < self._next_tick:
+                return []
+            due = self._deadlines.take_due(self._clock.now_ms())
+            if due:
+                self._next_tick = time.monotonic() + TICK_SECONDS
+            for ward in due:
+                ward.due_size, ward.planned_at = None, ward.log.high_watermark
+            return due
+
+    def confirm_releases(self, busy_with: Ward | None) -> None:
+        with self._changed:
+            confirmed = [self._releases.pop(ward) for ward in list(self._releases) if ward is not busy_with]
+        for future in confirmed:
+            future.set_result(None)
+
+    def hold(self, ward: Ward, hold: Hold, *, is_step: bool) -> None:
+        with self._changed:
+            ward.due_size = soonest(ward.due_size, hold.due_size)
+            if ward.log.high_watermark != ward.planned_at:
+                self.note_commit(ward)  # One that the plan may have missed.
+            if hold.due_ms is not None:
+                self._schedule(ward, hold.due_ms, is_step=is_step)
+
+    def _schedule(self, ward: Ward, due_ms: int, *, is_step: bool) -> None:
+        config = ward.log.config
+        if config.mode is Mode.KAFKA:
+            # Strictly later, or a check that has just run would run again.
+            due_ms = max(due_ms, self._clock.now_ms() + 1)
+        with self._changed:
+            if (acts_ms := self.cadence.acts_at(due_ms, config)) is not None:
+                self._deadlines.bring_forward(ward, acts_ms)
+                if is_step:
+                    ward.step_ms = soonest(ward.step_ms, acts_ms)
+                self._changed.notify()
+
+    def _submit(self, job: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except Exception as error:
+                    future.set_exception(error)
+
+        with self._changed:
+            if self._stopping:
+                future.cancel()
+            else:
+                self._jobs.append(run)
+                self._changed.notify()
+        return future
+
+    def _advance_clock(self, offset_ms: int) -> None:
+        clock = self._clock
+        self._settle()
+        while clock.offset_ms < offset_ms and not self._stopping:
+            with self._changed:
+                step_ms = soonest(*(ward.step_ms for ward in self._wards))
+            wanted_ms = offset_ms if step_ms is None else step_ms - clock.wall.now_ms()
+            clock.offset_ms = min(offset_ms, max(wanted_ms, clock.offset_ms + 1))
+            self._settle()
+
+    def _settle(self) -> None:
+        for _ in range(_MAX_PASSES_TO_SETTLE):
+            with self._changed:
+                due_ms = self._deadlines.next_ms()
+            if (due_ms is None or due_ms > self._clock.now_ms()) and not self._worker.has_rounds_waiting:
+                return
+            self._worker.retain_due(paced=False)
+            self._worker.run_waiting_rounds()
+
+    def _run(self) -> None:
+        while self._wait_for_work():
+            try:
+                while self._jobs:
+                    self._jobs.popleft()()
+                self._worker.retain_due(paced=True)
+                self._worker.run_waiting_rounds()
+            except Exception:
+                logger.exception("The cleaner met an unexpected error, and carries on")
+
+    def _wait_for_work(self) -> bool:
+        with self._changed:
+            while not (self._jobs or self._releases or self._worker.has_rounds_waiting):
+                if self._stopping:
+                    return False
+                due_ms = self._deadlines.next_ms()
+                if due_ms is None:
+                    self._changed.wait()
+                    continue
+                seconds = max((due_ms - self._clock.now_ms()) / 1000, self._next_tick - time.monotonic())
+                if seconds <= 0:
+                    break
+                self._changed.wait(min(seconds, _MAX_SLEEP_SECONDS))
+            return True
