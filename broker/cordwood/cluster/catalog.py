@@ -1,0 +1,98 @@
+"""Creates, grows and deletes topics, and waits until they can be used."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cordwood.cluster import keys
+from cordwood.cluster.metadata import Change, Topic
+from cordwood.cluster.node import Node
+from cordwood.cluster.store import Changes
+from cordwood.cluster.topics import NewTopic, plan_growth, plan_topic
+from cordwood_client.errors import TopicAlreadyExists
+
+logger = logging.getLogger(__name__)
+
+_ELECTION_SECONDS = 5
+
+
+class Created(NamedTuple):
+    topic: Topic
+    warnings: tuple[str, ...]
+
+
+async def create_topic(node: Node, request: NewTopic, *, validate_only: bool = False) -> Created:
+    plans: list[Created] = []
+
+    def decide() -> Changes:
+        plans.append(Created(*plan_topic(request, node.metadata)))
+        return {} if validate_only else {keys.topic(request.name): plans[-1].topic.stored()}
+
+    await node.amend(decide)
+    if not validate_only:
+        logger.info("Created topic %s with %d partition(s)", request.name, len(plans[-1].topic.assignment))
+        await _await_leaders(node, request.name)
+    return plans[-1]
+
+
+async def ensure_topic(node: Node, request: NewTopic) -> Topic:
+    """The topic of that name, created first if it does not exist."""
+    if request.name not in node.metadata.topics:
+        with contextlib.suppress(TopicAlreadyExists):
+            return (await create_topic(node, request)).topic
+    await _await_leaders(node, request.name)
+    return node.metadata.topic(request.name)
+
+
+async def grow_topic(
+    node: Node,
+    name: str,
+    count: int,
+    assignment: Sequence[Sequence[int]] | None,
+    *,
+    validate_only: bool = False,
+) -> None:
+    def decide() -> Changes:
+        grown = plan_growth(node.metadata.topic(name), count, assignment, node.metadata)
+        return {} if validate_only else {keys.topic(name): grown.stored()}
+
+    await node.amend(decide)
+    await _await_leaders(node, name)
+
+
+async def delete_topic(node: Node, name: str) -> None:
+    def decide() -> Changes:
+        topic = node.metadata.topic(name)
+        # A broker deletes data only on such a record, never because a topic seems not to exist.
+        holders = {node_id for replicas in topic.assignment for node_id in replicas}
+        return {keys.topic(name): None, **{keys.deleted(topic.id, node_id): name for node_id in holders}}
+
+    await node.amend(decide)
+    logger.info("Deleted topic %s", name)
+    await node.settled()
+
+
+async def _await_leaders(node: Node, name: str) -> None:
+    """Wait a little for first elections, so that a client can use a topic as soon as it hears of it."""
+    metadata = node.metadata
+    changed = asyncio.Event()
+
+    def note(_: Change) -> None:
+        changed.set()
+
+    def unelected() -> bool:
+        topic = metadata.topics.get(name)
+        return topic is not None and any(metadata.state(each).epoch < 0 for each in topic.partitions)
+
+    metadata.listeners.append(note)
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ELECTION_SECONDS):
+                while unelected():
+                    changed.clear()
+                    await changed.wait()
+    finally:
+        metadata.listeners.remove(note)
+    await node.replicas.chore.done()

@@ -1,0 +1,103 @@
+"""Syncs and checkpoints one log off the event loop. All who wait meanwhile share the next sync."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+from cordwood.config import NEVER, BrokerConfig
+from cordwood.platform import Clock
+from cordwood.storage import Log
+from cordwood.storage.log import CHECKPOINT_BYTES
+
+logger = logging.getLogger(__name__)
+
+
+class Flusher:
+    def __init__(
+        self, log: Log, broker: BrokerConfig, wall: Clock, pool: Executor, on_synced: Callable[[], None]
+    ) -> None:
+        self._log = log
+        self._broker = broker
+        self._wall = wall
+        self._pool = pool
+        self._on_synced = on_synced
+        self._loop = asyncio.get_running_loop()
+        self._running = False
+        self._sync_wanted = False
+        self._checkpoint_wanted = False
+        self._sync_timer: asyncio.TimerHandle | None = None
+        self._checkpoint_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def durable_offset(self) -> int:
+        """How far this replica may vouch for its log."""
+        log = self._log
+        return log.synced_offset if self._broker.ack_fsync or log.unrecoverable_tail else log.end_offset
+
+    def note_write(self) -> None:
+        log, config = self._log, self._log.config
+        if self._checkpoint_timer is None:
+            seconds = self._broker.log_flush_offset_checkpoint_interval_ms / 1000
+            self._checkpoint_timer = self._loop.call_later(min(seconds, 86_400), self._request_checkpoint)
+        if (
+            self._broker.ack_fsync
+            or log.unrecoverable_tail
+            or log.has_unsynced_roll
+            or log.end_offset - log.synced_offset >= config.flush_messages
+        ):
+            self._request_sync()
+        elif self._sync_timer is None and config.flush_ms != NEVER:
+            self._sync_timer = self._loop.call_later(min(config.flush_ms / 1000, 86_400), self._sync_on_time)
+
+    def stop(self) -> None:
+        self._sync_wanted = self._checkpoint_wanted = False
+        for timer in (self._sync_timer, self._checkpoint_timer):
+            if timer:
+                timer.cancel()
+
+    def _sync_on_time(self) -> None:
+        self._sync_timer = None
+        self._request_sync()
+
+    def _request_sync(self) -> None:
+        self._sync_wanted = True
+        self._start()
+
+    def _request_checkpoint(self) -> None:
+        self._checkpoint_timer = None
+        self._checkpoint_wanted = True
+        self._start()
+
+    def _start(self) -> None:
+        if self._running or self._log.failure or not (self._sync_wanted or self._checkpoint_wanted):
+            return
+        job = self._checkpoint if self._checkpoint_wanted else self._log.sync
+        self._running, self._sync_wanted, self._checkpoint_wanted = True, False, False
+        self._pool.submit(self._run, job)
+
+    def _checkpoint(self) -> None:
+        self._log.expire_producers(self._wall.now_ms() - self._broker.producer_id_expiration_ms)
+        self._log.checkpoint()
+
+    def _run(self, job: Callable[[], None]) -> None:
+        failed = False
+        try:
+            job()
+        except Exception as error:
+            failed = True
+            if not self._log.failure:
+                logger.warning("Cannot save the state of %s, and will retry: %s", self._log.name, error)
+        self._loop.call_soon_threadsafe(self._finished, failed)
+
+    def _finished(self, failed: bool) -> None:
+        self._running = False
+        if failed:
+            # Only the checkpoint can fail and leave the log online. Records must not wait for the next one.
+            self._sync_wanted |= not self._log.unrecoverable_tail
+            if self._checkpoint_timer is None and not self._log.failure:
+                self._checkpoint_timer = self._loop.call_later(1, self._request_checkpoint)
+        elif self._log.uncheckpointed_bytes >= CHECKPOINT_BYTES:
+            self._checkpoint_wanted = True
+        self._start()
+        self._on_synced()

@@ -1,0 +1,51 @@
+"""The keys of the metadata store. docs/cluster.md says what each holds."""
+
+from cordwood.cleaner import PartitionId
+
+CLUSTER_ID = "cluster-id"
+CONTROLLER = "controller"
+ADMIN = "admin"
+"""Rewritten by every change of topics or settings, so that such changes take turns."""
+CLOCK_OFFSET = "clock-offset"
+NEXT_PRODUCER_ID = "next-producer-id"
+
+TOPICS, SETTINGS, DELETED = "topics", "settings", "deleted"
+PARTITIONS, STARTS, CLEANED = "partitions", "starts", "cleaned"
+NODES, CLAIMS, READY = "nodes", "claims", "ready"
+PER_PARTITION = (PARTITIONS, STARTS, CLEANED)
+
+
+def topic(name: str) -> str:
+    return f"{TOPICS}/{name}"
+
+
+def settings(node_id: int | None) -> str:
+    return f"{SETTINGS}/{'default' if node_id is None else node_id}"
+
+
+def deleted(topic_id: str, node_id: int) -> str:
+    return f"{DELETED}/{topic_id}/{node_id}"
+
+
+def partition(which: PartitionId) -> str:
+    return f"{PARTITIONS}/{which.topic_id}/{which.partition}"
+
+
+def start(which: PartitionId) -> str:
+    return f"{STARTS}/{which.topic_id}/{which.partition}"
+
+
+def cleaned(which: PartitionId, node_id: int) -> str:
+    return f"{CLEANED}/{which.topic_id}/{which.partition}/{node_id}"
+
+
+def node(node_id: int) -> str:
+    return f"{NODES}/{node_id}"
+
+
+def claim(node_id: int) -> str:
+    return f"{CLAIMS}/{node_id}"
+
+
+def ready(node_id: int) -> str:
+    return f"{READY}/{node_id}"

@@ -1,0 +1,75 @@
+"""What a leader knows of its followers in one epoch, and what follows from it. No I/O, and no clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cordwood.cluster.partition_state import PartitionState, with_isr
+from cordwood.config import TopicConfig
+
+
+@dataclass(slots=True)
+class Progress:
+    incarnation: int
+    offset: int
+    verified: bool
+    """The follower has checked its whole log since it started."""
+    caught_up_at: float
+    fetched_at: float
+    log_end_then: int
+
+
+@dataclass(slots=True)
+class Leadership:
+    epoch: int
+    start_offset: int
+    """Where the log ended when the epoch began. An earlier leader may have committed up to here."""
+    began_at: float
+    followers: dict[int, Progress] = field(default_factory=dict)
+    proposed: PartitionState | None = None
+    """A change of the in-sync set that may or may not have been stored."""
+
+    def note_fetch(
+        self, node: int, incarnation: int, offset: int, verified: bool, log_end: int, now: float
+    ) -> None:
+        """`offset` is where the follower's durable log ends, and agrees with ours."""
+        before = self.followers.get(node)
+        caught_up_at = before.caught_up_at if before else self.began_at
+        if offset >= log_end:
+            caught_up_at = now
+        elif before and offset >= before.log_end_then:
+            # Under steady writes a follower is never at the end, only where the end was.
+            caught_up_at = before.fetched_at
+        self.followers[node] = Progress(incarnation, offset, verified, caught_up_at, now, log_end)
+
+    def high_watermark(self, state: PartitionState, own_offset: int, config: TopicConfig) -> int:
+        """What may be committed now. 0 if nothing more may."""
+        if not state.can_commit(config) or (self.proposed and self.proposed.eligible):
+            return 0
+        offset = own_offset
+        for node in (*state.isr, *self.proposed.isr) if self.proposed else state.isr:
+            if node != state.leader:
+                offset = min(offset, self.followers[node].offset if node in self.followers else 0)
+        return offset
+
+    def wanted(
+        self,
+        state: PartitionState,
+        high_watermark: int,
+        live: Mapping[int, int],
+        config: TopicConfig,
+        stale_at: float,
+    ) -> PartitionState:
+        """The state with the in-sync set as it should be. A follower last caught up before `stale_at` is out."""
+        isr = []
+        for node in state.replicas:
+            progress = self.followers.get(node)
+            keeps_up = (progress.caught_up_at if progress else self.began_at) >= stale_at
+            may_join = (
+                progress is not None
+                and progress.verified
+                and progress.incarnation == live.get(node)
+                and progress.offset >= max(high_watermark, self.start_offset)
+            )
+            if node == state.leader or (keeps_up and (node in state.isr or may_join)):
+                isr.append(node)
+        return with_isr(state, isr, config)

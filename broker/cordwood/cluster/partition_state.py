@@ -1,0 +1,123 @@
+"""Who leads a partition and who is in sync, and every rule by which that changes. All of it is pure."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from cordwood.config import TopicConfig
+
+
+class Offer(NamedTuple):
+    """What a replica holds, stated when no replica is sure to hold everything. The greatest wins."""
+
+    epoch: int
+    end_offset: int
+    node_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionState:
+    replicas: tuple[int, ...]
+    isr: tuple[int, ...]
+    leader: int | None = None
+    epoch: int = -1
+    incarnation: int = 0
+    """The leader's, when it was elected. After a restart it must be elected again."""
+    eligible: tuple[int, ...] = ()
+    """Out of sync, but holding all that is committed: the high watermark has stood still since they left."""
+    offers: tuple[Offer, ...] = ()
+    unclean_epoch: int = -1
+    """The last epoch whose leader may have lacked committed records."""
+
+    @staticmethod
+    def of(replicas: tuple[int, ...], stored: Mapping[str, Any] | None) -> "PartitionState":
+        if stored is None:
+            return PartitionState(replicas, isr=replicas)
+        return PartitionState(
+            replicas,
+            tuple(stored["isr"]),
+            stored["leader"],
+            stored["epoch"],
+            stored["incarnation"],
+            tuple(stored["eligible"]),
+            tuple(Offer(*offer) for offer in stored["offers"]),
+            stored["unclean_epoch"],
+        )
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "isr": list(self.isr),
+            "leader": self.leader,
+            "epoch": self.epoch,
+            "incarnation": self.incarnation,
+            "eligible": list(self.eligible),
+            "offers": [list(offer) for offer in self.offers],
+            "unclean_epoch": self.unclean_epoch,
+        }
+
+    @property
+    def trusted(self) -> tuple[int, ...]:
+        """The replicas that hold every committed record."""
+        return (*self.isr, *self.eligible)
+
+    def min_isr(self, config: TopicConfig) -> int:
+        return min(config.min_insync_replicas, len(self.replicas))
+
+    def can_commit(self, config: TopicConfig) -> bool:
+        return len(self.isr) >= self.min_isr(config) and not self.eligible
+
+
+def with_isr(state: PartitionState, isr: Collection[int], config: TopicConfig) -> PartitionState:
+    members = tuple(node for node in state.replicas if node in isr)
+    stalled = len(members) < state.min_isr(config)
+    eligible = tuple(node for node in state.replicas if stalled and node in state.trusted and node not in isr)
+    return replace(state, isr=members, eligible=eligible, offers=())
+
+
+def distrusted(state: PartitionState, offer: Offer) -> PartitionState:
+    """Without a replica that may have lost data. Its offer counts only if no trusted replica remains."""
+    node = offer.node_id
+    return replace(
+        state,
+        leader=None if state.leader == node else state.leader,
+        isr=tuple(each for each in state.isr if each != node),
+        eligible=tuple(each for each in state.eligible if each != node),
+        offers=(*(each for each in state.offers if each.node_id != node), offer),
+    )
+
+
+def governed(
+    state: PartitionState, live: Mapping[int, int], config: TopicConfig, *, rebalance: bool
+) -> PartitionState:
+    """What the controller makes of a partition, given the live brokers and their incarnations."""
+    in_sync = [node for node in state.replicas if node in state.isr and node in live]
+    if state.leader is not None and live.get(state.leader) == state.incarnation:
+        if rebalance and in_sync[0] == state.replicas[0] != state.leader:
+            return _elected(state, in_sync, live, config)
+        return state if len(in_sync) == len(state.isr) else with_isr(state, in_sync, config)
+    if candidates := in_sync or [node for node in state.eligible if node in live][:1]:
+        return _elected(state, candidates, live, config)
+    if (last_resort := _last_resort(state, live, config)) is not None:
+        unclean = replace(state, isr=(), eligible=(), unclean_epoch=state.epoch + 1)
+        return _elected(unclean, [last_resort], live, config)
+    # The sets stay as they are: they say whom to wait for.
+    return replace(state, leader=None)
+
+
+def _elected(
+    state: PartitionState, isr: list[int], live: Mapping[int, int], config: TopicConfig
+) -> PartitionState:
+    return replace(
+        with_isr(state, isr, config), leader=isr[0], epoch=state.epoch + 1, incarnation=live[isr[0]]
+    )
+
+
+def _last_resort(state: PartitionState, live: Mapping[int, int], config: TopicConfig) -> int | None:
+    running = [node for node in state.replicas if node in live]
+    if not state.trusted and state.offers:
+        best = max(state.offers)
+        # An empty log must not win merely because a fuller one is switched off.
+        awaited = running if best.end_offset else state.replicas
+        if best.node_id in live and {offer.node_id for offer in state.offers} >= set(awaited):
+            return best.node_id
+    return running[0] if running and config.unclean_leader_election_enable else None

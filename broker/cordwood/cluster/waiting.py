@@ -1,0 +1,44 @@
+"""Waiting for the first of many replicas to change."""
+
+import asyncio
+from collections.abc import Callable
+
+
+class Alarm:
+    """Start watching before looking, and no change between the look and the wait is missed."""
+
+    __slots__ = ("_future", "_rung", "_watched")
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._future: asyncio.Future[None] | None = None
+        self._watched: list[set[Callable[[], None]]] = []
+
+    def __enter__(self) -> "Alarm":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for watchers in self._watched:
+            watchers.discard(self.ring)
+
+    def watch(self, watchers: set[Callable[[], None]]) -> None:
+        watchers.add(self.ring)
+        self._watched.append(watchers)
+
+    def ring(self) -> None:
+        self._rung = True
+        if self._future and not self._future.done():
+            self._future.set_result(None)
+
+    async def wait(self, seconds: float) -> None:
+        if self._rung:
+            await asyncio.sleep(0)
+            return
+        loop = asyncio.get_running_loop()
+        self._future = loop.create_future()
+        # The event loop counts in whole milliseconds, and would otherwise wake just too early.
+        timer = loop.call_later(seconds + 0.001, self.ring)
+        try:
+            await self._future
+        finally:
+            timer.cancel()
