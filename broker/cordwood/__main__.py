@@ -1,0 +1,5 @@
+import sys
+
+from cordwood.cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""The `cordwood` command. Each subcommand is a module with a `main(argv)`, imported only when it is run."""
+
+import difflib
+import importlib
+import sys
+
+from cordwood_client.version import VERSION
+
+_BROKER, _TOOLS = "cordwood.cli", "cordwood_client.tools"
+_COMMANDS = {
+    "Run a broker": [
+        (_BROKER, "serve", "start a broker"),
+        (_BROKER, "demo", "show retention and compaction on a throwaway broker"),
+    ],
+    "Control what is kept": [
+        (_TOOLS, "clean", "apply a topic's policy now"),
+    ],
+    "Kafka's tools": [
+        (_TOOLS, "topics", "create, list, describe, grow and delete topics"),
+        (_TOOLS, "configs", "describe and alter settings"),
+        (_TOOLS, "console-producer", "send lines to a topic"),
+        (_TOOLS, "console-consumer", "print a topic's records"),
+        (_TOOLS, "delete-records", "remove the records before an offset"),
+        (_TOOLS, "get-offsets", "look up offsets"),
+        (_TOOLS, "log-dirs", "show the size of each partition"),
+        (_BROKER, "dump-log", "print segment and index files"),
+        (_TOOLS, "shims", "write kafka-topics.sh and the rest into a directory"),
+    ],
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
+    packages = {command: package for group in _COMMANDS.values() for package, command, _ in group}
+    if name in packages:
+        status: int = importlib.import_module(f"{packages[name]}.{name.replace('-', '_')}").main(arguments)
+        return status
+    if name in ("--version", "--help", "-h", "help"):
+        print(VERSION if name == "--version" else _usage())
+        return 0
+    near = difflib.get_close_matches(name.removeprefix("kafka-").removesuffix(".sh"), packages, n=1)
+    remedy = f"Did you mean {near[0]}?" if near else "See 'cordwood --help'."
+    print(f"cordwood: {name!r} is not a command. {remedy}" if name else _usage(), file=sys.stderr)
+    return 1
+
+
+def _usage() -> str:
+    lines = ["usage: cordwood COMMAND [OPTIONS]    (each command takes --help)"]
+    for title, group in _COMMANDS.items():
+        lines += ["", f"{title}:", *(f"  {command:<18}{summary}" for _, command, summary in group)]
+    return "\n".join(lines)

@@ -1,0 +1,128 @@
+"""`cordwood serve`."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+
+import uvloop
+
+from cordwood.config import Checked, check_static
+from cordwood.listener import run_broker
+from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.records import COMPILED
+from cordwood_client.errors import CordwoodError, InvalidConfig
+from cordwood_client.properties import read_properties
+from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+
+logger = logging.getLogger("cordwood")
+
+# Each return from the kernel or the disk waits this long for the GIL. Python's default is ten times more.
+_SWITCH_SECONDS = 0.0005
+_WANTED_OPEN_FILES = 1 << 20
+_MACOS_OPEN_FILES = 10_240
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse(argv)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        settings = _settings(arguments)
+        for warning in settings.warnings:
+            logger.warning("%s", warning)
+        _prepare_process()
+        uvloop.run(_serve(settings, arguments.simulated_clock))
+    except CordwoodError as error:
+        notice(f"Error: {error}")
+        return 1
+    except OSError as error:
+        notice(f"Error: {error.filename or 'The data directory'}: {error.strerror or error}. Check the disk.")
+        return 1
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "serve", "Start a broker. Settings come from the file, CORDWOOD_* variables and the flags."
+    )
+    parser.add_argument(
+        "file", nargs="?", metavar="server.properties", help="broker settings, with Kafka's names"
+    )
+    parser.add_argument("--data-dir", metavar="DIR", help="where the data is kept (default: ./cordwood-data)")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", help="default: 127.0.0.1:9092; port 0 picks a free one"
+    )
+    parser.add_pairs("--override", help="a broker setting; may be repeated")
+    parser.add_argument("--node-id", metavar="N", help="this broker's id (default: 1)")
+    parser.add_argument(
+        "--etcd", metavar="URL[,URL...]", help="join the cluster whose metadata is in this etcd"
+    )
+    parser.add_argument(
+        "--simulated-clock", action="store_true", help="allow the broker's clock to be advanced"
+    )
+    return parser
+
+
+def _settings(arguments: argparse.Namespace) -> Checked:
+    if arguments.listen and ("://" in arguments.listen or ":" not in arguments.listen):
+        raise InvalidConfig(f"--listen takes HOST:PORT, as in 127.0.0.1:9092, not {arguments.listen!r}.")
+    flags = {
+        "log.dirs": arguments.data_dir,
+        "listeners": arguments.listen and f"PLAINTEXT://{arguments.listen}",
+        "node.id": arguments.node_id,
+        "cordwood.etcd": arguments.etcd,
+    }
+    given = [*arguments.override, *((key, value) for key, value in flags.items() if value is not None)]
+    file = read_properties(arguments.file) if arguments.file else {}
+    if arguments.listen:
+        # The file's advertised addresses go with the file's listeners.
+        file.pop("advertised.listeners", None)
+    return check_static(file, os.environ, with_plain_numbers(given))
+
+
+def _prepare_process() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MACOS_OPEN_FILES if sys.platform == "darwin" else _WANTED_OPEN_FILES
+    with contextlib.suppress(ValueError, OSError):
+        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    if not COMPILED:
+        logger.warning(
+            "The compiled kernel is not in use, so checking and compacting records is far slower. "
+            "Install a C compiler and then reinstall Cordwood."
+        )
+    gc.freeze()  # Full collections need not walk the imported modules again.
+
+
+async def _serve(settings: Checked, simulated_clock: bool) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    signals = (signal.SIGINT, signal.SIGTERM)
+
+    def interrupt() -> None:
+        for number in signals:
+            loop.add_signal_handler(number, logger.info, "Still stopping")
+        task.cancel()
+
+    for number in signals:
+        loop.add_signal_handler(number, interrupt)
+    with contextlib.suppress(asyncio.CancelledError):
+        async with run_broker(
+            settings.values, LocalFileSystem(), SystemClock(), simulated_clock=simulated_clock
+        ) as broker:
+            node = broker.service.node
+            logger.info(
+                "Broker %d keeps its data in %s, in %s mode",
+                node.node_id,
+                node.path,
+                node.metadata.broker_config.mode,
+            )
+            print(f"Cordwood ready on {broker.addresses[0]}", flush=True)
+            raise await node.halted
+    logger.info("Stopped")

@@ -1,0 +1,44 @@
+"""The HTTP door: it decodes, calls the service and encodes. docs/http.md is its reference."""
+
+import asyncio
+
+from aiohttp import web
+
+from cordwood.http import fetch, peers, produce, settings, topics
+from cordwood.http.context import LISTENER, SERVICE
+from cordwood.http.failures import as_error_bodies
+from cordwood.service import Service
+
+_ROUTES = (produce.routes, fetch.routes, topics.routes, settings.routes, peers.routes)
+_CLOSING_SECONDS = 1
+
+
+class HttpDoor:
+    def __init__(self, service: Service, listener: str) -> None:
+        config = service.node.static_config
+        self.app = web.Application(
+            middlewares=[as_error_bodies], client_max_size=config.socket_request_max_bytes
+        )
+        self.app[SERVICE] = service
+        self.app[LISTENER] = listener
+        for routes in _ROUTES:
+            self.app.add_routes(routes)
+        self._runner = web.AppRunner(
+            self.app,
+            access_log=None,
+            shutdown_timeout=_CLOSING_SECONDS,
+            keepalive_timeout=config.connections_max_idle_ms / 1000,
+        )
+
+    async def open(self) -> None:
+        await self._runner.setup()
+
+    def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
+        assert self._runner.server is not None
+        protocol = self._runner.server()
+        transport.set_protocol(protocol)
+        protocol.connection_made(transport)
+        protocol.data_received(first_bytes)
+
+    async def close(self) -> None:
+        await self._runner.cleanup()

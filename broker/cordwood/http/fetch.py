@@ -1,0 +1,113 @@
+"""Routes for reading records, and for offsets and removal."""
+
+import asyncio
+from typing import Any
+
+from aiohttp import web
+
+from cordwood.http.bodies import INT64, Fields, error_fields, parse_number, query_fields, read_fields, reply
+from cordwood.http.context import partition_of, service_of
+from cordwood.records import decode_batches
+from cordwood.service.fetch import Fetched, FetchTarget, Mark
+from cordwood_client.errors import CordwoodError, InvalidRequest
+
+routes = web.RouteTableDef()
+
+_ROW_FIELDS = ("offset", "timestamp", "key", "value", "headers", "timestamp_type", "leader_epoch")
+_MARKS = {"earliest": Mark.EARLIEST, "latest": Mark.LATEST, "max-timestamp": Mark.MAX_TIMESTAMP}
+_PARTITION_BYTES = 1 << 20
+_FETCH_BYTES = 50 << 20
+_MAX_DECODED_BYTES = 4 << 20
+"""Of stored batches in one reply. Decoding makes a Python object of every field, and holds the event loop."""
+_NATURAL = range(1 << 31)
+
+
+@routes.get("/v1/topics/{topic}/partitions/{partition}/records")
+async def read_partition(request: web.Request) -> web.Response:
+    reads = service_of(request).reads
+    topic, partition = partition_of(request)
+    query = query_fields(request, "offset", "max_bytes", "wait_ms")
+    max_bytes = parse_number("max_bytes", query.get("max_bytes", str(_PARTITION_BYTES)), _NATURAL)
+    wait_ms = parse_number("wait_ms", query.get("wait_ms", "0"), _NATURAL)
+    if "offset" in query:
+        offset = parse_number("offset", query["offset"], INT64)
+    else:
+        offset = reads.earliest(topic, partition).offset
+    target = FetchTarget(topic, partition, offset, max_bytes)
+    (result,) = await reads.fetch([target], max_bytes=_MAX_DECODED_BYTES, min_bytes=1, wait_ms=wait_ms)
+    if isinstance(result, CordwoodError):
+        raise result
+    body = _decoded(result)
+    return reply(
+        request, body | {"records": [dict(zip(_ROW_FIELDS, row, strict=True)) for row in body["records"]]}
+    )
+
+
+@routes.post("/v1/fetch")
+async def fetch(request: web.Request) -> web.Response:
+    fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms")
+    targets = [_target(each) for each in fields.get("partitions", list)]
+    results = await service_of(request).reads.fetch(
+        targets,
+        max_bytes=min(fields.number("max_bytes", _FETCH_BYTES, _NATURAL), _MAX_DECODED_BYTES),
+        min_bytes=fields.number("min_bytes", 1, _NATURAL),
+        wait_ms=fields.number("wait_ms", 0, _NATURAL),
+    )
+    partitions = []
+    for target, result in zip(targets, results, strict=True):
+        body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result)
+        partitions.append({"topic": target.topic, "partition": target.partition, **body})
+        if body.get("records") and len(targets) > 1:
+            await asyncio.sleep(0)
+    return reply(request, {"partitions": partitions})
+
+
+@routes.get("/v1/topics/{topic}/partitions/{partition}/offset")
+async def offset_at(request: web.Request) -> web.Response:
+    at = query_fields(request, "at").get("at", "latest")
+    if at not in _MARKS and not at.isdecimal():
+        raise InvalidRequest(f"at must be {', '.join(_MARKS)} or milliseconds since 1970, not {at[:40]!r}.")
+    when = _MARKS[at] if at in _MARKS else parse_number("at", at, INT64)
+    found = await service_of(request).reads.offset_at(*partition_of(request), when)
+    timestamp = found.timestamp if found and found.timestamp >= 0 else None
+    return reply(request, {"offset": found and found.offset, "timestamp": timestamp})
+
+
+@routes.delete("/v1/topics/{topic}/partitions/{partition}/records")
+async def delete_records(request: web.Request) -> web.Response:
+    before = query_fields(request, "before").get("before")
+    if before is None:
+        raise InvalidRequest(
+            "Say which records to delete with ?before=OFFSET, or ?before=-1 for all of them."
+        )
+    removals = service_of(request).removals
+    start = await removals.delete_records(*partition_of(request), parse_number("before", before, INT64))
+    return reply(request, {"log_start_offset": start})
+
+
+@routes.post("/v1/topics/{topic}/clean")
+async def clean(request: web.Request) -> web.Response:
+    await read_fields(request)
+    results = await service_of(request).removals.clean(request.match_info["topic"])
+    return reply(request, {"partitions": [result._asdict() for result in results]})
+
+
+def _target(value: object) -> FetchTarget:
+    fields = Fields(value, ("topic", "partition", "offset", "max_bytes"), "each of the partitions")
+    return FetchTarget(
+        fields.get("topic", str),
+        fields.number("partition"),
+        fields.number("offset", within=INT64),
+        fields.number("max_bytes", _PARTITION_BYTES, _NATURAL),
+    )
+
+
+def _decoded(fetched: Fetched) -> dict[str, Any]:
+    rows, next_offset = decode_batches(fetched.data, fetched.offset)
+    return {
+        "records": rows,
+        "next_offset": next_offset if len(fetched.data) else fetched.next_offset,
+        "log_start_offset": fetched.log_start_offset,
+        "high_watermark": fetched.high_watermark,
+        "last_stable_offset": fetched.last_stable_offset,
+    }

@@ -1,0 +1,42 @@
+"""A whole broker: its node, its service, and the listeners that let clients in."""
+
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from typing import NamedTuple
+
+from cordwood.cluster import Address, Node
+from cordwood.http import HttpDoor
+from cordwood.listener.listener import Listener
+from cordwood.platform import Clock, FileSystem
+from cordwood.service import Service
+
+
+class RunningBroker(NamedTuple):
+    service: Service
+    addresses: list[Address]
+    """Where each listener is bound."""
+
+
+@contextlib.asynccontextmanager
+async def run_broker(
+    static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool = False
+) -> AsyncIterator[RunningBroker]:
+    """Serve with these checked settings until the block ends, then stop cleanly."""
+    node = Node(static, fs, wall, simulated_clock=simulated_clock)
+    config = node.static_config
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(node.stop)
+        listeners = []
+        for endpoint in config.listeners:
+            listeners.append(listener := Listener(endpoint))
+            stack.push_async_callback(listener.close)
+        await node.start(
+            {listener.name: listener.advertised(config.advertised_listeners) for listener in listeners}
+        )
+        service = Service(node)
+        stack.callback(service.stop_waiting)
+        for listener in listeners:
+            http = HttpDoor(service, listener.name)
+            await listener.open(http, http, config.connections_max_idle_ms / 1000)
+        stack.push_async_callback(node.hand_over)
+        yield RunningBroker(service, [listener.address for listener in listeners])

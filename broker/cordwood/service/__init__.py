@@ -1,0 +1,22 @@
+"""Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
+
+from cordwood.cluster import Node
+from cordwood.service.fetch import Reads
+from cordwood.service.produce import Writes
+from cordwood.service.removal import Removals
+from cordwood.service.settings import Settings
+from cordwood.service.topics import Topics
+
+
+class Service:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.topics = Topics(node)
+        self.settings = Settings(node)
+        self.writes = Writes(node)
+        self.reads = Reads(node)
+        self.removals = Removals(node)
+
+    def stop_waiting(self) -> None:
+        """The broker is stopping: answer whoever is in a long wait."""
+        self.reads.stop_waiting()

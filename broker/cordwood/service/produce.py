@@ -1,0 +1,110 @@
+"""Writing a client's batch to a partition."""
+
+import asyncio
+from typing import NamedTuple
+
+from cordwood.cluster import Node
+from cordwood.cluster.catalog import ensure_topic
+from cordwood.cluster.metadata import INTERNAL_TOPICS
+from cordwood.cluster.topics import NewTopic, check_name
+from cordwood.config import Mode, TopicConfig, resolve_topic
+from cordwood.platform import BrokerClock
+from cordwood.records import HEADER_SIZE, AdmissionRules, Buffer, Codec, admit, read_header, shift_timestamps
+from cordwood_client.errors import InvalidRequiredAcks, InvalidTopic, NotLeaderOrFollower, RequestTimedOut
+
+ACKS_ALL = -1
+_WALL_TIME_WINDOW_MS = 60_000
+
+
+class Produced(NamedTuple):
+    base_offset: int
+    log_append_time: int | None
+    log_start_offset: int
+    commit: asyncio.Future[None] | None
+    """Still to be waited for, with `acknowledged`."""
+
+    async def acknowledged(self, timeout_ms: int) -> None:
+        if self.commit is not None:
+            try:
+                async with asyncio.timeout(timeout_ms / 1000):
+                    await self.commit
+            except TimeoutError:
+                raise RequestTimedOut(
+                    "The batch was written, but was not durable on every in-sync replica within "
+                    f"{timeout_ms} ms. "
+                    "It may still become so: retry with idempotence on."
+                ) from None
+
+
+class Writes:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def append(self, topic: str, partition: int, batch: Buffer, acks: int) -> Produced:
+        """Check and write one batch at once, so that batches land in the order of the calls."""
+        node = self._node
+        _check_request(topic, acks)
+        replica = node.replicas.leader(node.metadata.partition(topic, partition))
+        log = replica.log
+        if acks != ACKS_ALL and not node.metadata.store.has_lease:
+            raise NotLeaderOrFollower(
+                f"Broker {node.node_id} has lost touch with etcd, so it may no longer lead {log.name}. "
+                "Until etcd is back, only acks=all is accepted."
+            )
+        if node.clock.offset_ms:
+            batch = _in_broker_time(batch, node.clock)
+        admitted = admit(batch, _admission_rules(log.name, log.config), node.clock.now_ms())
+        appended = replica.append(admitted, needs_quorum=acks == ACKS_ALL)
+        commit = replica.committed(appended.next_offset) if acks == ACKS_ALL else None
+        append_time = appended.max_timestamp if log.config.log_append_time else None
+        return Produced(appended.base_offset, append_time, log.start_offset, commit)
+
+    async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:
+        """Auto-create the topic, but not for a write that it would then refuse."""
+        metadata = self._node.metadata
+        broker = metadata.broker_config
+        if topic in metadata.topics:
+            return
+        check_name(topic)
+        _check_request(topic, acks)
+        if broker.auto_create_topics_enable and 0 <= partition < broker.num_partitions:
+            rules = _admission_rules(f"{topic}-{partition}", resolve_topic({}, metadata.layers))
+            admit(bytes(batch), rules, self._node.clock.now_ms())
+            await ensure_topic(self._node, NewTopic(topic))
+
+    async def new_producer_id(self) -> int:
+        return await self._node.new_producer_id()
+
+
+def _check_request(topic: str, acks: int) -> None:
+    if acks not in (ACKS_ALL, 0, 1):
+        raise InvalidRequiredAcks(f"acks must be 0, 1 or all (-1), not {acks}.")
+    if topic in INTERNAL_TOPICS:
+        raise InvalidTopic(f"Cannot append to internal topic {topic}. Only the broker writes there.")
+
+
+def _admission_rules(label: str, config: TopicConfig) -> AdmissionRules:
+    return AdmissionRules(
+        partition=label,
+        max_message_bytes=config.max_message_bytes,
+        require_keys=config.compact and config.mode is Mode.KAFKA,
+        log_append_time=config.log_append_time,
+        before_max_ms=config.message_timestamp_before_max_ms,
+        after_max_ms=config.message_timestamp_after_max_ms,
+        codec=None if config.compression_type == "producer" else Codec.named(config.compression_type),
+        level=config.compression_level,
+    )
+
+
+def _in_broker_time(batch: Buffer, clock: BrokerClock) -> Buffer:
+    """Clients stamp records with wall time, so after a jump of the clock new ones would expire on arrival."""
+    if len(batch) < HEADER_SIZE:
+        return batch
+    header, wall_ms = read_header(batch), clock.wall.now_ms()
+    for timestamp in (header.base_timestamp, header.max_timestamp):
+        distance = abs(timestamp - wall_ms)
+        if distance > _WALL_TIME_WINDOW_MS or distance >= abs(timestamp - wall_ms - clock.offset_ms):
+            return batch
+    shifted = bytearray(batch)
+    shift_timestamps(shifted, clock.offset_ms)
+    return shifted

@@ -1,0 +1,111 @@
+"""Listing, describing, creating, growing and deleting topics."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
+from cordwood.cluster.catalog import Created
+from cordwood.cluster.metadata import INTERNAL_TOPICS
+from cordwood.cluster.topics import NewTopic, check_name
+from cordwood_client.errors import InvalidTopic, TopicDeletionDisabled, UnknownTopicId
+
+
+class TopicDescription(NamedTuple):
+    topic: Topic
+    partitions: list[PartitionState]
+
+
+class ClusterDescription(NamedTuple):
+    cluster_id: str
+    node_id: int
+    controller_id: int
+    """Any broker takes admin requests, so without a controller this is the one that answers."""
+    brokers: dict[int, Address]
+
+
+class LogSize(NamedTuple):
+    topic: str
+    partition: int
+    size_bytes: int
+
+
+class Topics:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._metadata = node.metadata
+
+    def cluster(self, listener: str) -> ClusterDescription:
+        """The running brokers, at the addresses that suit a client of that listener."""
+        metadata, node_id = self._metadata, self._node.node_id
+        running = sorted({*metadata.running_nodes, node_id})
+        brokers = {each: address for each in running if (address := metadata.address(each, listener))}
+        controller_id = metadata.controller_id if metadata.controller_id in brokers else None
+        return ClusterDescription(
+            self._node.identity.cluster_id,
+            node_id,
+            node_id if controller_id is None else controller_id,
+            brokers,
+        )
+
+    def all(self) -> list[TopicDescription]:
+        return [self.description_of(topic) for _, topic in sorted(self._metadata.topics.items())]
+
+    async def describe(self, name: str, *, auto_create: bool = False) -> TopicDescription:
+        """With `auto_create`, a missing topic is made if the broker's settings allow."""
+        metadata = self._metadata
+        if name not in metadata.topics:
+            check_name(name)
+            if (
+                auto_create
+                and metadata.broker_config.auto_create_topics_enable
+                and name not in INTERNAL_TOPICS
+            ):
+                return self.description_of(await catalog.ensure_topic(self._node, NewTopic(name)))
+            await self._node.refresh()
+        return self.description_of(metadata.topic(name))
+
+    def name_of(self, topic_id: str) -> str:
+        with contextlib.suppress(KeyError):
+            return self._metadata.topics_by_id[topic_id].name
+        raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
+
+    async def create(self, request: NewTopic, *, validate_only: bool = False) -> Created:
+        if request.name in INTERNAL_TOPICS and request.name not in self._metadata.topics:
+            raise InvalidTopic(f"The broker creates {request.name} itself, when it is first needed.")
+        return await catalog.create_topic(self._node, request, validate_only=validate_only)
+
+    async def add_partitions(
+        self,
+        name: str,
+        count: int,
+        assignment: Sequence[Sequence[int]] | None = None,
+        *,
+        validate_only: bool = False,
+    ) -> None:
+        """`count` is the new total, and `assignment` covers the added partitions."""
+        await catalog.grow_topic(self._node, name, count, assignment, validate_only=validate_only)
+
+    async def delete(self, name: str) -> None:
+        if not self._metadata.broker_config.delete_topic_enable:
+            raise TopicDeletionDisabled(
+                "Topic deletion is disabled. Restart the broker with delete.topic.enable=true."
+            )
+        if name in INTERNAL_TOPICS and name in self._metadata.topics:
+            raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
+        await catalog.delete_topic(self._node, name)
+
+    def log_sizes(self) -> list[LogSize]:
+        """Of this broker's replicas."""
+        topics = self._metadata.topics_by_id
+        return sorted(
+            LogSize(topics[topic_id].name, index, replica.log.size)
+            for (topic_id, index), replica in self._node.replicas.held.items()
+            if topic_id in topics
+        )
+
+    def description_of(self, topic: Topic) -> TopicDescription:
+        metadata = self._metadata
+        return TopicDescription(
+            topic, [metadata.state(each) for each in topic.partitions if metadata.exists(each)]
+        )
