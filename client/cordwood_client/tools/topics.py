@@ -112,8 +112,9 @@ def _usage_problem(arguments: argparse.Namespace) -> str | None:
 
 def _execute(arguments: argparse.Namespace) -> int:
     action = next(action for name, action in _ACTIONS.items() if _given(arguments, name))
+    admin = connect.admin(arguments)
     try:
-        with connect.admin(arguments) as admin:
+        with admin:
             action(admin, arguments)
     except CordwoodError as error:
         # Kafka's tool puts refusals on stdout. Failures to reach the broker would pass for topic names there.
