@@ -1,0 +1,134 @@
+"""A real lone broker inside the test's process, without sockets, on a disk and a clock that the test owns."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+from cordwood.cluster import Address, Node
+from cordwood.cluster.topics import NewTopic
+from cordwood.config import check_static
+from cordwood.records import decode_batches, encode_batch
+from cordwood.service import Service
+from cordwood.service.fetch import FetchTarget
+from cordwood_client.errors import CordwoodError
+from support.clock import ManualClock
+from support.memory_fs import MemoryFileSystem
+from support.waiting import PATIENCE_SECONDS
+
+DATA = Path("/data")
+
+
+class Record(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class World:
+    """Use it as `async with World() as world`. Settings may be given as numbers."""
+
+    def __init__(self, settings=None, *, fs=None, clock=None, simulated_clock=True):
+        self.settings = {"log.dirs": DATA, **(settings or {})}
+        self.fs = fs or MemoryFileSystem()
+        self.clock = clock or ManualClock()
+        self.simulated_clock = simulated_clock
+        self.node = self.service = None
+
+    async def __aenter__(self):
+        return await self.start()
+
+    async def __aexit__(self, *_):
+        await self.stop()
+
+    async def start(self):
+        static = check_static({}, {}, _as_text(self.settings)).values
+        self.node = Node(static, self.fs, self.clock, simulated_clock=self.simulated_clock)
+        try:
+            await self.node.start({"PLAINTEXT": Address("127.0.0.1", 0)})
+            self.service = Service(self.node)
+        except BaseException:
+            await self.stop()
+            raise
+        return self
+
+    async def stop(self):
+        node, service, self.node, self.service = self.node, self.service, None, None
+        if service:
+            service.stop_waiting()
+        if node:
+            await node.stop()
+
+    async def restart(self):
+        await self.stop()
+        await self.start()
+
+    async def crash(self, seed=None):
+        """Kill the broker and start it again. With a seed the power goes too. `fs` is then a new object."""
+        self.fs = self.fs.after_kill() if seed is None else self.fs.after_power_cut(seed)
+        await self.restart()
+
+    @property
+    def now_ms(self):
+        return self.node.clock.now_ms()
+
+    async def settle(self):
+        """Wait until the cleaner has done all that is due."""
+        await asyncio.wrap_future(self.node.cleaner.advance_clock(self.node.clock.offset_ms))
+
+    async def advance(self, ms):
+        """Move wall time in one jump, and settle."""
+        self.clock.advance(ms)
+        await self.settle()
+
+    async def create(self, topic, config=None, partitions=1):
+        await self.service.topics.create(NewTopic(topic, partitions, config=_as_text(config or {})))
+
+    async def alter(self, topic, config):
+        """Set these overrides and keep the others. None removes one."""
+        merged = {**self.node.metadata.topic(topic).overrides, **config}
+        kept = {key: value for key, value in merged.items() if value is not None}
+        await self.service.settings.alter_topic(topic, _as_text(kept))
+
+    async def produce(self, topic, *records, partition=0, acks=-1, **options):
+        """Write one batch of (key, value[, timestamp[, headers]]), and return its base offset."""
+        rows = [(*record, None, None)[:4] for record in records]
+        batch = encode_batch(rows, now_ms=self.now_ms, **options)
+        produced = self.service.writes.append(topic, partition, batch, acks)
+        await produced.acknowledged(PATIENCE_SECONDS * 1000)
+        return produced.base_offset
+
+    async def fetch(self, topic, offset, partition=0, max_bytes=1 << 20):
+        target = FetchTarget(topic, partition, offset, max_bytes)
+        [fetched] = await self.service.reads.fetch([target], max_bytes=max_bytes, min_bytes=0, wait_ms=0)
+        if isinstance(fetched, CordwoodError):
+            raise fetched
+        return fetched
+
+    async def read(self, topic, partition=0, offset=None):
+        """What a consumer gets from `offset`, or from the start, up to the high watermark."""
+        if offset is None:
+            offset = self.service.reads.earliest(topic, partition).offset
+        records = []
+        while True:
+            fetched = await self.fetch(topic, offset, partition)
+            records += (Record(*row[:4]) for row in decode_batches(fetched.data, fetched.offset)[0])
+            offset = fetched.next_offset
+            if not fetched.has_more:
+                return records
+
+    async def clean(self, topic):
+        return await self.service.removals.clean(topic)
+
+    async def delete_records(self, topic, before, partition=0):
+        return await self.service.removals.delete_records(topic, partition, before)
+
+    def replica(self, topic, partition=0):
+        return self.node.replicas.held[self.node.metadata.partition(topic, partition)]
+
+    def log(self, topic, partition=0):
+        return self.replica(topic, partition).log
+
+
+def _as_text(settings):
+    return {key: str(value) for key, value in settings.items()}
