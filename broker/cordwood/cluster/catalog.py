@@ -62,7 +62,7 @@ async def grow_topic(
     await _await_leaders(node, name)
 
 
-async def delete_topic(node: Node, name: str) -> None:
+async def delete_topic(node: Node, name: str, client: str | None = None) -> None:
     def decide() -> Changes:
         topic = node.metadata.topic(name)
         # A broker deletes data only on such a record, never because a topic seems not to exist.

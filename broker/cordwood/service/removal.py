@@ -55,7 +55,7 @@ class Removals:
         results = []
         for partition in node.metadata.topic(topic).partitions:
             if replica := node.replicas.held.get(partition):
-                await _await_commit(replica)
+                await await_commit(replica)
                 try:
                     cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.ward))
                 except StaleView:
@@ -65,7 +65,7 @@ class Removals:
         return results
 
 
-async def _await_commit(replica: Replica) -> None:
+async def await_commit(replica: Replica) -> None:
     """The cleaner stops at the high watermark, which may trail a write that was answered with acks=1."""
     if replica.leadership and (commit := replica.committed(replica.log.end_offset)):
         await asyncio.wait([commit], timeout=_COMMIT_SECONDS)

@@ -1,0 +1,72 @@
+"""Reading broker time, and advancing the simulated clock."""
+
+import asyncio
+import logging
+from typing import NamedTuple
+
+from cordwood.cluster import Node, keys
+from cordwood.service.removal import await_commit
+from cordwood_client.errors import BrokerNotAvailable, InvalidRequest, PolicyViolation
+
+logger = logging.getLogger(__name__)
+
+_MAX_OFFSET_YEARS = 1000
+_MAX_OFFSET_MS = _MAX_OFFSET_YEARS * 365 * 86_400_000
+
+
+class ClockReading(NamedTuple):
+    now_ms: int
+    offset_ms: int
+    """How far broker time is ahead of wall time."""
+    simulated: bool
+
+
+class ClockControl:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        node.peers.serve("commit-writes", self._commit_writes)
+        node.peers.serve("catch-up-with-clock", lambda _: node.catch_up_with_clock())
+
+    def now(self) -> ClockReading:
+        clock = self._node.clock
+        return ClockReading(clock.now_ms(), clock.offset_ms, self._node.simulated_clock)
+
+    async def advance(self, duration_ms: int) -> ClockReading:
+        """Move broker time on, and return once every running broker has done what came due on the way."""
+        if not self._node.simulated_clock:
+            raise PolicyViolation(
+                "This broker runs on the real clock, since advancing it would delete data early. "
+                "Start a broker with --simulated-clock, on data that you can lose."
+            )
+        if duration_ms < 0:
+            raise InvalidRequest("The clock only moves forward. Give a duration of 0 or more.")
+        await self._on_every_broker("commit-writes")
+        store = self._node.metadata.store
+        while True:
+            offset_ms = store.get(keys.CLOCK_OFFSET, 0) + duration_ms
+            if offset_ms > _MAX_OFFSET_MS:
+                raise InvalidRequest(
+                    f"The clock can be at most {_MAX_OFFSET_YEARS:,} years ahead. Give a shorter duration."
+                )
+            if await store.commit({keys.CLOCK_OFFSET: offset_ms}, store.unchanged(keys.CLOCK_OFFSET)):
+                break
+        logger.info("Advanced the clock by %d ms, to %d ms ahead of wall time", duration_ms, offset_ms)
+        await self._on_every_broker("catch-up-with-clock")
+        return self.now()
+
+    async def _commit_writes(self, _: None) -> None:
+        """What was acknowledged before a jump must age with it, even if it was not yet committed."""
+        for replica in list(self._node.replicas.held.values()):
+            await await_commit(replica)
+
+    async def _on_every_broker(self, operation: str) -> None:
+        node = self._node
+
+        async def ask(node_id: int) -> None:
+            try:
+                await node.peers.call(node_id, operation, None, seconds=None)
+            except BrokerNotAvailable as error:
+                # It reads the offset from the store when it is back. Failing here would invite a second jump.
+                logger.warning("The clock moves on without waiting for a broker: %s", error)
+
+        await asyncio.gather(*map(ask, {node.node_id, *node.metadata.running_nodes}))
