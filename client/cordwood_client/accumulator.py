@@ -30,7 +30,6 @@ class Accumulator:
         on_change: Callable[[TopicPartition], None],
     ) -> None:
         self.sender_thread = 0
-        self.batches_begun = 0
         self._topics = topics
         self._on_change = on_change
         self._settings = settings
@@ -98,7 +97,6 @@ class Accumulator:
         self._waiting[partition].append(batch)
         self._open[partition] = batch
         self._unsettled[batch] = None
-        self.batches_begun += 1
         return batch
 
     def _too_large(self, size: int) -> MessageTooLarge:

@@ -32,7 +32,17 @@ class Failed:
 
 
 class Batch:
-    __slots__ = ("created_at", "due_at", "outcomes", "partition", "rows", "sender_thread", "settled", "size")
+    __slots__ = (
+        "created_at",
+        "due_at",
+        "is_settled",
+        "outcomes",
+        "partition",
+        "rows",
+        "sender_thread",
+        "settled",
+        "size",
+    )
 
     def __init__(self, partition: TopicPartition, sender_thread: int, linger_ms: int) -> None:
         self.partition = partition
@@ -42,9 +52,14 @@ class Batch:
         self.rows: list[Row] = []
         self.size = 0
         self.outcomes: list[Written | Failed] = []
+        self.is_settled = False  # Asking the future takes a lock, which is too dear for every record.
         # One future serves the whole batch and any thread. Once running, no single waiter can cancel it.
         self.settled: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.settled.set_running_or_notify_cancel()
+
+    def settle(self) -> None:
+        self.is_settled = True
+        self.settled.set_result(None)
 
     def unsettled(self) -> range:
         """The records without an outcome. Outcomes are added in the order of the records."""
@@ -66,15 +81,18 @@ class Delivery:
         return self.result()
 
     def done(self) -> bool:
-        return self._batch.settled.done()
+        return self._batch.is_settled
 
     def result(self, timeout: float | None = None) -> RecordMetadata:
         """Where the record was written. Raises why it was not, or TimeoutError after `timeout` seconds."""
         batch = self._batch
-        if not self.done() and threading.get_ident() == batch.sender_thread:
-            raise IllegalState("Waiting here would stop the record from being sent. Await the delivery.")
-        batch.settled.result(timeout)
-        outcome = next(each for each in batch.outcomes if self._index in each.indexes)
+        if not batch.is_settled:
+            if threading.get_ident() == batch.sender_thread:
+                raise IllegalState("Waiting here would stop the record from being sent. Await the delivery.")
+            batch.settled.result(timeout)
+        for outcome in batch.outcomes:
+            if self._index in outcome.indexes:
+                break
         if isinstance(outcome, Failed):
             outcome.reported = True
             raise outcome.error.with_traceback(None)

@@ -1,6 +1,7 @@
 """The client for code that does not use asyncio. Each class runs its asyncio twin on a thread."""
 
 import functools
+import time
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -100,9 +101,14 @@ class Producer(_Blocking[producer.Producer]):
         headers: Headers | None = None,
     ) -> Delivery:
         """Queue a record, waiting only if the buffer is full. The result's `result()` gives its offset."""
-        return self._append(topic, value, key, partition, timestamp, headers) or self._thread.run(
-            self._twin._send_when_ready(topic, value, key, partition, timestamp, headers)
-        )
+        delivery = self._append(topic, value, key, partition, timestamp, headers)
+        if delivery is None:
+            return self._thread.run(
+                self._twin._send_when_ready(topic, value, key, partition, timestamp, headers)
+            )
+        if delivery._index % producer.SENDS_PER_TURN == 0:
+            time.sleep(0)  # Otherwise the loop's thread waits 5 ms for the GIL after each system call.
+        return delivery
 
     partition_count = _blocking(producer.Producer.partition_count)
     flush = _blocking(producer.Producer.flush)

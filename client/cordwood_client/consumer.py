@@ -172,7 +172,7 @@ class Consumer(Client):
         async with self._changing:
             missing = await self._cluster.retry(partial(self._look_up, subscription))
             for error in missing:
-                logger.warning("%s Waiting for it to be created.", error)
+                logger.warning("Waiting for a topic to be created. %s", error)
             await self._reassign(subscription, self._settings.auto_offset_reset)
             self._subscription = subscription
         if self._watcher is None:

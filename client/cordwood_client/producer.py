@@ -15,6 +15,8 @@ from cordwood_client.settings import ProducerSettings, Properties
 
 logger = logging.getLogger(__name__)
 
+SENDS_PER_TURN = 128
+"""A loop of sends gives way this often, so that one batch travels while the next is filled."""
 _INTERRUPTED_CLOSE_S = 5.0
 
 
@@ -39,13 +41,11 @@ class Producer(Client):
         headers: Headers | None = None,
     ) -> Delivery:
         """Queue a record, waiting only if the buffer is full. Await the result for its offset."""
-        accumulator = self._accumulator
-        batches_begun = accumulator.batches_begun
-        delivery = accumulator.append(topic, value, key, partition, timestamp, headers)
+        delivery = self._accumulator.append(topic, value, key, partition, timestamp, headers)
         if delivery is None:
             return await self._send_when_ready(topic, value, key, partition, timestamp, headers)
-        if accumulator.batches_begun != batches_begun:
-            await asyncio.sleep(0)  # A loop of sends must not starve the sender, or the rest of the program.
+        if delivery._index % SENDS_PER_TURN == 0:
+            await asyncio.sleep(0)
         return delivery
 
     async def _send_when_ready(
@@ -124,7 +124,7 @@ class Producer(Client):
 
     async def _wait_for_outcomes(self) -> None:
         for batch in self._accumulator.hurry():
-            if not batch.settled.done():
+            if not batch.is_settled:
                 await asyncio.wrap_future(batch.settled)
 
     def _raise_unreported(self) -> None:

@@ -91,7 +91,7 @@ class Sender:
             if isinstance(outcome, Failed):
                 self._keep(outcome)
         self.accumulator.release(batch)
-        batch.settled.set_result(None)
+        batch.settle()
         self.progress.set()
 
     def _keep(self, failure: Failed) -> None:

@@ -104,7 +104,7 @@ class ProducerSettings(ClientSettings):
     max_in_flight_requests_per_connection: int = _number(5, minimum=1)
     compression_type: str = _choice("none", "none", "gzip", "snappy", "lz4", "zstd")
     linger_ms: int = _number(5)
-    batch_size: int = _number(65_536)
+    batch_size: int = _number(131_072)
     max_request_size: int = _number(1_048_576, minimum=1)
     buffer_memory: int = _number(33_554_432, minimum=1)
     max_block_ms: int = _number(60_000)

@@ -74,6 +74,9 @@ async def test_giving_up_on_one_delivery_does_not_touch_its_batch(shared_broker,
             await asyncio.wait_for(first, 0.01)
         with pytest.raises(IllegalState, match="Await"):
             second.result()
+        called = []
+        second.add_done_callback(called.append)
+    assert called == [second]
     assert (first.result().offset, second.result().offset) == (0, 1)
 
 

@@ -16,7 +16,7 @@ from cordwood_client.version import VERSION
 
 def notice(message: str) -> None:
     """Tell the user something on stderr, so that stdout stays as scripts expect it."""
-    sys.stderr.write(f"{message}\n")  # One write, so that the lines of two threads do not mix.
+    print(message, file=sys.stderr, flush=True)
 
 
 class Parser(argparse.ArgumentParser):

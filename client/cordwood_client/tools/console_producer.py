@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import select
+from collections import deque
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING
 
 from cordwood_client.errors import CordwoodError, MessageTooLarge
@@ -18,7 +19,7 @@ from cordwood_client.tools.arguments import (
     size_bytes,
 )
 from cordwood_client.tools.input_lines import lines_of
-from cordwood_client.tools.line_format import LineReader, ParsedLine
+from cordwood_client.tools.line_format import LineReader
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ _PROPERTY_FLAGS = (
 )
 _DEFAULTS = {"client.id": "console-producer", "batch.size": 16384}
 _INTERRUPTED_FLUSH_S = 10.0
+_OUTCOME_CHECK_S = 0.01
 
 
 def main(argv: list[str]) -> int:
@@ -86,12 +88,12 @@ def _produce(arguments: argparse.Namespace) -> int:
         producer.partition_count(arguments.topic)  # Fail now, and not after the user has typed.
         with connect.admin_beside(target) as admin:
             session.keyless_warning = _keyless_warning(arguments.topic, admin.topic_config(arguments.topic))
-        for lines in lines_of(_read_stdin()):
+        for lines in lines_of(_read_stdin(session)):
             session.send(lines)
     except KeyboardInterrupt:
         flush_s = _INTERRUPTED_FLUSH_S
     finally:
-        producer.close(flush_s)
+        session.close(flush_s)
     return 1 if session.refused else 0
 
 
@@ -105,9 +107,11 @@ def _keyless_warning(topic: str, config: Mapping[str, object]) -> str | None:
     )
 
 
-def _read_stdin() -> Iterator[bytes]:
+def _read_stdin(session: "_Session") -> Iterator[bytes]:
     prompt = os.isatty(0) and os.isatty(1)
     while True:
+        while session.report_outcomes() and not select.select([0], [], [], _OUTCOME_CHECK_S)[0]:
+            pass
         if prompt:
             print(">", end="", flush=True)
         if not (chunk := os.read(0, 65536)):
@@ -125,6 +129,7 @@ class _Session:
         self._reader = reader
         self._arguments = arguments
         self._line_number = 0
+        self._in_flight: deque[tuple[Delivery, int, bytes | None, bytes | None]] = deque()
 
     def send(self, lines: list[bytes]) -> None:
         for line in lines:
@@ -140,22 +145,34 @@ class _Session:
             except MessageTooLarge as error:
                 if self._arguments.sync:
                     raise
-                self._report(record, self._line_number, error)
+                self._report(error, self._line_number, record.key, record.value)
                 continue
             if self._arguments.sync:
                 delivery.result()
             else:
-                delivery.add_done_callback(partial(self._check, record, self._line_number))
+                self._in_flight.append((delivery, self._line_number, record.key, record.value))
 
-    def _check(self, record: ParsedLine, line_number: int, delivery: "Delivery") -> None:
+    def close(self, flush_s: float | None) -> None:
         try:
-            delivery.result()
-        except CordwoodError as error:
-            self._report(record, line_number, error)
+            self._producer.close(flush_s)
+        except CordwoodError:
+            self.report_outcomes()
+            if not self.refused:  # Otherwise it has just been reported, with its line.
+                raise
 
-    def _report(self, record: ParsedLine, line_number: int, error: CordwoodError) -> None:
+    def report_outcomes(self) -> bool:
+        """Report the refusals that are known by now, and say whether any record is still on its way."""
+        while self._in_flight and self._in_flight[0][0].done():
+            delivery, line_number, key, value = self._in_flight.popleft()
+            try:
+                delivery.result()
+            except CordwoodError as error:
+                self._report(error, line_number, key, value)
+        return bool(self._in_flight)
+
+    def _report(self, error: CordwoodError, line_number: int, *key_and_value: bytes | None) -> None:
         self.refused = True
-        key, value = ("null" if data is None else f"{len(data)} bytes" for data in (record.key, record.value))
+        key, value = ("null" if data is None else f"{len(data)} bytes" for data in key_and_value)
         notice(
             f"Error when sending message to topic {self._arguments.topic} with key: {key}, value: {value} "
             f"with error: {error} (line {line_number})"

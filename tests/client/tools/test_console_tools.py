@@ -89,6 +89,15 @@ def test_a_refused_record_is_reported_and_the_rest_are_written(start, shared_bro
     assert [record.value for record in read_all(shared_broker.address, topic)] == [b"a", b"b", b"c"]
 
 
+def test_a_refusal_is_reported_while_the_input_is_still_open(start, admin, topic):
+    admin.create_topic(topic, config={"max.message.bytes": 500})
+    producer = start("producer")
+    producer.stdin.write(b"x" * 600 + b"\n")
+    producer.stdin.flush()
+    assert b"max.message.bytes" in producer.stderr.readline()
+    assert finish(producer) == (1, b"", "")
+
+
 def test_a_line_without_a_separator_stops_after_the_lines_before_it(start, shared_broker, topic, read_all):
     status, _, err = finish(start("producer", *KEYED), b"a:1\nplain\nb:2\n")
     assert (status, "line number 2: 'plain'" in err) == (1, True)
