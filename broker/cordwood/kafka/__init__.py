@@ -1,0 +1,41 @@
+"""The Kafka door: it decodes, calls the service and encodes. docs/kafka.md is its reference."""
+
+import asyncio
+
+# Importing a module of handlers is what registers them.
+from cordwood.kafka import configs, fetch, groups, metadata, offsets, produce, topics, versions  # noqa: F401
+from cordwood.kafka.api import Session
+from cordwood.kafka.connection import Connection
+from cordwood.kafka.frames import SCRATCH_BYTES
+from cordwood.service import Service
+
+_CLOSING_SECONDS = 1
+
+
+class KafkaDoor:
+    def __init__(self, service: Service, listener: str) -> None:
+        self._service = service
+        self._listener = listener
+        self._scratch = memoryview(bytearray(SCRATCH_BYTES))
+        self._connections: set[Connection] = set()
+
+    async def open(self) -> None:
+        """Nothing is loaded until a client asks for it."""
+
+    def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
+        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
+        connection = Connection(transport, self._service, Session(self._listener, host, port), self._scratch)
+        self._connections.add(connection)
+        connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
+        # uvloop chooses between plain and buffered reads only when reading starts.
+        transport.pause_reading()
+        transport.set_protocol(connection)
+        transport.resume_reading()
+        connection.feed(first_bytes)
+
+    async def close(self) -> None:
+        for end in (Connection.close, Connection.abort):
+            if connections := list(self._connections):
+                for connection in connections:
+                    end(connection)
+                await asyncio.wait([each.finished for each in connections], timeout=_CLOSING_SECONDS)

@@ -1,0 +1,95 @@
+"""How a handler is declared, and what it is told about its request."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from cordwood.kafka.messages import Message, layout_of
+from cordwood.kafka.wire import FLEXIBLE, Reader
+from cordwood.service import Service
+from cordwood.service.caller import note_caller
+from cordwood_client.errors import CordwoodError
+
+API_VERSIONS_KEY = 18
+_MAX_ERROR_LENGTH = 2000
+
+
+@dataclass(slots=True)
+class Session:
+    """All that the broker knows about one connection."""
+
+    listener: str
+    host: str
+    port: int
+
+
+class Call(NamedTuple):
+    service: Service
+    session: Session
+    version: int
+    client_id: str
+
+
+Reply: TypeAlias = list[bytes | memoryview]
+"""What follows the correlation id, in pieces, so that records need not be copied."""
+Later: TypeAlias = Callable[[], Awaitable[Reply]]
+Starter: TypeAlias = Callable[[Call, Reader], Reply | Later | None]
+"""Reads what follows the client id, and keeps no view of it. None means that no reply is due."""
+Handler: TypeAlias = Callable[[Call, Message], Awaitable[Message]]
+
+
+class Api(NamedTuple):
+    name: str
+    """As kio spells it."""
+    key: int
+    versions: range
+    start: Starter
+    pipelined: bool = False
+    """Takes effect as it starts, so the next of its kind need not wait for its reply."""
+    long_poll: bool = False
+    """Only waits, so it is cancelled when its client leaves. Other requests run to their end."""
+
+    @property
+    def title(self) -> str:
+        return self.name.title().replace("_", "")
+
+
+APIS: dict[int, Api] = {}
+
+
+def register(api: Api) -> None:
+    APIS[api.key] = api
+
+
+def handles(
+    name: str, *, key: int, versions: tuple[int, int], long_poll: bool = False
+) -> Callable[[Handler], Handler]:
+    """Serve an API from the first of `versions` to the last. The handler puts its errors in its reply."""
+
+    def declare(handler: Handler) -> Handler:
+        def start(call: Call, reader: Reader) -> Later:
+            layout = layout_of(name, call.version)
+            reader.flexible = layout.flexible
+            reader.skip_tags()
+            request = layout.read_request(reader)
+
+            async def answer() -> Reply:
+                note_caller(call.client_id, call.session.host)
+                body = layout.write_reply(await handler(call, request))
+                # A client reads the header of ApiVersions before it knows which versions the broker has.
+                return [FLEXIBLE.end, body] if layout.flexible and key != API_VERSIONS_KEY else [body]
+
+            return answer
+
+        register(Api(name, key, range(versions[0], versions[1] + 1), start, long_poll=long_poll))
+        return handler
+
+    return declare
+
+
+def error_text(error: CordwoodError) -> str:
+    return str(error)[:_MAX_ERROR_LENGTH]
+
+
+def error_fields(error: CordwoodError) -> Message:
+    return {"error_code": error.code, "error_message": error_text(error)}

@@ -1,0 +1,85 @@
+"""Creating, growing and deleting topics."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from cordwood.cluster.topics import NewTopic
+from cordwood.kafka.api import Call, error_fields, handles
+from cordwood.kafka.configs import entry_fields
+from cordwood.kafka.messages import Message
+from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
+
+
+@handles("create_topics", key=19, versions=(2, 7))
+async def create_topics(call: Call, request: Message) -> Message:
+    async def create(asked: Message) -> Message:
+        wanted = NewTopic(
+            asked["name"],
+            asked["num_partitions"],
+            asked["replication_factor"],
+            _assignment(asked["assignments"]),
+            {each["name"]: each["value"] for each in asked["configs"]},
+        )
+        topic = (await call.service.topics.create(wanted, validate_only=request["validate_only"])).topic
+        return {
+            "topic_id": topic.id,
+            "num_partitions": len(topic.assignment),
+            "replication_factor": len(topic.assignment[0]),
+            "configs": [entry_fields(entry) for entry in call.service.settings.entries_of(topic)],
+        }
+
+    return {"topics": await _each_topic(request["topics"], create)}
+
+
+@handles("create_partitions", key=37, versions=(0, 3))
+async def create_partitions(call: Call, request: Message) -> Message:
+    async def grow(asked: Message) -> Message:
+        given = asked["assignments"]
+        assignment = None if given is None else [each["broker_ids"] for each in given]
+        await call.service.topics.add_partitions(
+            asked["name"], asked["count"], assignment, validate_only=request["validate_only"]
+        )
+        return {}
+
+    return {"results": await _each_topic(request["topics"], grow)}
+
+
+@handles("delete_topics", key=20, versions=(1, 6))
+async def delete_topics(call: Call, request: Message) -> Message:
+    topics = call.service.topics
+
+    async def delete(asked: Message) -> Message:
+        name, topic_id = asked["name"], asked.get("topic_id")
+        if name is None and topic_id is None:
+            raise InvalidRequest("Neither topic name nor id were specified.")
+        if name is not None and topic_id is not None:
+            raise InvalidRequest("You may not specify both topic name and topic id.")
+        known = call.service.node.metadata.topics.get(name)
+        name = topics.name_of(topic_id) if topic_id else name
+        await topics.delete(name)
+        return {"name": name, "topic_id": known.id if known else topic_id}
+
+    asked = request["topics"] if "topics" in request else [{"name": name} for name in request["topic_names"]]
+    return {"responses": await _each_topic(asked, delete)}
+
+
+async def _each_topic(topics: list[Message], act: Callable[[Message], Awaitable[Message]]) -> list[Message]:
+    """One result for each topic. One that is named twice is refused, since the two may disagree."""
+    keys = [(each["name"], each.get("topic_id")) for each in topics]
+    mentions, results = Counter(keys), []
+    for (name, topic_id), asked in dict(zip(keys, topics, strict=True)).items():
+        try:
+            if mentions[name, topic_id] > 1:
+                raise InvalidRequest("Duplicate topic name." if topic_id is None else "Duplicate topic id.")
+            fields = await act(asked)
+        except CordwoodError as error:
+            fields = error_fields(error)
+        results.append({"name": name, "topic_id": topic_id, **fields})
+    return results
+
+
+def _assignment(assignments: list[Message]) -> list[list[int]]:
+    replicas = {each["partition_index"]: each["broker_ids"] for each in assignments}
+    if replicas.keys() != set(range(len(assignments))):
+        raise InvalidReplicaAssignment("partitions should be a consecutive 0-based integer sequence")
+    return [replicas[index] for index in range(len(assignments))]

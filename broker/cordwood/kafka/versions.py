@@ -1,0 +1,23 @@
+"""ApiVersions, which is derived from what the handlers declare."""
+
+from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Reply, handles
+from cordwood.kafka.messages import Message, layout_of
+from cordwood_client.errors import UnsupportedVersion
+
+
+@handles("api_versions", key=API_VERSIONS_KEY, versions=(0, 4))
+async def api_versions(call: Call, request: Message) -> Message:
+    return {"api_keys": [_advertised(APIS[key]) for key in sorted(APIS)]}
+
+
+def too_new_reply() -> Reply:
+    """Version 0, which every client can read, naming the versions to try instead."""
+    reply = {"error_code": UnsupportedVersion.code, "api_keys": [_advertised(APIS[API_VERSIONS_KEY])]}
+    return [layout_of("api_versions", 0).write_reply(reply)]
+
+
+def _advertised(api: Api) -> Message:
+    # Like Kafka, list Produce v0 and refuse it: librdkafka before 2.11.1 looks for it, and otherwise sends
+    # gzip, snappy and lz4 batches uncompressed (KAFKA-18659).
+    oldest = 0 if api.name == "produce" else api.versions[0]
+    return {"api_key": api.key, "min_version": oldest, "max_version": api.versions[-1]}

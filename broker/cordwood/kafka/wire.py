@@ -1,0 +1,133 @@
+"""The primitive types of Kafka's protocol, in their legacy and flexible forms."""
+
+from struct import Struct
+from typing import Any
+
+INT16 = Struct(">h")
+INT32 = Struct(">i")
+
+MAX_ITEMS = 200_000
+"""Array items and tagged fields in one request. Each becomes an object far larger than its bytes."""
+_MAX_STRING_BYTES = 32_767
+_MAX_VARINT_BYTES = 5
+
+
+class BadRequest(Exception):
+    """A request that can only be answered by closing its connection. The text says what is wrong with it."""
+
+
+class Reader:
+    """Reads one frame from front to back, and trusts no length or count in it."""
+
+    __slots__ = ("_data", "_items_left", "_position", "flexible")
+
+    def __init__(self, data: memoryview) -> None:
+        self.flexible = False
+        self._data = data
+        self._position = 0
+        self._items_left = MAX_ITEMS
+
+    def unpack(self, layout: Struct) -> tuple[Any, ...]:
+        return layout.unpack_from(self._data, self._advance(layout.size))
+
+    def take(self, size: int) -> memoryview:
+        """A view into the frame, which is overwritten once the request has been started."""
+        start = self._advance(size)
+        return self._data[start : start + size]
+
+    def nullable_bytes(self) -> memoryview | None:
+        size = self._length(INT32)
+        return None if size < 0 else self.take(size)
+
+    def nullable_string(self) -> str | None:
+        size = self._length(INT16)
+        if size > _MAX_STRING_BYTES:
+            raise BadRequest(f"it has a string of {size:,} bytes, and the limit is {_MAX_STRING_BYTES:,}")
+        try:
+            return None if size < 0 else str(self.take(size), "utf-8")
+        except UnicodeDecodeError:
+            raise BadRequest("it has a string that is not UTF-8") from None
+
+    def string(self) -> str:
+        if (text := self.nullable_string()) is None:
+            raise BadRequest("it has a null where a string is required")
+        return text
+
+    def nullable_count(self) -> int | None:
+        count = self._length(INT32)
+        return None if count < 0 else self._admit(count)
+
+    def count(self) -> int:
+        if (count := self.nullable_count()) is None:
+            raise BadRequest("it has a null where an array is required")
+        return count
+
+    def skip_tags(self) -> None:
+        """Pass the tagged fields that end a flexible structure. They are optional by definition."""
+        if self.flexible and (count := self._varint()):
+            for _ in range(self._admit(count)):
+                self._varint()
+                self._advance(self._varint())
+
+    def _length(self, legacy: Struct) -> int:
+        return self._varint() - 1 if self.flexible else int(self.unpack(legacy)[0])
+
+    def _varint(self) -> int:
+        value = 0
+        for index in range(_MAX_VARINT_BYTES):
+            byte = self._data[self._advance(1)]
+            value |= (byte & 0x7F) << 7 * index
+            if byte < 0x80:
+                return value
+        raise BadRequest(f"it has a varint of more than {_MAX_VARINT_BYTES} bytes")
+
+    def _advance(self, size: int) -> int:
+        start = self._position
+        self._position = start + size
+        if self._position > len(self._data):
+            raise BadRequest(f"it ends after {len(self._data):,} bytes, in the middle of a field")
+        return start
+
+    def _admit(self, count: int) -> int:
+        if count > len(self._data) - self._position:
+            raise BadRequest(f"it announces {count:,} items, which its {len(self._data):,} bytes cannot hold")
+        self._items_left -= count
+        if self._items_left < 0:
+            raise BadRequest(f"it has more than {MAX_ITEMS:,} items")
+        return count
+
+
+class Legacy:
+    """Writes lengths at a fixed width."""
+
+    end = b""
+    """What closes each structure, and the header of a reply."""
+
+    def length(self, length: int) -> bytes:
+        """Of an array or of bytes. -1 is null."""
+        return INT32.pack(length)
+
+    def string(self, text: str | None) -> bytes:
+        encoded = (text or "").encode()
+        return INT16.pack(-1 if text is None else len(encoded)) + encoded
+
+
+class Flexible:
+    """Writes lengths as varints, and closes each structure with an empty list of tagged fields."""
+
+    end = b"\0"
+
+    def length(self, length: int) -> bytes:
+        value, encoded = length + 1, b""
+        while value >= 0x80:
+            encoded += (value & 0x7F | 0x80).to_bytes()
+            value >>= 7
+        return encoded + value.to_bytes()
+
+    def string(self, text: str | None) -> bytes:
+        encoded = (text or "").encode()
+        return self.length(-1 if text is None else len(encoded)) + encoded
+
+
+Encoding = Legacy | Flexible
+LEGACY, FLEXIBLE = Legacy(), Flexible()
