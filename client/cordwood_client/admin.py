@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from cordwood_client.client import Client, Servers
+from cordwood_client.client import Servers
 from cordwood_client.errors import InvalidRequest
+from cordwood_client.insight import InsightOperations, broker_config_path, config_changes
 from cordwood_client.model import (
     Broker,
     CleanResult,
@@ -25,7 +26,7 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(Client):
+class Admin(InsightOperations):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
@@ -92,7 +93,7 @@ class Admin(Client):
 
     async def describe_broker_config(self, broker_id: int | None) -> list[ConfigEntry]:
         """The settings of one broker or, given None, the defaults that were set for all."""
-        return _entries(await self._call(Request("GET", _broker_config_path(broker_id)), broker_id))
+        return _entries(await self._call(Request("GET", broker_config_path(broker_id)), broker_id))
 
     async def alter_topic_config(
         self,
@@ -105,7 +106,7 @@ class Admin(Client):
         validate_only: bool = False,
     ) -> dict[str, str]:
         """Change some settings, all or nothing, and return the overrides that the topic then has."""
-        body = _changes(config, delete, append, subtract, validate_only)
+        body = config_changes(config, delete, append, subtract) | {"validate_only": validate_only}
         return dict((await self._call(Request("PATCH", f"{topic_path(topic)}/config", body)))["overrides"])
 
     async def alter_broker_config(
@@ -119,8 +120,8 @@ class Admin(Client):
         validate_only: bool = False,
     ) -> dict[str, str]:
         """Change settings of one broker or, given None, the defaults for all. Returns the overrides."""
-        body = _changes(config, delete, append, subtract, validate_only)
-        reply = await self._call(Request("PATCH", _broker_config_path(broker_id), body), broker_id)
+        body = config_changes(config, delete, append, subtract) | {"validate_only": validate_only}
+        reply = await self._call(Request("PATCH", broker_config_path(broker_id), body), broker_id)
         return dict(reply["overrides"])
 
     async def offset(
@@ -169,26 +170,6 @@ class Admin(Client):
 
 def _given(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def _changes(
-    config: Properties | None,
-    delete: Iterable[str],
-    append: Properties | None,
-    subtract: Properties | None,
-    validate_only: bool,
-) -> dict[str, Any]:
-    return {
-        "set": dict(config or {}),
-        "delete": [delete] if isinstance(delete, str) else list(delete),
-        "append": dict(append or {}),
-        "subtract": dict(subtract or {}),
-        "validate_only": validate_only,
-    }
-
-
-def _broker_config_path(broker_id: int | None) -> str:
-    return f"/v1/brokers/{'default' if broker_id is None else int(broker_id)}/config"
 
 
 def _entries(reply: Reply) -> list[ConfigEntry]:

@@ -80,6 +80,12 @@ class Admin(_Blocking[admin.Admin]):
     delete_records = _blocking(admin.Admin.delete_records)
     clean = _blocking(admin.Admin.clean)
     log_dir = _blocking(admin.Admin.log_dir)
+    explain = _blocking(admin.Admin.explain)
+    dry_run_topic_config = _blocking(admin.Admin.dry_run_topic_config)
+    dry_run_broker_config = _blocking(admin.Admin.dry_run_broker_config)
+    history = _blocking(admin.Admin.history)
+    clock = _blocking(admin.Admin.clock)
+    advance_clock = _blocking(admin.Admin.advance_clock)
 
 
 class Producer(_Blocking[producer.Producer]):

@@ -12,7 +12,8 @@ NEXT_PRODUCER_ID = "next-producer-id"
 TOPICS, SETTINGS, DELETED = "topics", "settings", "deleted"
 PARTITIONS, STARTS, CLEANED = "partitions", "starts", "cleaned"
 NODES, CLAIMS, READY = "nodes", "claims", "ready"
-PER_PARTITION = (PARTITIONS, STARTS, CLEANED)
+HISTORY, CHANGES = "history", "changes"
+PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED)
 
 
 def topic(name: str) -> str:
@@ -37,6 +38,14 @@ def start(which: PartitionId) -> str:
 
 def cleaned(which: PartitionId, node_id: int) -> str:
     return f"{CLEANED}/{which.topic_id}/{which.partition}/{node_id}"
+
+
+def history(which: PartitionId, slot: int) -> str:
+    return f"{HISTORY}/{which.topic_id}/{which.partition}/{slot}"
+
+
+def change(slot: int) -> str:
+    return f"{CHANGES}/{slot}"
 
 
 def node(node_id: int) -> str:

@@ -1,27 +1,29 @@
 """The HTTP door: it decodes, calls the service and encodes. docs/http.md is its reference."""
 
 import asyncio
+from collections.abc import Iterable
 
 from aiohttp import web
 
-from cordwood.http import fetch, peers, produce, settings, topics
+from cordwood.http import clock, fetch, groups, insight, peers, produce, settings, topics
+from cordwood.http.caller import noting_caller
 from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
 from cordwood.service import Service
 
-_ROUTES = (produce.routes, fetch.routes, topics.routes, settings.routes, peers.routes)
+_ROUTES = tuple(module.routes for module in (produce, fetch, topics, settings, groups, insight, clock, peers))
 _CLOSING_SECONDS = 1
 
 
 class HttpDoor:
-    def __init__(self, service: Service, listener: str) -> None:
+    def __init__(self, service: Service, listener: str, other_routes: Iterable[web.AbstractRouteDef]) -> None:
         config = service.node.static_config
         self.app = web.Application(
-            middlewares=[as_error_bodies], client_max_size=config.socket_request_max_bytes
+            middlewares=[as_error_bodies, noting_caller], client_max_size=config.socket_request_max_bytes
         )
         self.app[SERVICE] = service
         self.app[LISTENER] = listener
-        for routes in _ROUTES:
+        for routes in (*_ROUTES, other_routes):
             self.app.add_routes(routes)
         self._runner = web.AppRunner(
             self.app,

@@ -8,6 +8,7 @@ from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
 from cordwood.cluster.catalog import Created
 from cordwood.cluster.metadata import INTERNAL_TOPICS
 from cordwood.cluster.topics import NewTopic, check_name
+from cordwood.service.caller import describe_caller
 from cordwood_client.errors import InvalidTopic, TopicDeletionDisabled, UnknownTopicId
 
 
@@ -93,7 +94,7 @@ class Topics:
             )
         if name in INTERNAL_TOPICS and name in self._metadata.topics:
             raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
-        await catalog.delete_topic(self._node, name)
+        await catalog.delete_topic(self._node, name, describe_caller())
 
     def log_sizes(self) -> list[LogSize]:
         """Of this broker's replicas."""
