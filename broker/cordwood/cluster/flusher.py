@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 
+from cordwood.cluster.waiting import Alarm
 from cordwood.config import NEVER, BrokerConfig
 from cordwood.platform import Clock
 from cordwood.storage import Log
@@ -23,6 +24,7 @@ class Flusher:
         self._pool = pool
         self._on_synced = on_synced
         self._loop = asyncio.get_running_loop()
+        self._watchers: set[Callable[[], None]] = set()
         self._running = False
         self._sync_wanted = False
         self._checkpoint_wanted = False
@@ -49,6 +51,13 @@ class Flusher:
             self._request_sync()
         elif self._sync_timer is None and config.flush_ms != NEVER:
             self._sync_timer = self._loop.call_later(min(config.flush_ms / 1000, 86_400), self._sync_on_time)
+
+    async def caught_up(self) -> None:
+        """Wait for the sync that is under way or wanted, if this replica cannot vouch for its whole log yet."""
+        while self._running and self.durable_offset < self._log.end_offset:
+            with Alarm() as alarm:
+                alarm.watch(self._watchers)
+                await alarm.wait(None)
 
     def stop(self) -> None:
         self._sync_wanted = self._checkpoint_wanted = False
@@ -101,3 +110,5 @@ class Flusher:
             self._checkpoint_wanted = True
         self._start()
         self._on_synced()
+        for watcher in self._watchers:
+            watcher()

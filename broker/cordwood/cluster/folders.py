@@ -13,6 +13,7 @@ from cordwood_client.errors import StorageError
 logger = logging.getLogger(__name__)
 
 _CREATED = "created/"
+_LOST = "lost"
 
 
 class Wanted(NamedTuple):
@@ -27,7 +28,7 @@ class Opened(NamedTuple):
     log: Log
     damaged: bool
     lost: bool
-    """The folder had existed and was gone, so the log is empty."""
+    """The folder was found gone, and the cluster has not been told."""
 
 
 class Folders:
@@ -44,7 +45,7 @@ class Folders:
         results: dict[PartitionId, Opened | str] = {}
         for each in wanted:
             try:
-                results[each.partition] = self._open(each, _created_key(each.partition) in known)
+                results[each.partition] = self._open(each, known.get(_created_key(each.partition)))
             except (OSError, StorageError) as error:
                 results[each.partition] = f"{each.topic}-{each.partition.partition} is offline: {error}"
         opened = [partition for partition, result in results.items() if isinstance(result, Opened)]
@@ -68,10 +69,15 @@ class Folders:
         if gone:
             self._ledger.commit(dict.fromkeys(gone))
 
+    def forget_losses(self, partitions: Collection[PartitionId]) -> None:
+        known = self._ledger.values()
+        if told := {key: True for key in map(_created_key, partitions) if known.get(key) == _LOST}:
+            self._ledger.commit(told)
+
     def set_aside(self, log: Log, why: str) -> None:
         self._directory.set_aside(log.directory.path, why)
 
-    def _open(self, wanted: Wanted, existed: bool) -> Opened:
+    def _open(self, wanted: Wanted, noted: object) -> Opened:
         topic_id, index = wanted.partition
         folder = self._directory.find(wanted.topic, index)
         if folder and folder.topic_id not in (None, topic_id):
@@ -79,13 +85,16 @@ class Folders:
                 f"{folder.path} belongs to another topic. "
                 "On this file system names may not differ by case alone."
             )
-        lost = existed and folder is None
+        lost = noted == _LOST or (noted is not None and folder is None)
         if lost and not wanted.has_other_copies:
             raise StorageError(
                 f"its folder is missing from {self._directory.path}. "
                 "Restore the folder and restart, or delete "
                 "the topic."
             )
+        if lost:
+            # Before the folder is made again, or a crash would leave an empty log that looks complete.
+            self._ledger.commit({_created_key(wanted.partition): _LOST})
         directory = self._directory.log_directory(wanted.topic, index, topic_id)
         log, damage = open_log(directory, wanted.config, self._clock, wanted.start_offset)
         return Opened(log, bool(damage), lost)

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from cordwood.cluster.partition_state import PartitionState, with_isr
 from cordwood.config import TopicConfig
 
+Credential = tuple[int, int]
+"""A follower's incarnation, and the revision of the partition's state under which it vouched for its log.
+
+A fetch may be delayed for any time. It admits its sender only while neither has changed.
+"""
+
 
 @dataclass(slots=True)
 class Progress:
-    incarnation: int
+    credential: Credential
     offset: int
-    verified: bool
-    """The follower has checked its whole log since it started."""
     caught_up_at: float
     fetched_at: float
     log_end_then: int
@@ -28,9 +32,7 @@ class Leadership:
     proposed: PartitionState | None = None
     """A change of the in-sync set that may or may not have been stored."""
 
-    def note_fetch(
-        self, node: int, incarnation: int, offset: int, verified: bool, log_end: int, now: float
-    ) -> None:
+    def note_fetch(self, node: int, credential: Credential, offset: int, log_end: int, now: float) -> None:
         """`offset` is where the follower's durable log ends, and agrees with ours."""
         before = self.followers.get(node)
         caught_up_at = before.caught_up_at if before else self.began_at
@@ -39,7 +41,7 @@ class Leadership:
         elif before and offset >= before.log_end_then:
             # Under steady writes a follower is never at the end, only where the end was.
             caught_up_at = before.fetched_at
-        self.followers[node] = Progress(incarnation, offset, verified, caught_up_at, now, log_end)
+        self.followers[node] = Progress(credential, offset, caught_up_at, now, log_end)
 
     def high_watermark(self, state: PartitionState, own_offset: int, config: TopicConfig) -> int:
         """What may be committed now. 0 if nothing more may."""
@@ -55,7 +57,7 @@ class Leadership:
         self,
         state: PartitionState,
         high_watermark: int,
-        live: Mapping[int, int],
+        credentials: Mapping[int, Credential],
         config: TopicConfig,
         stale_at: float,
     ) -> PartitionState:
@@ -66,8 +68,7 @@ class Leadership:
             keeps_up = (progress.caught_up_at if progress else self.began_at) >= stale_at
             may_join = (
                 progress is not None
-                and progress.verified
-                and progress.incarnation == live.get(node)
+                and progress.credential == credentials.get(node)
                 and progress.offset >= max(high_watermark, self.start_offset)
             )
             if node == state.leader or (keeps_up and (node in state.isr or may_join)):

@@ -9,7 +9,9 @@ from cordwood.cleaner import PartitionId
 from cordwood.cluster import keys
 from cordwood.cluster.partition_state import PartitionState
 from cordwood.cluster.store import Store
+from cordwood.cluster.waiting import Alarm
 from cordwood.config import NEVER, BrokerLayers, TopicConfig, resolve_broker, resolve_topic
+from cordwood.storage import new_id
 from cordwood_client.errors import UnknownTopicOrPartition
 
 OFFSETS_TOPIC = "__consumer_offsets"
@@ -68,8 +70,10 @@ class Metadata:
         self.broker_config = resolve_broker(self.layers)
         self.listeners: list[Callable[[Change], None]] = []
         """Called on the event loop after each change. They must not raise."""
+        self.process_id = new_id()
         self.own_incarnations: set[int] = set()
         """Those of this process. Being elected under any other is being elected before a restart."""
+        self._watchers: set[Callable[[], None]] = set()
         self._configs: dict[str, TopicConfig] = {}
         self._states: dict[PartitionId, PartitionState] = {}
         self._members: dict[str, set[int]] = {keys.NODES: set(), keys.CLAIMS: set(), keys.READY: set()}
@@ -152,6 +156,12 @@ class Metadata:
             )
         return config
 
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            with Alarm() as alarm:
+                alarm.watch(self._watchers)
+                await alarm.wait(None)
+
     def _apply(self, changed: Collection[str]) -> None:
         change = Change()
         for key in changed:
@@ -165,6 +175,8 @@ class Metadata:
             elif kind in self._members:
                 members = self._members[kind]
                 (members.add if key in self.store.entries else members.discard)(int(rest))
+                if key == keys.ready(self.node_id) and self.store.get(key) == self.process_id:
+                    self.own_incarnations.add(self.store.revision(key))
         for partition in change.partitions:
             self._states.pop(partition, None)
         if keys.SETTINGS in change.kinds:
@@ -175,6 +187,8 @@ class Metadata:
             change.partitions.update(self.all_partitions())
         for listener in list(self.listeners):
             listener(change)
+        for watcher in self._watchers:
+            watcher()
 
     def _load_topic(self, name: str) -> list[PartitionId]:
         touched = []

@@ -10,19 +10,22 @@ from cordwood.cluster import keys
 from cordwood.cluster.background import Tasks
 from cordwood.cluster.controller import Controller
 from cordwood.cluster.folders import Folders
+from cordwood.cluster.joining import Home, open_home
 from cordwood.cluster.metadata import Address, Change, Metadata
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.recorder import MetadataRecorder
 from cordwood.cluster.replicas import Replicas
-from cordwood.cluster.store import Changes, LedgerStore
+from cordwood.cluster.replication import Replication
+from cordwood.cluster.store import Changes
 from cordwood.config import BrokerLayers, check_topic, resolve_broker
 from cordwood.platform import BrokerClock, Clock, FileSystem
-from cordwood.storage import DataDirectory, Identity, new_id
+from cordwood.storage import Identity
 from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
 
 _AMEND_ATTEMPTS = 100
 _PRODUCER_ID_BLOCK = 1000
 _REFRESH_SECONDS = 1
+_HAND_OVER_SECONDS = 3
 
 
 class Node:
@@ -31,6 +34,8 @@ class Node:
     cleaner: Cleaner
     identity: Identity
     peers: Peers
+    _home: Home
+    _replication: Replication | None = None
 
     def __init__(
         self, static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool
@@ -54,50 +59,53 @@ class Node:
 
     async def start(self, advertised: Mapping[str, Address]) -> None:
         """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
-        directory = await asyncio.to_thread(DataDirectory, self._fs, self.path)
-        self._cleanup.callback(directory.release)
-        self.identity = directory.identity or Identity(new_id(), self.node_id, new_id(), clustered=False)
-        ledger = await asyncio.to_thread(directory.open_ledger, self.identity)
-        store = LedgerStore(ledger)
-        self.metadata = Metadata(store, self.node_id, self._static)
+        cleanup = self._cleanup
+        home = self._home = await open_home(self._fs, self.path, self._static, self._halt, cleanup)
+        self.identity, self.metadata = home.identity, home.metadata
         self._check_metadata()
+        self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
         self.peers = Peers(self.metadata, self.identity.cluster_id)
-        self._cleanup.push_async_callback(self.peers.close)
-        self.clock.offset_ms = store.get(keys.CLOCK_OFFSET, 0)
         self.cleaner = Cleaner(self.clock, self.metadata.broker_config, self.recorder)
-        self.replicas = Replicas(
-            self.metadata, Folders(directory, ledger, self.clock), self.clock, self.cleaner
-        )
-        self._cleanup.push_async_callback(self.replicas.close)
-        self._cleanup.push_async_callback(self.tasks.cancel)
-        self._cleanup.push_async_callback(asyncio.to_thread, self.cleaner.stop)
-        self.metadata.listeners.append(self._note)
+        folders = Folders(home.directory, home.ledger, self.clock)
+        self.replicas = Replicas(self.metadata, folders, self.clock, self.cleaner)
         self._controller = Controller(self.metadata)
-        peer = self.static_config.inter_broker_listener_name or next(iter(advertised))
-        record = {
-            "listeners": {name: list(address) for name, address in advertised.items()},
-            "peer_listener": peer,
-        }
-        joined = {
-            keys.node(self.node_id): record,
-            keys.claim(self.node_id): True,
-            keys.ready(self.node_id): True,
-        }
-        await store.commit(joined, {}, leased=True)
-        self.metadata.own_incarnations.add(store.revision(keys.ready(self.node_id)))
-        self.tasks.start(self._controller.run())
+        self.metadata.listeners.append(self._note)
+        cleanup.push_async_callback(self._close_logs)
+        cleanup.push_async_callback(self.peers.close)
+        cleanup.push_async_callback(self.tasks.cancel)
+        cleanup.push_async_callback(asyncio.to_thread, self.cleaner.stop)
+
         self.tasks.start(self.replicas.chore.run())
+        if self.identity.clustered:
+            await self._prepare_replication()
+        await home.membership.announce(self.identity, advertised)
+        self.tasks.start(home.membership.chore.run())
+        self.tasks.start(self._controller.run())
         await self.settled()
         self.cleaner.start()
 
     async def hand_over(self) -> None:
         """Let other brokers take over what this one leads. Call it while the listeners still answer."""
+        if not (self.identity.clustered and self.metadata.store.has_lease):
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_SECONDS):
+                await self._home.membership.leave()
+                await self.metadata.until(
+                    lambda: not any(map(self._is_counted_on, self.metadata.all_partitions()))
+                )
 
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
     def note_compaction(self, partition: PartitionId) -> None:
-        pass
+        if self._replication and len(self.metadata.known_nodes) > 1:
+            self._replication.reports.chore.request()
+
+    async def report_compaction(self) -> None:
+        """Return once the other replicas can know how far this broker has compacted."""
+        if self._replication:
+            await self._replication.reports.chore.done()
 
     async def settled(self) -> None:
         """Wait until this broker has acted on the metadata as it is now."""
@@ -108,6 +116,7 @@ class Node:
         """Return once this broker has done all that the stored clock offset makes due."""
         await self.metadata.store.catch_up()
         await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
+        await self.report_compaction()
         for listener in self.clock_listeners:
             await listener()
 
@@ -121,8 +130,8 @@ class Node:
     async def amend(self, decide: Callable[[], Changes]) -> None:
         """Change topics or settings. `decide` sees current metadata, and runs again if another change wins."""
         store = self.metadata.store
+        await store.catch_up()
         async with self._admin_turn:
-            await store.catch_up()
             for _ in range(_AMEND_ATTEMPTS):
                 changes = decide()
                 if not changes:
@@ -132,13 +141,48 @@ class Node:
         raise RequestTimedOut("Other changes to the cluster kept coming first. Try again.")
 
     async def new_producer_id(self) -> int:
-        store = self.metadata.store
         while (producer_id := next(self._producer_ids, None)) is None:
-            first = store.get(keys.NEXT_PRODUCER_ID, 0)
-            block = {keys.NEXT_PRODUCER_ID: first + _PRODUCER_ID_BLOCK}
-            if await store.commit(block, store.unchanged(keys.NEXT_PRODUCER_ID)):
-                self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
+            await self._claim_producer_ids()
         return producer_id
+
+    async def _claim_producer_ids(self) -> None:
+        store = self.metadata.store
+        first = store.get(keys.NEXT_PRODUCER_ID, 0)
+        block = {keys.NEXT_PRODUCER_ID: first + _PRODUCER_ID_BLOCK}
+        if await store.commit(block, store.unchanged(keys.NEXT_PRODUCER_ID)):
+            self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
+
+    async def _prepare_replication(self) -> None:
+        """Open the logs, and own up to any loss before this broker can be elected."""
+        self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
+        await self.replicas.chore.done()
+        for replica in self.replicas.held.values():
+            if replica.log.epochs.latest > max(replica.state.epoch, 0):
+                raise InvalidConfig(
+                    f"{replica.log.name} was written in leader epoch {replica.log.epochs.latest}, but etcd "
+                    "knows only "
+                    f"{replica.state.epoch}: it was restored from an old copy. Bring back etcd's data."
+                )
+        if self._home.may_have_lost_writes:
+            self.replicas.lost.update(self.replicas.held, self.replicas.offline)
+        await self._replication.reports.send()
+        await self._home.note_running()
+        # Claimed now, so that new producers can start while etcd is away.
+        await self._claim_producer_ids()
+        self._replication.start()
+        self.tasks.start(self._home.remember_revisions())
+
+    async def _close_logs(self) -> None:
+        if await self.replicas.close():
+            await self._home.note_clean_stop()
+
+    def _is_counted_on(self, partition: PartitionId) -> bool:
+        state = self.metadata.state(partition)
+        return state.leader is not None and self.node_id in state.isr
+
+    def _halt(self, reason: CordwoodError) -> None:
+        if not self.halted.done():
+            self.halted.set_result(reason)
 
     def _check_metadata(self) -> None:
         if self.metadata.store.get(keys.CLOCK_OFFSET) and not self.simulated_clock:
@@ -158,5 +202,9 @@ class Node:
     def _note(self, change: Change) -> None:
         if keys.SETTINGS in change.kinds:
             self.cleaner.reconfigure(self.metadata.broker_config)
-        if keys.CLOCK_OFFSET in change.kinds:
+        if keys.CLOCK_OFFSET in change.kinds and self.simulated_clock:
             self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0))
+        elif keys.CLOCK_OFFSET in change.kinds:
+            self._halt(
+                InvalidConfig("Another broker advanced the cluster's clock. Start with --simulated-clock.")
+            )

@@ -1,15 +1,16 @@
 """This broker's copy of one partition: its log, its role, and those who wait on it."""
 
 import asyncio
+import contextlib
 import heapq
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from cordwood.cleaner import Cleaner, PartitionId
+from cordwood.cleaner import Cleaner, PartitionId, Ward
 from cordwood.cluster.flusher import Flusher
 from cordwood.cluster.leadership import Leadership
 from cordwood.cluster.metadata import Metadata
@@ -37,8 +38,8 @@ class Surroundings:
     clock: BrokerClock
     cleaner: Cleaner
     sync_pool: Executor
-    on_trouble: Callable[["Replica"], None]
-    """Called when a replica finds damage, or its disk fails."""
+    on_news: Callable[[], None]
+    """Called when a replica finds damage, has its log cut, or loses its disk."""
 
 
 class Replica:
@@ -48,7 +49,8 @@ class Replica:
         self.state = around.metadata.state(partition)
         self.leadership: Leadership | None = None
         self.damaged = False
-        self.ward = around.cleaner.adopt(partition, log)
+        self._around = around
+        self.ward = self._adopt()
         self.flusher = Flusher(
             log, around.metadata.broker_config, around.clock.wall, around.sync_pool, self.advance
         )
@@ -59,7 +61,6 @@ class Replica:
         """Offsets lately given out as the earliest, and until when each stays fetchable."""
         self.disk_turn = asyncio.Lock()
         """Held across each change of role or of the log's end that has to wait for the disk."""
-        self._around = around
         self._acks: list[tuple[int, int, asyncio.Future[None]]] = []
         self._ack_order = itertools.count()
 
@@ -98,6 +99,10 @@ class Replica:
             epoch = self.state.epoch
             if self.leadership or not self.is_elected:
                 return
+            if self.log.end_offset < (start := self._around.metadata.start_offset(self.partition)):
+                # Only after an unclean election. Offsets that were removed must not be given out again.
+                async with self.cleaner_paused():
+                    await asyncio.to_thread(self.log.reset, start, {}, self.log.epochs)
             if epoch != self.log.epochs.latest:
                 await asyncio.to_thread(self.log.begin_epoch, epoch)
             if self.is_elected and self.state.epoch == epoch:
@@ -105,6 +110,18 @@ class Replica:
                 self.ward.leading = True
                 self.advance()
                 self._around.cleaner.wake(self.ward)
+
+    @contextlib.asynccontextmanager
+    async def cleaner_paused(self) -> AsyncIterator[None]:
+        """For changes that would pull segments from under the cleaner. Hold `disk_turn`."""
+        await asyncio.wrap_future(self._around.cleaner.release(self.ward))
+        try:
+            yield
+        finally:
+            self.ward = self._adopt()
+            if self._around.metadata.exists(self.partition):
+                self.observe()
+            self._around.on_news()
 
     def resign(self, error: CordwoodError | None = None) -> None:
         self.leadership = None
@@ -143,7 +160,7 @@ class Replica:
         if log.failure:
             if self.leadership:
                 self.resign(StorageError(log.failure))
-            self._around.on_trouble(self)
+            self._around.on_news()
         elif self.leadership:
             self.commit_to(
                 self.leadership.high_watermark(self.state, self.flusher.durable_offset, log.config)
@@ -189,7 +206,7 @@ class Replica:
                 continue
             except DamagedLog:
                 self.damaged = True
-                self._around.on_trouble(self)
+                self._around.on_news()
                 raise
             except OSError as error:
                 raise StorageError(
@@ -200,9 +217,13 @@ class Replica:
     async def close(self, reason: str, *, save: bool) -> None:
         self.resign()
         self.flusher.stop()
-        await asyncio.wrap_future(self._around.cleaner.release(self.ward))
         async with self.disk_turn:
+            await asyncio.wrap_future(self._around.cleaner.release(self.ward))
             await asyncio.to_thread(self._close_log, reason, save)
+
+    def _adopt(self) -> Ward:
+        """Until `observe` says how far the other replicas are, no tombstone may go."""
+        return self._around.cleaner.adopt(self.partition, self.log)
 
     def _close_log(self, reason: str, save: bool) -> None:
         try:

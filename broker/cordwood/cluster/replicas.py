@@ -37,7 +37,7 @@ class Replicas:
         self._metadata = metadata
         self._folders = folders
         self._pool = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="cordwood-sync")
-        self._around = Surroundings(metadata, clock, cleaner, self._pool, lambda replica: self._announce())
+        self._around = Surroundings(metadata, clock, cleaner, self._pool, self._announce)
         self._stale = set(metadata.all_partitions())
         self._sweep = True
         metadata.listeners.append(self._note)
@@ -80,6 +80,10 @@ class Replicas:
                 self._announce()
         if self._stale & self.offline.keys():
             raise StorageError(next(iter(self.offline.values())))
+
+    async def forget_losses(self, partitions: list[PartitionId]) -> None:
+        self.lost.difference_update(partitions)
+        await asyncio.to_thread(self._folders.forget_losses, partitions)
 
     async def start_afresh(self, replica: Replica, why: str) -> None:
         """Set a follower's folder aside, so that it is copied again from the leader."""

@@ -25,6 +25,7 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        self.mirrored_revision = 0
         self.on_change: Callable[[Collection[str]], None] = lambda keys: None
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -76,11 +77,11 @@ class LedgerStore(Store):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger = ledger
-        self._revision = self._LEASED_REVISION
+        self.mirrored_revision = self._LEASED_REVISION
         self._lock = asyncio.Lock()
         for key, value in ledger.values().items():
             if key.startswith(self._PREFIX):
-                self.entries[key.removeprefix(self._PREFIX)] = Entry(value, self._revision)
+                self.entries[key.removeprefix(self._PREFIX)] = Entry(value, self.mirrored_revision)
 
     @property
     def has_lease(self) -> bool:
@@ -101,8 +102,8 @@ class LedgerStore(Store):
                 await asyncio.to_thread(
                     self._ledger.commit, {self._PREFIX + key: value for key, value in changes.items()}
                 )
-            self._revision += 1
-            revision = self._LEASED_REVISION if leased else self._revision
+            self.mirrored_revision += 1
+            revision = self._LEASED_REVISION if leased else self.mirrored_revision
             self._apply(
                 {key: None if value is None else Entry(value, revision) for key, value in changes.items()}
             )

@@ -30,15 +30,16 @@ class Alarm:
         if self._future and not self._future.done():
             self._future.set_result(None)
 
-    async def wait(self, seconds: float) -> None:
+    async def wait(self, seconds: float | None) -> None:
         if self._rung:
             await asyncio.sleep(0)
             return
         loop = asyncio.get_running_loop()
         self._future = loop.create_future()
         # The event loop counts in whole milliseconds, and would otherwise wake just too early.
-        timer = loop.call_later(seconds + 0.001, self.ring)
+        timer = None if seconds is None else loop.call_later(seconds + 0.001, self.ring)
         try:
             await self._future
         finally:
-            timer.cancel()
+            if timer:
+                timer.cancel()

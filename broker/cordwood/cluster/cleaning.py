@@ -1,0 +1,87 @@
+"""Runs the cleaner now, on every running replica of a topic."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cordwood.cluster.node import Node
+from cordwood.cluster.replica import Replica
+from cordwood.cluster.waiting import Alarm
+from cordwood.storage import StaleView
+from cordwood_client.errors import RequestTimedOut
+
+_CLEAN = "clean"
+_CATCH_UP_SECONDS = 5
+
+
+class CleanResult(NamedTuple):
+    partition: int
+    node_id: int
+    records_removed: int
+    bytes_removed: int
+    log_start_offset: int
+    log_end_offset: int
+
+
+class Cleaning:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        node.peers.serve(_CLEAN, self._clean_here)
+
+    async def clean(self, name: str) -> list[CleanResult]:
+        """Leaders go first, since they move the start of the log and say how far followers must catch up."""
+        metadata = self._node.metadata
+        await self._node.refresh()
+        states = [metadata.state(partition) for partition in metadata.topic(name).partitions]
+        led = await self._ask(name, [(index, state.leader, -1) for index, state in enumerate(states)])
+        followers = [
+            (result.partition, node_id, result.log_end_offset)
+            for result in led
+            for node_id in states[result.partition].replicas
+            if node_id != result.node_id and node_id in metadata.incarnations
+        ]
+        return sorted([*led, *await self._ask(name, followers)], key=lambda result: result.partition)
+
+    async def _ask(self, name: str, work: Sequence[tuple[int, int | None, int]]) -> list[CleanResult]:
+        by_node: dict[int, list[tuple[int, int]]] = {}
+        for index, node_id, end_offset in work:
+            if node_id is None:
+                self._node.replicas.leader(self._node.metadata.partition(name, index))  # Raises, saying why.
+            else:
+                by_node.setdefault(node_id, []).append((index, end_offset))
+        calls = (
+            self._node.peers.call(node_id, _CLEAN, [name, part], seconds=None)
+            for node_id, part in by_node.items()
+        )
+        return [CleanResult(*result) for results in await asyncio.gather(*calls) for result in results]
+
+    async def _clean_here(self, request: list[Any]) -> list[CleanResult]:
+        node = self._node
+        name, work = request
+        await node.refresh()
+        results = []
+        for index, end_offset in work:
+            partition = node.metadata.partition(name, index)
+            replica = node.replicas.held.get(partition) or node.replicas.leader(partition)
+            await _await_commit(replica, replica.log.end_offset if end_offset < 0 else end_offset)
+            try:
+                cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.ward))
+            except StaleView:
+                raise RequestTimedOut(f"{replica.log.name} changed hands meanwhile. Try again.") from None
+            offsets = replica.log.start_offset, replica.log.end_offset
+            results.append(
+                CleanResult(index, node.node_id, cleaned.records_removed, cleaned.bytes_removed, *offsets)
+            )
+        await node.report_compaction()
+        return results
+
+
+async def _await_commit(replica: Replica, offset: int) -> None:
+    """The cleaner stops at the high watermark, which trails writes with acks=1, and on followers all writes."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_CATCH_UP_SECONDS):
+            while replica.log.high_watermark < offset:
+                with Alarm() as alarm:
+                    alarm.watch(replica.commit_watchers)
+                    await alarm.wait(None)

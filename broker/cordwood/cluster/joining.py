@@ -1,0 +1,116 @@
+"""Opens the data directory and the metadata, and makes sure that the two belong together."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cordwood.cluster.background import RETRY_SECONDS
+from cordwood.cluster.etcd import EtcdStore
+from cordwood.cluster.etcd.gateway import EtcdUnavailable
+from cordwood.cluster.etcd.store import EtcdRegressed
+from cordwood.cluster.membership import Membership, agree_on_cluster, check_fits
+from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.store import LedgerStore
+from cordwood.config import BrokerLayers, resolve_broker
+from cordwood.platform import FileSystem
+from cordwood.storage import DataDirectory, Identity, Ledger, new_id
+from cordwood_client.errors import CordwoodError, StorageError
+
+logger = logging.getLogger(__name__)
+
+_ETCD_PATIENCE_SECONDS = 15
+_REVISION_SECONDS = 1
+_ETCD_REVISION = "etcd-revision"
+_UNSYNCED_ACKS = "unsynced-acks"
+"""In the ledger while a member of a cluster runs that acknowledges writes before it syncs them."""
+
+
+@dataclass
+class Home:
+    directory: DataDirectory
+    ledger: Ledger
+    identity: Identity
+    metadata: Metadata
+    membership: Membership
+    may_have_lost_writes: bool = False
+    _owned_up: bool = False
+
+    async def note_running(self) -> None:
+        """Call it once the cluster knows of any loss, and before the first write."""
+        self._owned_up = True
+        await self._remember({_UNSYNCED_ACKS: not self.metadata.broker_config.ack_fsync or None})
+
+    async def note_clean_stop(self) -> None:
+        """Call it last, once every log is on disk."""
+        if self._owned_up:
+            await self._remember({_UNSYNCED_ACKS: None})
+
+    async def remember_revisions(self) -> None:
+        """Keep a floor for etcd's revision on disk, by which a later start can tell that etcd lost data."""
+        remembered = 0
+        while True:
+            await asyncio.sleep(_REVISION_SECONDS)
+            if (revision := self.metadata.store.mirrored_revision) > remembered:
+                with contextlib.suppress(StorageError):
+                    await self._remember({})
+                    remembered = revision
+
+    async def _remember(self, changes: Mapping[str, object]) -> None:
+        await asyncio.to_thread(
+            self.ledger.commit, {_ETCD_REVISION: self.metadata.store.mirrored_revision, **changes}
+        )
+
+
+async def open_home(
+    fs: FileSystem,
+    path: Path,
+    static: Mapping[str, str],
+    halt: Callable[[CordwoodError], None],
+    cleanup: contextlib.AsyncExitStack,
+) -> Home:
+    """The directory is written to only after everything that could refuse it has passed."""
+    config = resolve_broker(BrokerLayers(static))
+    directory = await asyncio.to_thread(DataDirectory, fs, path)
+    cleanup.callback(directory.release)
+    if directory.identity:
+        check_fits(directory.identity, config, path)
+    if not config.etcd_endpoints:
+        identity = directory.identity or Identity(new_id(), config.node_id, new_id(), clustered=False)
+        ledger = await asyncio.to_thread(directory.open_ledger, identity)
+        metadata = Metadata(LedgerStore(ledger), config.node_id, static)
+        return Home(directory, ledger, identity, metadata, Membership(metadata, halt))
+
+    store = EtcdStore(config, halt)
+    cleanup.push_async_callback(store.close)
+    await _await_etcd(store)
+    first_revision = store.mirrored_revision
+    cluster_id = await agree_on_cluster(store, directory.identity, path)
+    metadata = Metadata(store, config.node_id, static)
+    membership = Membership(metadata, halt)
+    await membership.claim()
+    identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
+    ledger = await asyncio.to_thread(directory.open_ledger, identity)
+    remembered = ledger.values()
+    if first_revision < remembered.get(_ETCD_REVISION, 0):
+        raise EtcdRegressed(first_revision, remembered[_ETCD_REVISION])
+    lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
+    return Home(directory, ledger, identity, metadata, membership, lost)
+
+
+async def _await_etcd(store: EtcdStore) -> None:
+    """etcd is often started at the same moment."""
+    deadline, warned = time.monotonic() + _ETCD_PATIENCE_SECONDS, False
+    while True:
+        try:
+            return await store.open()
+        except EtcdUnavailable as error:
+            if time.monotonic() > deadline:
+                raise
+            if not warned:
+                logger.warning("%s Trying for %d s", error, _ETCD_PATIENCE_SECONDS)
+            warned = True
+            await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,61 @@
+"""What a broker must tell the cluster about its own copies: lost, damaged, or compacted how far."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from cordwood.cleaner import PartitionId
+from cordwood.cluster import keys
+from cordwood.cluster.background import Chore
+from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.partition_state import Offer, PartitionState, distrusted
+from cordwood.cluster.replicas import Replicas
+
+
+class Reports:
+    def __init__(self, metadata: Metadata, replicas: Replicas) -> None:
+        self._metadata = metadata
+        self._replicas = replicas
+        self.chore = Chore("Reporting on replicas", self.send)
+        replicas.listeners.append(self.chore.request)
+
+    async def send(self) -> None:
+        store, replicas = self._metadata.store, self._replicas
+        while batch := list(islice(self._withdrawals(), store.max_operations)):
+            changes = {keys.partition(partition): state.stored() for partition, state in batch}
+            if await store.commit(changes, store.unchanged(*changes)):
+                await replicas.forget_losses([partition for partition, _ in batch])
+        for replica in list(replicas.held.values()):
+            state, key = replica.state, keys.partition(replica.partition)
+            can_heal = state.leader is not None and self._metadata.node_id not in state.trusted
+            # Rewriting the key voids any admission that is under way on the strength of the old copy.
+            if replica.damaged and can_heal and self._metadata.exists(replica.partition):
+                if await store.commit({key: state.stored()}, store.unchanged(key)):
+                    await replicas.start_afresh(replica, "it is damaged, and will be copied from its leader")
+                self.chore.request()
+        while progress := dict(islice(self._compaction_progress(), store.max_operations)):
+            await store.commit(progress, store.unchanged(*progress))
+
+    def _withdrawals(self) -> Iterator[tuple[PartitionId, PartitionState]]:
+        metadata, replicas, node = self._metadata, self._replicas, self._metadata.node_id
+        for partition in filter(metadata.exists, [*replicas.held, *replicas.offline]):
+            state, replica = metadata.state(partition), replicas.held.get(partition)
+            log = replica and replica.log
+            offer = Offer(-1, 0, node)
+            if log and log.size:
+                offer = Offer(log.epochs.at(log.end_offset - 1), log.end_offset, node)
+            unfit = replica is None or replica.damaged or replica.log.failure is not None
+            if (
+                partition in replicas.lost
+                # The last copy in sync stays, flawed or not: it is still the only one that is complete.
+                or (unfit and node in state.trusted and any(other != node for other in state.isr))
+                or (not state.trusted and offer not in state.offers)
+            ):
+                yield partition, distrusted(state, offer)
+
+    def _compaction_progress(self) -> Iterator[tuple[str, Any]]:
+        for partition, replica in self._replicas.held.items():
+            key = keys.cleaned(partition, self._metadata.node_id)
+            shared = len(replica.state.replicas) > 1 and self._metadata.exists(partition)
+            if shared and self._metadata.store.get(key, 0) != replica.log.cleaned_to:
+                yield key, replica.log.cleaned_to
