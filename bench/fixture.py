@@ -1,0 +1,78 @@
+"""How soon a test's broker is ready, and what the plugin costs a pytest run that wants none."""
+
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+RUNS = 7
+LATER_TESTS = 20
+
+BROKER_TESTS = f"""
+import pytest
+from confluent_kafka import Producer
+
+@pytest.mark.parametrize("turn", range({1 + LATER_TESTS}))
+def test_week(cordwood_broker, turn):
+    cordwood_broker.create_topic("orders", config={{"retention.ms": "7d"}})
+    producer = Producer({{"bootstrap.servers": cordwood_broker.bootstrap_servers}})
+    producer.produce("orders", b"two teas")
+    producer.flush()
+    cordwood_broker.advance("8d")
+    assert cordwood_broker.read("orders") == []
+"""
+REPORTER = """
+def pytest_runtest_logreport(report):
+    print(f"\\ntook {report.when} {report.duration}")
+"""
+
+
+def run_pytest(directory, *arguments):
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "pytest", "-q", *arguments]
+    result = subprocess.run(command, cwd=directory, capture_output=True, text=True, check=True)
+    return time.perf_counter() - began, result.stdout
+
+
+def measure_broker(directory):
+    (directory / "test_broker.py").write_text(BROKER_TESTS)
+    (directory / "conftest.py").write_text(REPORTER)
+    first, later = [], []
+    for _ in range(RUNS):
+        _, output = run_pytest(directory, "test_broker.py")
+        seconds = [float(each) for each in re.findall(r"^took \w+ ([0-9.e-]+)", output, re.MULTILINE)]
+        phases = [seconds[at : at + 3] for at in range(0, len(seconds), 3)]
+        first.append(phases[0])
+        later += phases[1:]
+    for name, tests in (("first test of a run", first), ("each later test", later)):
+        ready = statistics.median(setup for setup, _, _ in tests)
+        whole = statistics.median(map(sum, tests))
+        print(f"{name}: ready in {ready * 1000:.0f} ms; a week of retention in {whole * 1000:.0f} ms in all")
+
+
+def measure_plugin(directory):
+    (directory / "test_plain.py").write_text("def test_plain():\n    assert True\n")
+    pairs = [
+        (
+            run_pytest(directory, "test_plain.py")[0],
+            run_pytest(directory, "test_plain.py", "-pno:cordwood")[0],
+        )
+        for _ in range(RUNS)
+    ]
+    loaded, blocked = (min(times) for times in zip(*pairs, strict=True))
+    script = "import pytest, time; t = time.perf_counter(); import cordwood.testing.plugin; "
+    script += "print(time.perf_counter() - t)"
+    imported = min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(RUNS))
+    print(f"importing the plugin: {imported * 1000:.1f} ms")
+    print(
+        f"a run without a broker: {loaded:.3f} s, or {blocked:.3f} s with no plugin ({loaded / blocked:.2f}x)"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        measure_plugin(Path(name))
+        measure_broker(Path(name))

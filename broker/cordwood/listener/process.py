@@ -1,0 +1,31 @@
+"""Tuning for a process that does nothing but run a broker."""
+
+import contextlib
+import gc
+import logging
+import resource
+import sys
+
+from cordwood.records import COMPILED
+
+logger = logging.getLogger(__name__)
+
+# Each return from the kernel or the disk waits this long for the GIL. Python's default is ten times more.
+_SWITCH_SECONDS = 0.0005
+_WANTED_OPEN_FILES = 1 << 20
+_MACOS_OPEN_FILES = 10_240
+
+
+def prepare_process() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MACOS_OPEN_FILES if sys.platform == "darwin" else _WANTED_OPEN_FILES
+    with contextlib.suppress(ValueError, OSError):
+        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    if not COMPILED:
+        logger.warning(
+            "The compiled kernel is not in use, so checking and compacting records is far slower. "
+            "Install a C compiler and then reinstall Cordwood."
+        )
+    gc.freeze()  # Full collections need not walk the imported modules again.

@@ -1,0 +1,99 @@
+"""The test's end of a process that runs brokers. `cordwood.testing.host` is the other end.
+
+On a thread, a broker would stall whenever a client held the GIL, and would see the test's patches and
+frozen clocks. A process costs its imports, so under pytest one is kept for the next test.
+"""
+
+import contextlib
+import json
+import selectors
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cordwood_client.errors import BrokerNotAvailable, error_named
+
+_REPLY_SECONDS = 120
+_spares: list["HostProcess"] | None = None
+
+
+class HostProcess:
+    """Runs one broker at a time."""
+
+    def __init__(self, log_path: Path) -> None:
+        self._log_path = log_path
+        with log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "cordwood.testing.host"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,  # Ctrl-C at a debugger's prompt is not for the broker.
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def start_broker(self, settings: Mapping[str, str], log_path: Path) -> None:
+        self._log_path = log_path
+        reply = self._ask({"settings": settings, "log": str(log_path)})
+        if "error" in reply:
+            raise error_named(reply["error"], reply["message"])
+
+    def stop_broker(self) -> None:
+        self._ask({})
+
+    def release(self) -> None:
+        """Call it when no broker runs."""
+        if _spares is not None and self.is_alive:
+            _spares.append(self)
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        with self._process:
+            self._process.kill()
+
+    def _ask(self, request: Mapping[str, object]) -> dict[str, Any]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        line = b""
+        try:
+            with contextlib.suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
+                requests.write(json.dumps(request).encode() + b"\n")
+                selector.register(replies, selectors.EVENT_READ)
+                if selector.select(_REPLY_SECONDS):
+                    line = replies.readline()
+        finally:
+            if not line:
+                self.kill()  # Also after an interrupt, as a late reply would answer the next request.
+        if not line:
+            log = self._log_path.read_text(errors="replace")
+            raise BrokerNotAvailable(f"The broker's process died or hung. This is its log:\n{log}")
+        return dict(json.loads(line))
+
+
+def acquire_host(log_path: Path) -> HostProcess:
+    while _spares:
+        if (spare := _spares.pop()).is_alive:
+            return spare
+        spare.kill()
+    return HostProcess(log_path)
+
+
+@contextlib.contextmanager
+def reusing_hosts() -> Iterator[None]:
+    """Until the block ends, a process whose broker has stopped waits to run the next one."""
+    global _spares
+    outer, spares = _spares, list[HostProcess]()
+    _spares = spares
+    try:
+        yield
+    finally:
+        _spares = outer
+        for spare in spares:
+            spare.kill()
