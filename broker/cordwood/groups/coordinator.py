@@ -1,0 +1,275 @@
+"""The groups of one partition of `__consumer_offsets`, and their offsets. No I/O, and no clock."""
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+from cordwood.config import BrokerConfig
+from cordwood.groups import stored, wire
+from cordwood.groups.group import Group, Limits
+from cordwood.groups.machine import Step, Ticket
+from cordwood.groups.messages import (
+    Caller,
+    Commit,
+    Committed,
+    GroupView,
+    Join,
+    Listing,
+    Partition,
+    State,
+    Sync,
+)
+from cordwood_client.errors import (
+    CordwoodError,
+    GroupIdNotFound,
+    GroupSubscribedToTopic,
+    IllegalGeneration,
+    InvalidGroupId,
+    InvalidRequest,
+    InvalidSessionTimeout,
+    NonEmptyGroup,
+    OffsetMetadataTooLarge,
+    UnknownMemberId,
+    UnknownTopicOrPartition,
+)
+
+Refusals: TypeAlias = dict[Partition, CordwoodError]
+
+_MAX_ID_PREFIX = 1000
+
+
+class Catalog(Protocol):
+    def __call__(self, partition: Partition, /) -> str | None:
+        """The id of the partition's topic, or None if there is no such partition."""
+
+
+class Coordinator:
+    def __init__(
+        self,
+        records: Mapping[bytes, bytes],
+        config: BrokerConfig,
+        topic_id: Catalog,
+        unique: Callable[[], str],
+    ) -> None:
+        """`records` is what the log holds, and `unique` gives the random part of each new member id."""
+        self._config = config
+        self._topic_id = topic_id
+        self._unique = unique
+        self._limits = Limits(config.group_max_size, config.group_initial_rebalance_delay_ms)
+        saved, self._offsets = stored.read_all(records)
+        self._groups = {name: Group(name, self._limits) for name in self._offsets}
+        self._groups |= {name: Group(name, self._limits, view) for name, view in saved.items()}
+        self._alarms: list[tuple[float, str]] = []
+        self._alarm_at: dict[str, float] = {}
+        self._expiry_at = math.inf
+
+    @property
+    def deadline(self) -> float:
+        return min(self._expiry_at, self._alarms[0][0] if self._alarms else math.inf)
+
+    def resume(self, step: Step) -> None:
+        for group in self._groups.values():
+            group.resume(step)
+            self._watch(group)
+        self.drop_deleted_topics(step)
+        self.expire(step)
+
+    def tick(self, step: Step) -> None:
+        while self._alarms and self._alarms[0][0] <= step.now:
+            at, group_id = heapq.heappop(self._alarms)
+            if self._alarm_at.get(group_id) == at:
+                del self._alarm_at[group_id]
+                if group := self._groups.get(group_id):
+                    group.tick(step)
+                    self._watch(group)
+        if self._expiry_at <= step.now:
+            self.expire(step)
+
+    def join(self, step: Step, group_id: str, request: Join, ticket: Ticket) -> None:
+        self._check_join(group_id, request)
+        known = self._joinable(group_id) if request.member_id else self._groups.get(group_id)
+        group = known or Group(group_id, self._limits)
+        new_id = f"{(request.instance_id or request.client_id)[:_MAX_ID_PREFIX]}-{self._unique()}"
+        try:
+            group.join(step, request, new_id, ticket)
+            self._groups[group_id] = group
+        finally:
+            self._watch(group)
+
+    def sync(self, step: Step, group_id: str, request: Sync, ticket: Ticket) -> None:
+        group = self._joinable(group_id)
+        group.sync(step, request, ticket)
+        self._watch(group)
+
+    def heartbeat(self, step: Step, group_id: str, caller: Caller) -> None:
+        # It only puts a deadline off, so the alarm can stay as it is and find that out when it rings.
+        self._joinable(group_id).heartbeat(step, caller)
+
+    def leave(self, step: Step, group_id: str, callers: Sequence[Caller]) -> list[CordwoodError | None]:
+        group = self._joinable(group_id)
+        outcomes: list[CordwoodError | None] = []
+        for caller in callers:
+            try:
+                group.leave(step, caller)
+                outcomes.append(None)
+            except CordwoodError as error:
+                outcomes.append(error)
+        self._watch(group)
+        return outcomes
+
+    def commit(
+        self, step: Step, group_id: str, caller: Caller, offsets: Mapping[Partition, Commit]
+    ) -> Refusals:
+        """Store each offset that can be, and return why the others cannot."""
+        _check_group_id(group_id)
+        if group := self._groups.get(group_id):
+            group.admit_commit(step, caller)
+        elif caller.generation >= 0:
+            raise IllegalGeneration(f"Group {group_id!r} no longer exists. Join again.")
+        refusals: Refusals = {}
+        limit = min(self._config.offset_metadata_max_bytes, wire.MAX_STRING_BYTES)
+        for partition, commit in offsets.items():
+            if (topic_id := self._topic_id(partition)) is None:
+                refusals[partition] = _no_partition(partition)
+            elif len(commit.metadata) > limit or not wire.fits_string(commit.metadata):
+                refusals[partition] = OffsetMetadataTooLarge(
+                    f"The metadata of an offset must be text of at most {limit:,} characters. "
+                    "Send less, or raise the broker's offset.metadata.max.bytes."
+                )
+            else:
+                committed = Committed(*commit, step.now_ms, topic_id)
+                self._offsets.setdefault(group_id, {})[partition] = committed
+                step.writes.append((stored.offset_key(group_id, partition), stored.offset_value(committed)))
+        if group is None and group_id in self._offsets:
+            self._groups[group_id] = Group(group_id, self._limits)
+        return refusals
+
+    def offsets(self, group_id: str) -> dict[Partition, Committed]:
+        return dict(self._offsets.get(group_id, {}))
+
+    def positions(self, topic: str | None) -> list[tuple[str, str, int, int]]:
+        """Group, topic, partition and offset, for one topic or all."""
+        return [
+            (group_id, *partition, committed.offset)
+            for group_id, offsets in self._offsets.items()
+            for partition, committed in offsets.items()
+            if topic in (None, partition[0])
+        ]
+
+    def listing(self) -> list[Listing]:
+        return [Listing(group.id, group.protocol_type, group.state) for group in self._groups.values()]
+
+    def describe(self, group_id: str) -> GroupView:
+        view = self._existing(group_id).view()
+        if view.state is State.STABLE:
+            return view
+        # Until the rebalance ends, these belong to a generation that is over or not yet agreed.
+        members = tuple(member._replace(metadata=b"", assignment=b"") for member in view.members)
+        return view._replace(protocol=None, members=members)
+
+    def delete(self, step: Step, group_id: str) -> None:
+        group = self._existing(group_id)
+        if group.state is not State.EMPTY:
+            raise _in_use(group)
+        self._forget(step, group_id)
+
+    def delete_offsets(self, step: Step, group_id: str, partitions: Collection[Partition]) -> Refusals:
+        group = self._existing(group_id)
+        if (subscribed := group.subscribed_topics()) is None:
+            raise _in_use(group)
+        refusals: Refusals = {}
+        for partition in partitions:
+            if self._topic_id(partition) is None:
+                refusals[partition] = _no_partition(partition)
+            elif partition[0] in subscribed:
+                refusals[partition] = GroupSubscribedToTopic(
+                    f"Group {group_id!r} is subscribed to topic {partition[0]!r}. Stop its members first."
+                )
+        self._drop(step, group_id, [each for each in partitions if each not in refusals])
+        return refusals
+
+    def drop_deleted_topics(self, step: Step) -> None:
+        for group_id, offsets in list(self._offsets.items()):
+            gone = [each for each, committed in offsets.items() if committed.topic_id != self._topic_id(each)]
+            self._drop(step, group_id, gone)
+
+    def expire(self, step: Step) -> None:
+        """Drop the offsets that have been of no use for the whole retention, and groups left with none."""
+        self._expiry_at = step.now + self._config.offsets_retention_check_interval_ms / 1000
+        limit_ms = step.now_ms - self._config.offsets_retention_minutes * 60_000
+        for group in list(self._groups.values()):
+            is_empty = group.state is State.EMPTY
+            may_expire = group.changed_ms <= limit_ms if is_empty else group.state is State.STABLE
+            if may_expire and (subscribed := group.subscribed_topics()) is not None:
+                offsets = self._offsets.get(group.id, {}).items()
+                old = [each for each, committed in offsets if committed.committed_ms <= limit_ms]
+                self._drop(step, group.id, [each for each in old if each[0] not in subscribed])
+            if is_empty and group.id not in self._offsets and not group.offered_ids:
+                self._forget(step, group.id)
+
+    def _drop(self, step: Step, group_id: str, partitions: Iterable[Partition]) -> None:
+        offsets = self._offsets.get(group_id, {})
+        for partition in partitions:
+            if offsets.pop(partition, None):
+                step.writes.append((stored.offset_key(group_id, partition), None))
+        if not offsets:
+            self._offsets.pop(group_id, None)
+
+    def _forget(self, step: Step, group_id: str) -> None:
+        self._drop(step, group_id, list(self._offsets.get(group_id, ())))
+        del self._groups[group_id]
+        step.writes.append((stored.group_key(group_id), None))
+
+    def _watch(self, group: Group) -> None:
+        if (deadline := group.deadline) < self._alarm_at.get(group.id, math.inf):
+            self._alarm_at[group.id] = deadline
+            heapq.heappush(self._alarms, (deadline, group.id))
+
+    def _existing(self, group_id: str) -> Group:
+        if group := self._groups.get(group_id):
+            return group
+        raise GroupIdNotFound(
+            f"Group {group_id[:200]!r} does not exist. List the groups with: consumer-groups --list"
+        )
+
+    def _joinable(self, group_id: str) -> Group:
+        if group := self._groups.get(group_id):
+            return group
+        if not group_id:
+            raise _no_group_id()
+        raise UnknownMemberId(f"Group {group_id[:200]!r} does not exist. Join it as a new member.")
+
+    def _check_join(self, group_id: str, request: Join) -> None:
+        if not group_id:
+            raise _no_group_id()
+        _check_group_id(group_id)
+        low, high = self._config.group_min_session_timeout_ms, self._config.group_max_session_timeout_ms
+        if not low <= request.session_timeout_ms <= high:
+            raise InvalidSessionTimeout(
+                f"session.timeout.ms is {request.session_timeout_ms}, but must be from {low} to {high}. "
+                "Change it, or the broker's group.min.session.timeout.ms or group.max.session.timeout.ms."
+            )
+        names = request.instance_id or "", request.client_id, request.protocol_type, *request.protocols
+        if not all(map(wire.fits_string, names)):
+            raise InvalidRequest(f"Ids and names must be text of at most {wire.MAX_STRING_BYTES:,} bytes.")
+
+
+def _check_group_id(group_id: str) -> None:
+    if not wire.fits_string(group_id):
+        raise InvalidGroupId(f"A group id must be text of at most {wire.MAX_STRING_BYTES:,} bytes.")
+
+
+def _no_group_id() -> InvalidGroupId:
+    return InvalidGroupId("The group id is empty. Set group.id.")
+
+
+def _no_partition(partition: Partition) -> UnknownTopicOrPartition:
+    topic, index = partition
+    return UnknownTopicOrPartition(
+        f"There is no partition {index} of a topic {topic[:260]!r}. Check the name."
+    )
+
+
+def _in_use(group: Group) -> NonEmptyGroup:
+    return NonEmptyGroup(f"Group {group.id!r} has {len(group.members)} member(s). Stop them first.")

@@ -1,0 +1,218 @@
+"""Routes for consumer groups. Subscriptions and assignments are lists here, and Kafka's bytes inside."""
+
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from cordwood.cluster.topics import check_name
+from cordwood.groups import consumer_protocol
+from cordwood.groups.consumer_protocol import CONSUMER
+from cordwood.groups.coordinator import Refusals
+from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Partition, Sync
+from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
+from cordwood.http.context import LISTENER, service_of
+from cordwood_client.errors import InvalidRequest
+
+routes = web.RouteTableDef()
+
+_GROUP = "/v1/groups/{group:[^/]*}"  # By default a part of a route may not hold braces, and a group id may.
+_CALLER = ("member_id", "generation", "instance_id")
+_OFFSETS = range(INT64.stop)
+_TIMEOUTS = range(1, 1 << 31)
+
+
+@routes.get("/v1/groups")
+async def list_groups(request: web.Request) -> web.Response:
+    groups = await service_of(request).groups.list_all()
+    return reply(request, {"groups": [each._asdict() for each in groups]})
+
+
+@routes.get(f"{_GROUP}/coordinator")
+async def find_coordinator(request: web.Request) -> web.Response:
+    return reply(request, await _coordinator(request))
+
+
+@routes.get(_GROUP)
+async def describe_group(request: web.Request) -> web.Response:
+    group = await service_of(request).groups.describe(_group_id(request))
+    readable = group.protocol_type == CONSUMER
+    members = [
+        {
+            **_subscriber(member if readable else member._replace(metadata=b"")),
+            "client_id": member.client_id,
+            "client_host": member.client_host,
+            "partitions": _assigned(member.assignment if readable else b""),
+        }
+        for member in group.members
+    ]
+    body = {
+        "group_id": _group_id(request),
+        "state": group.state,
+        "protocol_type": group.protocol_type,
+        "strategy": group.protocol,
+        "generation": group.generation,
+        "coordinator": await _coordinator(request),
+        "members": members,
+    }
+    return reply(request, body)
+
+
+@routes.delete(_GROUP)
+async def delete_group(request: web.Request) -> web.Response:
+    await service_of(request).groups.delete(_group_id(request))
+    return reply(request, {})
+
+
+@routes.get(f"{_GROUP}/offsets")
+async def fetch_offsets(request: web.Request) -> web.Response:
+    offsets = await service_of(request).groups.offsets(_group_id(request))
+    entries = [
+        {"topic": topic, "partition": index, **committed._asdict()}
+        for (topic, index), committed in sorted(offsets.items())
+    ]
+    return reply(request, {"offsets": entries})
+
+
+@routes.post(f"{_GROUP}/offsets")
+async def commit_offsets(request: web.Request) -> web.Response:
+    fields = await read_fields(request, "offsets", *_CALLER)
+    offsets = {}
+    for item in fields.get("offsets", list):
+        entry = Fields(item, ("topic", "partition", "offset", "leader_epoch", "metadata"), "an offset")
+        offsets[_partition(entry)] = Commit(
+            entry.number("offset", within=_OFFSETS),
+            entry.number("leader_epoch", -1),
+            entry.get("metadata", str, ""),
+        )
+    refusals = await service_of(request).groups.commit(_group_id(request), _caller(fields), offsets)
+    return reply(request, _outcomes(offsets, refusals))
+
+
+@routes.post(f"{_GROUP}/offsets/delete")
+async def delete_offsets(request: web.Request) -> web.Response:
+    partitions = _partitions(await read_fields(request, "partitions"))
+    refusals = await service_of(request).groups.delete_offsets(_group_id(request), partitions)
+    return reply(request, _outcomes(partitions, refusals))
+
+
+@routes.post(f"{_GROUP}/join")
+async def join(request: web.Request) -> web.Response:
+    fields = await read_fields(
+        request,
+        *("topics", "strategies", "member_id", "instance_id", "id_first"),
+        *("session_timeout_ms", "rebalance_timeout_ms"),
+    )
+    if (topics := fields.list_of("topics", str)) is None:
+        raise InvalidRequest("The field 'topics' is missing. Give a list of the topics to read.")
+    for topic in topics:
+        check_name(topic)
+    subscription = consumer_protocol.encode_subscription(topics)
+    terms = Join(
+        fields.get("member_id", str, ""),
+        fields.get("instance_id", str, None),
+        _client_id(request),
+        f"/{request.remote}",
+        fields.number("session_timeout_ms", 45_000),
+        fields.number("rebalance_timeout_ms", 300_000, _TIMEOUTS),
+        CONSUMER,
+        dict.fromkeys(fields.list_of("strategies", str) or ["range"], subscription),
+        wants_id_first=fields.get("id_first", bool, False),
+        can_skip_assignment=True,
+    )
+    joined = await service_of(request).groups.join(_group_id(request), terms)
+    if isinstance(joined, IdOffer):
+        return reply(request, {"member_id": joined.member_id, "generation": NO_GENERATION})
+    body = {
+        "member_id": joined.member_id,
+        "generation": joined.generation,
+        "strategy": joined.protocol,
+        "leader": joined.leader,
+        "members": [_subscriber(member) for member in joined.members],
+        "skip_assignment": joined.skip_assignment,
+    }
+    return reply(request, body)
+
+
+@routes.post(f"{_GROUP}/sync")
+async def sync(request: web.Request) -> web.Response:
+    fields = await read_fields(request, "assignments", *_CALLER)
+    assignments = {}
+    for item in fields.get("assignments", list, ()):
+        entry = Fields(item, ("member_id", "partitions"), "an assignment")
+        assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(_partitions(entry))
+    synced = await service_of(request).groups.sync(_group_id(request), Sync(_caller(fields), assignments))
+    return reply(request, {"partitions": _assigned(synced.assignment)})
+
+
+@routes.post(f"{_GROUP}/heartbeat")
+async def heartbeat(request: web.Request) -> web.Response:
+    caller = _caller(await read_fields(request, *_CALLER))
+    await service_of(request).groups.heartbeat(_group_id(request), caller)
+    return reply(request, {})
+
+
+@routes.post(f"{_GROUP}/leave")
+async def leave(request: web.Request) -> web.Response:
+    caller = _caller(await read_fields(request, *_CALLER))
+    [error] = await service_of(request).groups.leave(_group_id(request), [caller])
+    if error:
+        raise error
+    return reply(request, {})
+
+
+def _group_id(request: web.Request) -> str:
+    return request.match_info["group"]
+
+
+def _client_id(request: web.Request) -> str:
+    """The bundled client sends `cordwood-client/VERSION CLIENT-ID`. Others go by their product name."""
+    product, _, rest = request.headers.get("User-Agent", "http").partition(" ")
+    name = product.partition("/")[0]
+    return unquote(rest) if name == "cordwood-client" and rest else name
+
+
+async def _coordinator(request: web.Request) -> dict[str, object]:
+    node_id, address = await service_of(request).groups.coordinator(_group_id(request), request.app[LISTENER])
+    return {"id": node_id, **address._asdict()}
+
+
+def _caller(fields: Fields) -> Caller:
+    return Caller(
+        fields.get("member_id", str, ""),
+        fields.number("generation", NO_GENERATION),
+        fields.get("instance_id", str, None),
+    )
+
+
+def _partition(entry: Fields) -> Partition:
+    check_name(topic := entry.get("topic", str))
+    return topic, entry.number("partition")
+
+
+def _partitions(fields: Fields) -> list[Partition]:
+    items = fields.get("partitions", list)
+    return [_partition(Fields(item, ("topic", "partition"), "a partition")) for item in items]
+
+
+def _subscriber(member: MemberView) -> dict[str, object]:
+    topics = consumer_protocol.subscribed_topics(member.metadata) or []
+    return {"member_id": member.member_id, "instance_id": member.instance_id, "topics": topics}
+
+
+def _assigned(assignment: bytes) -> list[dict[str, object]]:
+    partitions = consumer_protocol.assigned_partitions(assignment)
+    return [{"topic": topic, "partition": index} for topic, index in partitions]
+
+
+def _outcomes(partitions: Iterable[Partition], refusals: Refusals) -> dict[str, object]:
+    return {
+        "partitions": [
+            {
+                "topic": each[0],
+                "partition": each[1],
+                **(error_fields(refusals[each]) if each in refusals else {}),
+            }
+            for each in partitions
+        ]
+    }

@@ -1,0 +1,199 @@
+"""Consumer groups, for every door. A broker answers for the groups whose partition it leads."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from cordwood.cluster import OFFSETS_TOPIC, Address, Node, keys
+from cordwood.cluster.metadata import Change
+from cordwood.cluster.topics import NewTopic
+from cordwood.groups.coordinator import Coordinator, Refusals
+from cordwood.groups.machine import Step
+from cordwood.groups.messages import (
+    Caller,
+    Commit,
+    Committed,
+    GroupView,
+    IdOffer,
+    Join,
+    Joined,
+    Listing,
+    Partition,
+    State,
+    Sync,
+    Synced,
+)
+from cordwood.groups.shards import Shard, Shards
+from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError
+
+T = TypeVar("T")
+
+_POSITIONS, _LIST = "group-positions", "list-groups"
+_POSITIONS_SECONDS = 2
+_LIST_SECONDS = 10
+
+
+class Groups:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        config = node.metadata.broker_config
+        settings = {
+            "cleanup.policy": "compact",
+            "compression.type": "producer",
+            "segment.bytes": str(config.offsets_topic_segment_bytes),
+        }
+        topic = NewTopic(
+            OFFSETS_TOPIC,
+            config.offsets_topic_num_partitions,
+            config.offsets_topic_replication_factor,
+            config=settings,
+        )
+        self._shards = Shards(node, topic, self._restore, commit_timeout_ms=config.offsets_commit_timeout_ms)
+        self._topic_ids = set(node.metadata.topics_by_id)
+        node.metadata.listeners.append(self._note)
+        node.clock_listeners.append(self._expire)
+        node.peers.serve(_POSITIONS, self._positions_here)
+        node.peers.serve(_LIST, self._list_of)
+
+    def stop_waiting(self) -> None:
+        self._shards.stop()
+
+    async def coordinator(self, group_id: str, listener: str) -> tuple[int, Address]:
+        """The broker that answers for a group, and where a client of that listener reaches it."""
+        node_id = await self._shards.owner(group_id)
+        if address := self._node.metadata.address(node_id, listener):
+            return node_id, address
+        raise CoordinatorNotAvailable(
+            f"Broker {node_id} is the coordinator, but has no listener {listener}. Add it to its listeners."
+        )
+
+    async def join(self, group_id: str, request: Join) -> Joined | IdOffer:
+        """Returns when the other members have joined too."""
+        shard = await self._shards.serving(group_id)
+        outcome: Joined | IdOffer = await shard.ask(
+            lambda groups, step, ticket: groups.join(step, group_id, request, ticket)
+        )
+        return outcome
+
+    async def sync(self, group_id: str, request: Sync) -> Synced:
+        """Returns when the leader's assignment is stored."""
+        shard = await self._shards.serving(group_id)
+        synced: Synced = await shard.ask(
+            lambda groups, step, ticket: groups.sync(step, group_id, request, ticket)
+        )
+        return synced
+
+    async def heartbeat(self, group_id: str, caller: Caller) -> None:
+        shard = await self._shards.serving(group_id)
+        shard.apply(lambda groups, step: groups.heartbeat(step, group_id, caller))
+
+    async def leave(self, group_id: str, callers: Sequence[Caller]) -> list[CordwoodError | None]:
+        return await self._decide(group_id, lambda groups, step: groups.leave(step, group_id, callers))
+
+    async def commit(self, group_id: str, caller: Caller, offsets: Mapping[Partition, Commit]) -> Refusals:
+        """Returns once the offsets are durable, with the reason for each that was not stored."""
+        await self._learn_of(offsets)
+        shard = await self._shards.serving(group_id)
+        shard.require_quorum()
+        return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
+
+    async def offsets(self, group_id: str) -> dict[Partition, Committed]:
+        """Empty for a group that does not exist."""
+        return await self._decide(group_id, lambda groups, _: groups.offsets(group_id))
+
+    async def describe(self, group_id: str) -> GroupView:
+        return await self._decide(group_id, lambda groups, _: groups.describe(group_id))
+
+    async def delete(self, group_id: str) -> None:
+        await self._decide(group_id, lambda groups, step: groups.delete(step, group_id))
+
+    async def delete_offsets(self, group_id: str, partitions: Collection[Partition]) -> Refusals:
+        await self._learn_of(partitions)
+        return await self._decide(
+            group_id, lambda groups, step: groups.delete_offsets(step, group_id, partitions)
+        )
+
+    async def list_here(self) -> list[Listing]:
+        """The groups that this broker coordinates."""
+        leaders = enumerate(self._shards.leaders())
+        return await self._list_of([index for index, leader in leaders if leader == self._node.node_id])
+
+    async def list_all(self) -> list[Listing]:
+        """Every group of the cluster. It fails rather than leave some out."""
+        await self._node.refresh()
+        led: dict[int, list[int]] = {}
+        for index, leader in enumerate(self._shards.leaders()):
+            if leader is None:
+                raise CoordinatorNotAvailable(
+                    f"{OFFSETS_TOPIC}-{index} has no leader. Start one of its brokers."
+                )
+            led.setdefault(leader, []).append(index)
+        calls = (self._node.peers.call(node, _LIST, led[node], seconds=_LIST_SECONDS) for node in led)
+        replies = await asyncio.gather(*calls)
+        return sorted(Listing(name, kind, State(state)) for reply in replies for name, kind, state in reply)
+
+    async def positions(self, topic: str | None = None) -> dict[str, dict[tuple[str, int], int]]:
+        """Each group's committed offsets, in one topic or all. Brokers that do not answer are left out."""
+
+        async def ask(node_id: int) -> list[tuple[str, str, int, int]]:
+            with contextlib.suppress(CordwoodError):
+                return list(
+                    await self._node.peers.call(node_id, _POSITIONS, [topic], seconds=_POSITIONS_SECONDS)
+                )
+            return []
+
+        found: dict[str, dict[tuple[str, int], int]] = {}
+        leaders = {leader for leader in self._shards.leaders() if leader is not None}
+        for rows in await asyncio.gather(*map(ask, leaders)):
+            for group_id, name, index, offset in rows:
+                found.setdefault(group_id, {})[name, index] = offset
+        return found
+
+    async def _positions_here(self, request: list[str | None]) -> list[tuple[str, str, int, int]]:
+        async def ask(shard: Shard[Coordinator]) -> list[tuple[str, str, int, int]]:
+            with contextlib.suppress(CordwoodError, TimeoutError):
+                async with asyncio.timeout(_POSITIONS_SECONDS / 2):
+                    await shard.ready()
+                    return await shard.decide(lambda groups, _: groups.positions(request[0]))
+            return []
+
+        return [row for rows in await asyncio.gather(*map(ask, self._shards.open.values())) for row in rows]
+
+    async def _list_of(self, indexes: list[int]) -> list[Listing]:
+        found: list[Listing] = []
+        for index in indexes:
+            shard = await self._shards.at(index)
+            found += await shard.decide(lambda groups, _: groups.listing())
+        return found
+
+    async def _decide(self, group_id: str, event: Callable[[Coordinator, Step], T]) -> T:
+        return await (await self._shards.serving(group_id)).decide(event)
+
+    async def _learn_of(self, partitions: Iterable[Partition]) -> None:
+        """A topic that was just made through another broker must not be taken for missing."""
+        if not all(map(self._topic_id, partitions)):
+            await self._node.refresh()
+
+    async def _expire(self) -> None:
+        async def expire(shard: Shard[Coordinator]) -> None:
+            with contextlib.suppress(CordwoodError):  # Whoever loads the shard next starts by expiring.
+                await shard.decide(Coordinator.expire)
+
+        await asyncio.gather(*map(expire, self._shards.open.values()))
+
+    def _note(self, change: Change) -> None:
+        if keys.TOPICS in change.kinds:
+            before, self._topic_ids = self._topic_ids, set(self._node.metadata.topics_by_id)
+            for shard in self._shards.open.values() if before - self._topic_ids else ():
+                with contextlib.suppress(CordwoodError):  # Loading does the same.
+                    shard.apply(Coordinator.drop_deleted_topics)
+
+    def _restore(self, records: Mapping[bytes, bytes]) -> Coordinator:
+        config = self._node.metadata.broker_config
+        return Coordinator(records, config, self._topic_id, lambda: str(uuid.uuid4()))
+
+    def _topic_id(self, partition: Partition) -> str | None:
+        topic = self._node.metadata.topics.get(partition[0])
+        return topic.id if topic and 0 <= partition[1] < len(topic.assignment) else None
