@@ -12,7 +12,12 @@ _INSTALL = {
     "go": "Go (apt install golang-go; brew install go)",
     "node": "Node.js (apt install nodejs; brew install node)",
     "npm": "npm (apt install npm; brew install node)",
+    "chromium": "Chromium (apt install chromium; brew install chromium)",
+    "chromedriver": "ChromeDriver (apt install chromium-driver; brew install chromedriver)",
     "etcd": "etcd (apt install etcd-server; brew install etcd)",
+    "etcdctl": "etcdctl (apt install etcd-client; brew install etcd)",
+    "docker-compose": "Docker Compose 2 (conda install -c conda-forge docker-compose)",
+    "cc": "a C compiler (apt install gcc; xcode-select --install)",
 }
 
 

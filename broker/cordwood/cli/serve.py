@@ -3,29 +3,21 @@
 import argparse
 import asyncio
 import contextlib
-import gc
 import logging
 import os
-import resource
 import signal
-import sys
 
 import uvloop
 
 from cordwood.config import Checked, check_static
 from cordwood.listener import run_broker
+from cordwood.listener.process import prepare_process
 from cordwood.platform import LocalFileSystem, SystemClock
-from cordwood.records import COMPILED
 from cordwood_client.errors import CordwoodError, InvalidConfig
 from cordwood_client.properties import read_properties
 from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 
 logger = logging.getLogger("cordwood")
-
-# Each return from the kernel or the disk waits this long for the GIL. Python's default is ten times more.
-_SWITCH_SECONDS = 0.0005
-_WANTED_OPEN_FILES = 1 << 20
-_MACOS_OPEN_FILES = 10_240
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +27,7 @@ def main(argv: list[str]) -> int:
         settings = _settings(arguments)
         for warning in settings.warnings:
             logger.warning("%s", warning)
-        _prepare_process()
+        prepare_process()
         uvloop.run(_serve(settings, arguments.simulated_clock))
     except CordwoodError as error:
         notice(f"Error: {error}")
@@ -83,21 +75,6 @@ def _settings(arguments: argparse.Namespace) -> Checked:
         # The file's advertised addresses go with the file's listeners.
         file.pop("advertised.listeners", None)
     return check_static(file, os.environ, with_plain_numbers(given))
-
-
-def _prepare_process() -> None:
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = _MACOS_OPEN_FILES if sys.platform == "darwin" else _WANTED_OPEN_FILES
-    with contextlib.suppress(ValueError, OSError):
-        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    if not COMPILED:
-        logger.warning(
-            "The compiled kernel is not in use, so checking and compacting records is far slower. "
-            "Install a C compiler and then reinstall Cordwood."
-        )
-    gc.freeze()  # Full collections need not walk the imported modules again.
 
 
 async def _serve(settings: Checked, simulated_clock: bool) -> None:
