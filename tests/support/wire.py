@@ -143,3 +143,30 @@ class Wire:
             return self._incoming.read(1) == b""
         except ConnectionResetError:
             return True
+
+    def create_topic(self, name, partitions=1, config=None):
+        configs = [{"name": key, "value": value} for key, value in (config or {}).items()]
+        topic = {"name": name, "num_partitions": partitions, "replication_factor": -1, "configs": configs}
+        (result,) = self.call("create_topics", 7, topics=[topic])["topics"]
+        assert result["error_code"] == 0, result["error_message"]
+        return name
+
+    def produce(self, topic, batch, version=9, **options):
+        """The reply for the one partition."""
+        reply = self.call("produce", version, **produce_request(topic, batch, **options))
+        return reply["responses"][0]["partition_responses"][0]
+
+    def fetch(self, topic, offset=0, version=12, **options):
+        """The reply for the one partition."""
+        reply = self.call("fetch", version, **fetch_request(topic, offset, **options))
+        return reply["responses"][0]["partitions"][0]
+
+
+def produce_request(topic, batch, partition=0, acks=-1):
+    data = {"name": topic, "partition_data": [{"index": partition, "records": batch}]}
+    return {"acks": acks, "timeout": PATIENCE_SECONDS * 1000, "topic_data": [data]}
+
+
+def fetch_request(topic, offset=0, partition=0, wait_ms=0, max_bytes=1 << 24):
+    asked = {"partition": partition, "fetch_offset": offset, "partition_max_bytes": max_bytes}
+    return {"max_wait": wait_ms, "min_bytes": 1, "topics": [{"topic": topic, "partitions": [asked]}]}
