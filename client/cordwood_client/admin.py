@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from cordwood_client.client import Servers
 from cordwood_client.errors import InvalidRequest
+from cordwood_client.group.admin import GroupAdmin
 from cordwood_client.insight import InsightOperations, broker_config_path, config_changes
 from cordwood_client.model import (
     Broker,
@@ -26,7 +27,7 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(InsightOperations):
+class Admin(GroupAdmin, InsightOperations):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:

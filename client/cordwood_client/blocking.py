@@ -80,6 +80,12 @@ class Admin(_Blocking[admin.Admin]):
     delete_records = _blocking(admin.Admin.delete_records)
     clean = _blocking(admin.Admin.clean)
     log_dir = _blocking(admin.Admin.log_dir)
+    list_groups = _blocking(admin.Admin.list_groups)
+    describe_group = _blocking(admin.Admin.describe_group)
+    delete_group = _blocking(admin.Admin.delete_group)
+    group_offsets = _blocking(admin.Admin.group_offsets)
+    alter_group_offsets = _blocking(admin.Admin.alter_group_offsets)
+    delete_group_offsets = _blocking(admin.Admin.delete_group_offsets)
     explain = _blocking(admin.Admin.explain)
     dry_run_topic_config = _blocking(admin.Admin.dry_run_topic_config)
     dry_run_broker_config = _blocking(admin.Admin.dry_run_broker_config)
@@ -138,6 +144,14 @@ class Consumer(_Blocking[consumer.Consumer]):
     beginning_offsets = _blocking(consumer.Consumer.beginning_offsets)
     end_offsets = _blocking(consumer.Consumer.end_offsets)
     offsets_for_times = _blocking(consumer.Consumer.offsets_for_times)
+    commit = _blocking(consumer.Consumer.commit)
+    committed = _blocking(consumer.Consumer.committed)
+
+    def _finish(self, close: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            self._twin._announce_close()  # On the loop's thread, the callback could not call this consumer.
+        finally:
+            super()._finish(close)
 
     def assignment(self) -> list[TopicPartition]:
         return self._twin.assignment()
