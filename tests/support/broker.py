@@ -1,10 +1,12 @@
 """A real `cordwood serve`, as a process on a free loopback port."""
 
+import contextlib
 import os
 import select
 import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
 
 from support.ports import reserve_port
@@ -16,8 +18,9 @@ CORDWOOD = str(Path(sys.executable).with_name("cordwood"))
 class BrokerProcess:
     """Keeps its port and its data across restarts."""
 
-    def __init__(self, directory, settings=None, arguments=(), port=None):
+    def __init__(self, directory, settings=None, arguments=(), port=None, program=CORDWOOD):
         self.directory = Path(directory)
+        self.program = str(program)
         self.data_dir = self.directory / "data"
         self.log_path = self.directory / "broker.log"
         self.settings = dict(settings or {})
@@ -49,7 +52,7 @@ class BrokerProcess:
 
     @property
     def command(self):
-        command = [CORDWOOD, "serve", *self.arguments, "--data-dir", str(self.data_dir)]
+        command = [self.program, "serve", *self.arguments, "--data-dir", str(self.data_dir)]
         if "listeners" not in self.settings:
             command += ["--listen", self.address]
         for key, value in self.settings.items():
@@ -97,10 +100,17 @@ class BrokerProcess:
         self.stop()
         return self.start()
 
+    def get(self, path):
+        with contextlib.closing(
+            HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+        ) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().read()
+
     def run(self, *arguments, input=None):
         """Run a `cordwood` command against this broker. Its output is text, unless `input` is bytes."""
         return subprocess.run(
-            [CORDWOOD, *map(str, arguments)],
+            [self.program, *map(str, arguments)],
             input="" if input is None else input,
             capture_output=True,
             text=not isinstance(input, bytes),

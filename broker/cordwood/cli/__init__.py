@@ -10,16 +10,23 @@ _BROKER, _TOOLS = "cordwood.cli", "cordwood_client.tools"
 _COMMANDS = {
     "Run a broker": [
         (_BROKER, "serve", "start a broker"),
+        (_BROKER, "cluster", "start etcd and several brokers on this machine"),
         (_BROKER, "demo", "show retention and compaction on a throwaway broker"),
     ],
-    "Control what is kept": [
+    "See and control what is kept": [
+        (_TOOLS, "explain", "say why records are here or gone, and when they will go"),
+        (_TOOLS, "history", "list removals and changes of settings"),
         (_TOOLS, "clean", "apply a topic's policy now"),
+        (_TOOLS, "clock", "show or advance the simulated clock"),
+        (_BROKER, "inspect", "explain a copy of a Kafka log directory, without a broker"),
+        (_BROKER, "verify", "find damage in a data directory, and set it aside"),
     ],
     "Kafka's tools": [
         (_TOOLS, "topics", "create, list, describe, grow and delete topics"),
         (_TOOLS, "configs", "describe and alter settings"),
         (_TOOLS, "console-producer", "send lines to a topic"),
         (_TOOLS, "console-consumer", "print a topic's records"),
+        (_TOOLS, "consumer-groups", "list, describe, reset and delete consumer groups"),
         (_TOOLS, "delete-records", "remove the records before an offset"),
         (_TOOLS, "get-offsets", "look up offsets"),
         (_TOOLS, "log-dirs", "show the size of each partition"),

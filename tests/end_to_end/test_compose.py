@@ -1,0 +1,153 @@
+"""docker-compose.yml, run without Docker: each service's own command, settings and health check as processes.
+
+Each container's ports become free loopback ports, and its volume a temporary directory.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from cordwood_client.blocking import Admin
+from support.broker import CORDWOOD
+from support.installing import ROOT, copy_of_source
+from support.ports import reserve_port
+from support.programs import require
+from support.waiting import eventually
+
+pytestmark = [pytest.mark.xdist_group("compose"), pytest.mark.timeout(600)]
+
+
+@pytest.fixture(scope="module")
+def compose():
+    require("docker-compose")
+    command = ["docker-compose", "config", "--format", "json"]
+    return json.loads(subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout)
+
+
+def stage(name):
+    """The instructions of one stage of the Dockerfile, by keyword."""
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ")
+    body = next(part for part in re.split(r"^FROM ", text, flags=re.M) if re.match(rf"\S+ AS {name}\n", part))
+    instructions = defaultdict(list)
+    for keyword, rest in re.findall(r"^([A-Z]+) (.*)$", body, re.M):
+        instructions[keyword].append(rest)
+    return instructions
+
+
+class Containers(contextlib.ExitStack):
+    def __init__(self, services, directory):
+        super().__init__()
+        self.services, self.directory = services, directory
+        self.ports = defaultdict(reserve_port)
+        self.published = {
+            int(port["published"]): (name, port["target"])
+            for name, service in services.items()
+            for port in service.get("ports", ())
+        }
+        self.processes = {}
+
+    def build(self):
+        copy_of_source(self.directory / "src")
+        for line in stage("build")["RUN"]:
+            command = [self.translated(None, word) for word in shlex.split(line)]
+            subprocess.run([sys.executable if word == "python" else word for word in command], check=True)
+
+    def translated(self, name, text):
+        def address(match):
+            host, port = match[1], int(match[2])
+            place = (
+                self.published[port]
+                if host == "localhost"
+                else (host if host in self.services else name, port)
+            )
+            return f"127.0.0.1:{self.ports[place]}"
+
+        paths = {"/opt/cordwood": "opt", "/src": "src", "/data": f"volume-{name}"}
+        text = re.sub(
+            r"(?<![\w/])(/opt/cordwood|/src|/data)\b", lambda m: str(self.directory / paths[m[1]]), text
+        )
+        return re.sub(r"([\w.]+):(\d{4,5})\b", address, text)
+
+    def execute(self, name, command, start=subprocess.run, **options):
+        service = self.services[name]
+        image = dict(line.split("=", 1) for line in stage(service["build"]["target"])["ENV"])
+        settings = {
+            key: self.translated(name, value)
+            for key, value in (image | service.get("environment", {})).items()
+        }
+        settings["PATH"] = settings.get("PATH", "$PATH").replace("$PATH", os.environ["PATH"])
+        return start([self.translated(name, word) for word in command], env=settings, **options)
+
+    def up(self, *names):
+        for name in names:
+            service = self.services[name]
+            entrypoint = json.loads(stage(service["build"]["target"])["ENTRYPOINT"][0])
+            process = self.processes[name] = self.execute(
+                name, entrypoint + service["command"], subprocess.Popen
+            )
+            self.callback(process.wait)
+            self.callback(process.kill)
+        for name in names:
+            eventually(lambda name=name: self.is_healthy(name))
+
+    def is_healthy(self, name):
+        kind, *command = self.services[name]["healthcheck"]["test"]
+        assert kind == "CMD"
+        return self.execute(name, command, capture_output=True).returncode == 0
+
+
+def test_the_file_keeps_data_in_volumes_and_ports_on_loopback(compose):
+    assert list(compose["services"]) == ["broker1", "broker2", "broker3", "etcd"]
+    for name, service in compose["services"].items():
+        assert [(each["type"], each["source"], each["target"]) for each in service["volumes"]] == [
+            ("volume", name, "/data")
+        ]
+        assert {port["host_ip"] for port in service.get("ports", ())} <= {"127.0.0.1"}
+        assert stage(service["build"]["target"])["USER"] in (["etcd"], ["cordwood"])
+
+
+def test_its_etcd_is_the_one_that_ci_tests_with(compose):
+    require("etcd")
+    found = subprocess.run(["etcd", "--version"], capture_output=True, text=True).stdout.split()[2]
+    wanted = compose["services"]["etcd"]["build"]["args"]["ETCD_VERSION"]
+    if found != wanted and not os.environ.get("CI"):
+        pytest.skip(f"Install etcd {wanted} to run this test; this is {found}.")
+    assert found == wanted
+
+
+def test_the_services_form_a_cluster_that_outlives_a_broker(compose, tmp_path):
+    require("etcd", "etcdctl", "cc")
+    with Containers(compose["services"], tmp_path) as containers:
+        containers.build()
+        containers.up("etcd")
+        containers.up("broker1", "broker2", "broker3")
+        from_host = containers.translated(None, "localhost:9092")
+        for server, listener in ((from_host, 9092), (containers.translated(None, "broker1:19092"), 19092)):
+            with Admin(server) as admin:
+                ports = [broker.port for broker in admin.brokers()]
+                assert ports == [containers.ports[f"broker{node}", listener] for node in (1, 2, 3)]
+
+        def on_host(*arguments, **options):
+            subprocess.run(
+                [CORDWOOD, *arguments, "--bootstrap-server", from_host], check=True, text=True, **options
+            )
+
+        on_host("topics", "--create", "--topic", "logs", "--partitions", "4", "--replication-factor", "2")
+        lines = [f"{number}\tline {number}" for number in range(40)]
+        on_host("console-producer", "--topic", "logs", "--property", "parse.key=true", input="\n".join(lines))
+        containers.processes["broker1"].kill()
+        eventually(lambda: not containers.is_healthy("broker1"))
+        consume = (
+            "cordwood console-consumer --topic logs --from-beginning --exit-at-end --property print.key=true"
+        )
+        read = containers.execute("broker2", consume.split(), capture_output=True, text=True, timeout=120)
+        assert sorted(read.stdout.splitlines()) == sorted(lines), read.stderr
+        assert Path(tmp_path, "volume-broker2", "meta.properties").exists()
