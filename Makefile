@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The tests mostly wait for other processes, so more workers than cores pay off.
+WORKERS ?= 4
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard broker/cordwood/records/*.pyx broker/cordwood/records/kernel/*)
+
+.PHONY: demo test lint bench install clean
+
+demo: install
+	$(BIN)/cordwood demo
+
+test: $(VENV)/.developing
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup -rs $(ARGS)
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.developing
+	$(BIN)/python bench/run.py $(ARGS)
+
+install: $(VENV)/.installed
+
+clean:
+	rm -rf $(VENV) .cache build dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Cordwood needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.developing: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	@touch $@ $(VENV)/.installed
