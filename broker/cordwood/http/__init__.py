@@ -1,6 +1,7 @@
 """The HTTP door: it decodes, calls the service and encodes. docs/http.md is its reference."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 
 from aiohttp import web
@@ -24,7 +25,7 @@ class HttpDoor:
         self.app[SERVICE] = service
         self.app[LISTENER] = listener
         for routes in (*_ROUTES, other_routes):
-            self.app.add_routes(routes)
+            self.app.add_routes(map(_taking_any_name, routes))
         self._runner = web.AppRunner(
             self.app,
             access_log=None,
@@ -44,3 +45,11 @@ class HttpDoor:
 
     async def close(self) -> None:
         await self._runner.cleanup()
+
+
+def _taking_any_name(route: web.AbstractRouteDef) -> web.AbstractRouteDef:
+    """aiohttp's own pattern passes over names with braces, which would then get "no such route"."""
+    assert isinstance(route, web.RouteDef)
+    return web.route(
+        route.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path), route.handler, **route.kwargs
+    )

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from cordwood.cluster import Address, Node
 from cordwood.http import HttpDoor
+from cordwood.kafka import KafkaDoor
 from cordwood.listener.listener import Listener
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
+from cordwood.web import web_routes
 
 
 class RunningBroker(NamedTuple):
@@ -36,7 +38,9 @@ async def run_broker(
         service = Service(node)
         stack.callback(service.stop_waiting)
         for listener in listeners:
-            http = HttpDoor(service, listener.name)
-            await listener.open(http, http, config.connections_max_idle_ms / 1000)
+            http = HttpDoor(service, listener.name, web_routes(service))
+            await listener.open(
+                http, KafkaDoor(service, listener.name), config.connections_max_idle_ms / 1000
+            )
         stack.push_async_callback(node.hand_over)
         yield RunningBroker(service, [listener.address for listener in listeners])

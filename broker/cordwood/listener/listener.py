@@ -40,7 +40,7 @@ class Listener:
         return Address(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
 
     async def open(self, http: Door, kafka: Door, idle_seconds: float) -> None:
-        for door in dict.fromkeys((http, kafka)):
+        for door in (http, kafka):
             await door.open()
             self._doors.append(door)
         self._server = await asyncio.get_running_loop().create_server(

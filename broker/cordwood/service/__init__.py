@@ -1,7 +1,11 @@
 """Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
 
 from cordwood.cluster import Node
+from cordwood.service.clock import ClockControl
 from cordwood.service.fetch import Reads
+from cordwood.service.groups import Groups
+from cordwood.service.insight import Insight
+from cordwood.service.monitor import Monitor
 from cordwood.service.produce import Writes
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
@@ -16,7 +20,12 @@ class Service:
         self.writes = Writes(node)
         self.reads = Reads(node)
         self.removals = Removals(node)
+        self.groups = Groups(node)
+        self.clock = ClockControl(node)
+        self.insight = Insight(node, self.groups, self.settings)
+        self.monitor = Monitor(node, self.groups, self.insight)
 
     def stop_waiting(self) -> None:
         """The broker is stopping: answer whoever is in a long wait."""
         self.reads.stop_waiting()
+        self.groups.stop_waiting()
