@@ -46,12 +46,22 @@ def _overwrite(data, position, piece):
 
 class _Inode:
     def __init__(self, data=b""):
-        self.data = bytearray(data)
-        self.durable = bytearray(data)
+        self.data = self.durable = bytes(data)
         self.unsynced = []
         """(position, bytes) for a write, and (size, None) for a truncation."""
 
+    def change(self, position, piece):
+        if isinstance(self.data, bytes):
+            self.data = bytearray(self.data)
+        if piece is None:
+            _resize(self.data, position)
+        else:
+            _overwrite(self.data, position, piece)
+        self.unsynced.append((position, piece))
+
     def sync(self):
+        if isinstance(self.durable, bytes):
+            self.durable = bytearray(self.durable)
         for position, piece in self.unsynced:
             if piece is None:
                 _resize(self.durable, position)
@@ -61,12 +71,15 @@ class _Inode:
         self.unsynced = []
 
     def copy(self):
+        # As bytes, the contents are shared by all copies until one of them is changed.
+        self.data, self.durable = bytes(self.data), bytes(self.durable)
         twin = _Inode(self.data)
-        twin.durable, twin.unsynced = bytearray(self.durable), list(self.unsynced)
+        twin.durable, twin.unsynced = self.durable, list(self.unsynced)
         return twin
 
     def survivor(self, chance, odds):
-        data = bytearray(self.durable)
+        self.durable = bytes(self.durable)
+        data = bytearray(self.durable) if self.unsynced else self.durable
         for position, piece in self.unsynced:
             if piece is None:
                 if chance.random() < odds:
@@ -148,8 +161,7 @@ class MemoryFile:
     def truncate(self, size):
         with self._fs.call("truncate", self._path):
             assert self._writable
-            _resize(self.inode.data, size)
-            self.inode.unsynced.append((size, None))
+            self.inode.change(size, None)
 
     def sync(self):
         # Like Linux, a failed sync marks the pages clean: they can be read, but will never be written.
@@ -165,8 +177,7 @@ class MemoryFile:
             most = _blocks(len(self.inode.data)) * BLOCK_BYTES + self._fs.free_bytes
             fitting = data[: max(0, most - position)]
         if fitting:
-            _overwrite(self.inode.data, position, fitting)
-            self.inode.unsynced.append((position, fitting))
+            self.inode.change(position, fitting)
         if len(fitting) < len(data):
             raise os_error(errno.ENOSPC, self._path)
 

@@ -6,6 +6,7 @@ from cordwood.storage.ledger import Ledger
 from cordwood.storage.log import Appended, Log
 from cordwood.storage.producers import AbortedTransaction, Producer, Producers, aborted_between
 from cordwood.storage.recovery import Recovered, open_log
+from cordwood.storage.repair import find_damage, repair_log
 from cordwood.storage.rewrite import Rewrite
 from cordwood.storage.scanner import Chunk, Damage, DamagedLog
 from cordwood.storage.segment import Segment, StaleView
@@ -33,6 +34,8 @@ __all__ = [
     "StaleView",
     "TimedOffset",
     "aborted_between",
+    "find_damage",
     "new_id",
     "open_log",
+    "repair_log",
 ]

@@ -57,11 +57,15 @@ def encode_state(state: LogState) -> bytes:
 
 
 def decode_state(data: bytes, directory: LogDirectory) -> LogState | None:
-    """None if the file is empty or damaged."""
+    """None if the file is empty, damaged or something else."""
     found = unframe(data)
-    if found is None:
+    try:
+        return _decode(found[0], directory) if found else None
+    except (KeyError, TypeError, ValueError):
         return None
-    stored = found[0]
+
+
+def _decode(stored: dict[str, Any], directory: LogDirectory) -> LogState:
     segments = []
     for base_offset, generation, first_write_ms, last_write_ms, summary, stamp in stored["segments"]:
         files = SegmentFiles(directory, base_offset, generation)

@@ -2,18 +2,20 @@
 
 import base64
 import contextlib
+import errno
 import logging
 import re
 import uuid
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cordwood.platform import FileSystem
 from cordwood.storage.checkpoint import SYNCED_FILE
 from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
 from cordwood.storage.index import IndexCache
-from cordwood.storage.ledger import Ledger
-from cordwood.storage.segment import LogDirectory
+from cordwood.storage.ledger import Ledger, read_ledger
+from cordwood.storage.reserve import Reserve
+from cordwood.storage.segment import LOG_SUFFIX, LogDirectory
 from cordwood_client.errors import StorageError
 
 logger = logging.getLogger(__name__)
@@ -22,11 +24,14 @@ FORMAT_VERSION = 1
 _META_FILE = "meta.properties"
 _LOCK_FILE = ".lock"
 _LEDGER_FILE = "ledger"
+_RESERVE_FILE = "reserve"
 _PARTITION_FILE = "partition.metadata"
 _DELETED_SUFFIX = "-delete"
 _STRAY_SUFFIX = "-stray"
 _PARTITION_FOLDER = re.compile(r"([A-Za-z0-9._-]+)-(\d+)")
+_DELETED_FOLDER = re.compile(rf".+\.[0-9a-f]{{32}}{_DELETED_SUFFIX}")
 _MAX_NAME_BYTES = 255
+_NOT_OURS_TO_SYNC = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
 
 def new_id() -> str:
@@ -54,20 +59,23 @@ class Folder(NamedTuple):
 class DataDirectory:
     """Opening takes the lock and reads the identity. Nothing else is touched until `open_ledger`."""
 
-    def __init__(self, fs: FileSystem, path: Path) -> None:
+    def __init__(self, fs: FileSystem, path: Path, *, must_exist: bool = False) -> None:
         self.fs = fs
         self.path = path
         self._index_cache = IndexCache()
+        self._reserve = Reserve()
         try:
+            if must_exist and not fs.exists(path / _META_FILE):
+                raise StorageError(f"{path} has no {_META_FILE}. Name the data directory of a broker.")
             self._make(path)
             self.identity = self._read_identity()
             self.release = fs.lock(path / _LOCK_FILE)
             # Read again: another broker may have come and gone between the first look and the lock.
             self.identity = self._read_identity()
         except BlockingIOError:
+            remedy = "first" if must_exist else "first, or choose another directory with --data-dir"
             raise StorageError(
-                f"The data directory {path} is in use by another broker. Stop that one, or choose another "
-                "directory with --data-dir."
+                f"The data directory {path} is in use by another broker. Stop that one {remedy}."
             ) from None
         except OSError as error:
             raise StorageError(
@@ -76,8 +84,17 @@ class DataDirectory:
 
     def open_ledger(self, identity: Identity) -> Ledger:
         """Open the ledger, first setting the directory up as `identity` if it is new."""
-        ledger = Ledger(self.fs, self.path / _LEDGER_FILE, create=self.identity is None)
+        ledger = Ledger(
+            self.fs, self.path / _LEDGER_FILE, create=self.identity is None, reserve=self._reserve
+        )
         if self.identity is None:
+            # All of them: an earlier start may have made some and been killed before it synced them.
+            for parent in self.path.parents:
+                try:
+                    self.fs.sync_directory(parent)
+                except OSError as error:
+                    if error.errno not in _NOT_OURS_TO_SYNC:
+                        raise
             lines = [
                 f"cordwood.format.version={FORMAT_VERSION}",
                 f"cordwood.metadata={'etcd' if identity.clustered else 'ledger'}",
@@ -88,9 +105,14 @@ class DataDirectory:
             replace_file(self.fs, self.path / _META_FILE, "\n".join([*lines, ""]).encode())
             self.identity = identity
         for name in self.fs.names(self.path):
-            if name.endswith(_DELETED_SUFFIX):
+            if _DELETED_FOLDER.fullmatch(name):
                 self._remove_folder(self.path / name)
+        self._reserve.open(self.fs, self.path / _RESERVE_FILE)
         return ledger
+
+    def ledger_values(self) -> dict[str, Any]:
+        """What the ledger holds, read without changing it."""
+        return read_ledger(self.fs, self.path / _LEDGER_FILE).values
 
     def folders(self) -> list[Folder]:
         matches = (_PARTITION_FOLDER.fullmatch(name) for name in self.fs.names(self.path))
@@ -111,10 +133,15 @@ class DataDirectory:
         folder = self.find(topic, partition)
         if folder is None:
             self.fs.make_directory(path)
-            SyncedMark(self.fs, path / SYNCED_FILE).write(Synced(0, 0))
         if folder is None or folder.topic_id is None:
+            if not any(name.endswith(LOG_SUFFIX) for name in self.fs.names(path)):
+                # Synced, or a torn tail in a young log could not be told from damage.
+                SyncedMark(self.fs, path / SYNCED_FILE).write(Synced(0, 0), sync=True)
             replace_file(self.fs, path / _PARTITION_FILE, f"version: 0\ntopic_id: {topic_id}\n".encode())
-        return LogDirectory(self.fs, path, self._index_cache)
+        return self.log_directory_at(path)
+
+    def log_directory_at(self, path: Path) -> LogDirectory:
+        return LogDirectory(self.fs, path, self._index_cache, self._reserve)
 
     def sync(self) -> None:
         self.fs.sync_directory(self.path)
@@ -132,7 +159,7 @@ class DataDirectory:
     def _rename_aside(self, path: Path, suffix: str) -> Path:
         ending = f".{uuid.uuid4().hex}{suffix}"
         target = path.with_name(path.name[: _MAX_NAME_BYTES - len(ending)] + ending)
-        self.fs.rename(path, target)
+        self._reserve.spend(lambda: self.fs.rename(path, target))
         self.sync()
         return target
 
@@ -148,7 +175,6 @@ class DataDirectory:
             self._make(path.parent)
             with contextlib.suppress(FileExistsError):
                 self.fs.make_directory(path)
-            self.fs.sync_directory(path.parent)
 
     def _read_identity(self) -> Identity | None:
         meta = self.path / _META_FILE
@@ -169,6 +195,8 @@ class DataDirectory:
                 "Upgrade Cordwood. Nothing was changed."
             )
         try:
+            if int(version) < 1:
+                raise ValueError
             clustered = {"etcd": True, "ledger": False}[values["cordwood.metadata"]]
             return Identity(values["cluster.id"], int(values["node.id"]), values["directory.id"], clustered)
         except (KeyError, ValueError):
@@ -178,7 +206,7 @@ class DataDirectory:
         ours = (_LOCK_FILE, _LEDGER_FILE, _META_FILE + DRAFT_SUFFIX, "lost+found", ".")
         others = [name for name in self.fs.names(self.path) if not name.startswith(ours)]
         if used := [
-            name for name in others if _PARTITION_FOLDER.fullmatch(name) or name.endswith(_DELETED_SUFFIX)
+            name for name in others if _PARTITION_FOLDER.fullmatch(name) or _DELETED_FOLDER.fullmatch(name)
         ]:
             raise StorageError(
                 f"{self.path} holds {used[0]} but no {_META_FILE}, so it is damaged or is not Cordwood's. "

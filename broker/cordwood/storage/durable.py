@@ -1,6 +1,9 @@
 """Small files that must survive a crash: checksummed frames, atomic replacement and the synced mark."""
 
+import contextlib
+import errno
 import struct
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +15,8 @@ from cordwood.records import crc32c
 _FRAME = struct.Struct(">II")  # Payload length, then the checksum of the payload.
 _MARK = struct.Struct(">qq")
 DRAFT_SUFFIX = ".tmp"
+_DESCRIPTOR_WAITS = 40
+_DESCRIPTOR_WAIT_SECONDS = 0.05
 
 
 def frame(value: object) -> bytes:
@@ -25,11 +30,15 @@ def unframe(data: bytes, position: int = 0) -> tuple[Any, int] | None:
     if start > len(data):
         return None
     length, checksum = _FRAME.unpack_from(data, position)
-    payload = data[start : start + length]
+    payload = memoryview(data)[start : start + length]
     # Zeroed bytes would pass as an empty payload, whose checksum is 0.
     if length == 0 or len(payload) < length or crc32c(payload) != checksum:
         return None
-    return msgpack.unpackb(payload), start + length
+    try:
+        # Whatever can be written must be readable, so any key will do.
+        return msgpack.unpackb(payload, strict_map_key=False), start + length
+    except (ValueError, TypeError):
+        return None
 
 
 def read_file(fs: FileSystem, path: Path) -> bytes:
@@ -45,16 +54,37 @@ def write_draft(fs: FileSystem, path: Path, data: bytes) -> Path:
     """Write the next version of `path` beside it. Failing here changes nothing."""
     draft = path.with_name(path.name + DRAFT_SUFFIX)
     fs.remove(draft)
-    file = fs.open(draft, write=True)
-    file.write(0, data)
-    file.sync()
+    try:
+        file = fs.open(draft, write=True)
+        file.write(0, data)
+        file.sync()
+    except OSError:
+        with contextlib.suppress(OSError):
+            fs.remove(draft)
+        raise
     return draft
+
+
+def lacks_descriptors(error: OSError) -> bool:
+    return error.errno in (errno.EMFILE, errno.ENFILE)
+
+
+def sync_directory(fs: FileSystem, path: Path) -> None:
+    """Wait a little for a descriptor if need be, since giving up here may take a log offline."""
+    for _ in range(_DESCRIPTOR_WAITS):
+        try:
+            return fs.sync_directory(path)
+        except OSError as error:
+            if not lacks_descriptors(error):
+                raise
+        time.sleep(_DESCRIPTOR_WAIT_SECONDS)
+    return fs.sync_directory(path)
 
 
 def publish_draft(fs: FileSystem, draft: Path, path: Path) -> None:
     """Put a draft in place. After a failure here, a restart may find either version."""
     fs.rename(draft, path)
-    fs.sync_directory(path.parent)
+    sync_directory(fs, path.parent)
 
 
 def replace_file(fs: FileSystem, path: Path, data: bytes) -> None:
@@ -81,8 +111,10 @@ class SyncedMark:
         self._file: File | None = None
 
     def read(self) -> Synced | None:
-        found = unframe(read_file(self._fs, self._path))
-        return Synced(*_MARK.unpack(found[0])) if found else None
+        match unframe(read_file(self._fs, self._path)):
+            case (bytes(payload), _) if len(payload) == _MARK.size:
+                return Synced(*_MARK.unpack(payload))
+        return None
 
     def write(self, synced: Synced, *, sync: bool = False) -> None:
         if self._file is None:

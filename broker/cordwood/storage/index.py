@@ -80,29 +80,28 @@ class IndexCache:
     """Keeps the indexes of recently read closed segments, so that memory does not grow with the logs."""
 
     def __init__(self) -> None:
-        self._indexes: OrderedDict[Hashable, SparseIndex] = OrderedDict()
+        self._indexes: OrderedDict[Hashable, tuple[SparseIndex, int]] = OrderedDict()
+        """With its weight when it came, since the index of an active segment grows."""
         self._bytes = 0
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> SparseIndex | None:
         with self._lock:
-            index = self._indexes.get(key)
-            if index is not None:
-                self._indexes.move_to_end(key)
-            return index
+            if key not in self._indexes:
+                return None
+            self._indexes.move_to_end(key)
+            return self._indexes[key][0]
 
     def put(self, key: Hashable, index: SparseIndex) -> None:
         with self._lock:
-            if self._indexes.setdefault(key, index) is index:
-                self._bytes += _weight(index)
+            if key not in self._indexes:
+                weight = len(index.offsets) + len(index.times) + _ENTRY_OVERHEAD_BYTES
+                self._indexes[key] = index, weight
+                self._bytes += weight
             while self._bytes > _CACHE_BYTES and len(self._indexes) > 1:
-                self._bytes -= _weight(self._indexes.popitem(last=False)[1])
+                self._bytes -= self._indexes.popitem(last=False)[1][1]
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            if (index := self._indexes.pop(key, None)) is not None:
-                self._bytes -= _weight(index)
-
-
-def _weight(index: SparseIndex) -> int:
-    return len(index.offsets) + len(index.times) + _ENTRY_OVERHEAD_BYTES
+            if key in self._indexes:
+                self._bytes -= self._indexes.pop(key)[1]

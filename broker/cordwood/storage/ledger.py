@@ -1,36 +1,61 @@
 """A small durable map. Each commit is one appended frame and one sync, so it is all or nothing."""
 
+import contextlib
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cordwood.platform import File, FileSystem
 from cordwood.storage.durable import Synced, SyncedMark, frame, publish_draft, read_file, unframe, write_draft
+from cordwood.storage.reserve import Reserve
 from cordwood_client.errors import StorageError
 
 _MIN_REWRITE_BYTES = 1 << 20
 
 
-class Ledger:
+class LedgerContents(NamedTuple):
+    values: dict[str, Any]
+    sequence: int
+    snapshot_bytes: int
+    synced_bytes: int
+    size: int
+    """Without any torn tail."""
+
+
+def read_ledger(fs: FileSystem, path: Path) -> LedgerContents:
     """The first frame holds a sequence number and the whole map; each later one holds a commit."""
+    data = read_file(fs, path)
+    match unframe(data):
+        case ([int(sequence), dict(values)], int(snapshot_bytes)):
+            end = snapshot_bytes
+        case _:
+            raise _unusable(path, "is missing or damaged")
+    while found := unframe(data, end):
+        changes, end = found
+        _apply(changes, values)
+    synced = max(_mark_of(fs, path).read() or Synced(0, 0), Synced(sequence, snapshot_bytes))
+    # Each commit is synced before the next is written, so only the last can be torn.
+    if synced > (sequence, end) or any(unframe(data, at) for at in range(end + 1, len(data))):
+        raise _unusable(path, f"is damaged at byte {end}, or is an old copy")
+    return LedgerContents(values, sequence, snapshot_bytes, synced.point, end)
 
-    _file: File
-    _size: int
-    _rewrite_at: int
-    _suspect: bool
 
-    def __init__(self, fs: FileSystem, path: Path, *, create: bool) -> None:
+class Ledger:
+    def __init__(self, fs: FileSystem, path: Path, *, create: bool, reserve: Reserve | None = None) -> None:
         self._fs = fs
         self._path = path
-        self._mark = SyncedMark(fs, path.with_name(path.name + ".synced"))
+        self._reserve = reserve or Reserve()
+        self._mark = _mark_of(fs, path)
         self._lock = threading.Lock()
+        self._file: File | None = None
+        """None after a failure: the file's cached pages cannot be trusted, so only a new file will do."""
         self._values: dict[str, Any] = {}
-        self._sequence = 0
-        if not create:
-            self._replay()
-        # Rewriting drops a torn tail, and makes durable whatever was only in the page cache.
-        self._rewrite()
+        self._sequence = self._size = self._snapshot_bytes = 0
+        if create:
+            self._rewrite()
+        else:
+            self._resume(read_ledger(fs, path))
 
     def values(self) -> dict[str, Any]:
         with self._lock:
@@ -41,55 +66,67 @@ class Ledger:
         data = frame(changes)
         with self._lock:
             try:
-                if self._suspect or self._size > self._rewrite_at:
-                    self._rewrite()
-                self._suspect = True
-                self._file.write(self._size, data)
-                self._file.sync()
-                self._mark.write(Synced(self._sequence, self._size + len(data)))
+                self._append(data)
             except OSError as error:
+                # At once, or a restart might find a commit that was refused.
+                with contextlib.suppress(OSError):
+                    self._rewrite()
                 raise StorageError(
                     f"Cannot write {self._path}: {error.strerror}. Free some space or repair the disk."
                 ) from error
-            self._suspect = False
-            self._size += len(data)
-            self._apply(changes)
+            _apply(changes, self._values)
 
-    def _apply(self, changes: Mapping[str, Any]) -> None:
-        for key, value in changes.items():
-            if value is None:
-                self._values.pop(key, None)
-            else:
-                self._values[key] = value
+    def _resume(self, found: LedgerContents) -> None:
+        """Make durable what may be only in the page cache: in place, so that a full disk can start."""
+        self._values, self._sequence, self._snapshot_bytes = found[:3]
+        file = self._fs.open(self._path, write=True)
+        file.write(found.synced_bytes, file.read(found.synced_bytes, found.size - found.synced_bytes))
+        file.truncate(found.size)
+        file.sync()
+        self._fs.sync_directory(self._path.parent)
+        self._note_synced(file, found.size)
 
-    def _replay(self) -> None:
-        data = read_file(self._fs, self._path)
-        first = unframe(data)
-        if first is None:
-            raise self._unusable("is missing or damaged")
-        (self._sequence, self._values), end = first
-        while found := unframe(data, end):
-            changes, end = found
-            self._apply(changes)
-        synced = self._mark.read()
-        if synced and synced > (self._sequence, end):
-            raise self._unusable(f"is damaged at byte {end}, or is an old copy")
+    def _append(self, data: bytes) -> None:
+        if self._size > max(_MIN_REWRITE_BYTES, 4 * self._snapshot_bytes):
+            with contextlib.suppress(OSError):  # It can wait, and this commit may be the one that makes room.
+                self._rewrite()
+        file = self._file or self._reserve.spend(self._rewrite)
+        self._file = None
+        self._reserve.spend(lambda: file.write(self._size, data))
+        file.sync()
+        self._note_synced(file, self._size + len(data))
 
-    def _unusable(self, why: str) -> StorageError:
-        return StorageError(
-            f"{self._path} {why}. It holds the topics and their settings, so the broker will not guess. "
-            "Restore the data directory from a backup, or start with an empty one. Nothing was changed."
-        )
-
-    def _rewrite(self) -> None:
+    def _rewrite(self) -> File:
         data = frame([self._sequence + 1, self._values])
         draft = write_draft(self._fs, self._path, data)
-        # After a failed write or sync the file's cached pages cannot be trusted, so only a new file will do.
-        self._suspect = True
+        self._file = None
         self._sequence += 1
         publish_draft(self._fs, draft, self._path)
-        self._file = self._fs.open(self._path, write=True)
-        self._size = len(data)
-        self._rewrite_at = max(_MIN_REWRITE_BYTES, 4 * len(data))
-        self._mark.write(Synced(self._sequence, self._size))
-        self._suspect = False
+        file = self._fs.open(self._path, write=True)
+        self._snapshot_bytes = len(data)
+        self._note_synced(file, len(data))
+        return file
+
+    def _note_synced(self, file: File, size: int) -> None:
+        self._file, self._size = file, size
+        with contextlib.suppress(OSError):  # An older mark is still a true one.
+            self._mark.write(Synced(self._sequence, size))
+
+
+def _apply(changes: Mapping[str, Any], values: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value
+
+
+def _mark_of(fs: FileSystem, path: Path) -> SyncedMark:
+    return SyncedMark(fs, path.with_name(path.name + ".synced"))
+
+
+def _unusable(path: Path, why: str) -> StorageError:
+    return StorageError(
+        f"{path} {why}. It holds the topics and their settings, so the broker will not guess. "
+        "Restore the data directory from a backup, or start with an empty one. Nothing was changed."
+    )

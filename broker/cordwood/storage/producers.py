@@ -148,6 +148,11 @@ class Producers:
         while self.undo and self.undo[-1].offset >= offset:
             undone = self.undo.pop()
             self._set(undone.producer_id, undone.before)
+        # An unclean election cuts deeper than the undo list goes. A retry must not be told that it is there.
+        if any(producer.last_offset >= offset for producer in self.by_id.values()):
+            earlier = self.before(offset)
+            for key in list(self.by_id):
+                self._set(key, earlier.get(key))
         self.aborted = [each for each in self.aborted if each.marker_offset < offset]
 
     def before(self, offset: int) -> dict[int, Producer]:

@@ -1,7 +1,9 @@
 """When the active segment closes."""
 
+from collections.abc import Iterator
+
 from cordwood.config import Mode, TopicConfig
-from cordwood.records import BatchHeader
+from cordwood.records import BatchHeader, iter_headers
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY
 from cordwood.storage.segment import Segment
 
@@ -46,6 +48,17 @@ def must_roll(active: Segment, incoming: BatchHeader, size: int, config: TopicCo
         or max(incoming.last_offset, summary.next_offset + incoming.last_offset_delta) - active.base_offset
         > MAX_RELATIVE_OFFSET
     )
+
+
+def runs_that_fit(
+    data: memoryview, active: Segment, config: TopicConfig, now_ms: int
+) -> Iterator[tuple[memoryview, BatchHeader]]:
+    """Yield `data` whole if it fits the active segment, else batch by batch, each with its last header."""
+    headers = list(iter_headers(data))
+    if headers and active.size and not must_roll(active, headers[-1][1], len(data), config, now_ms):
+        yield data, headers[-1][1]
+    else:
+        yield from ((data[position : position + header.size], header) for position, header in headers)
 
 
 def _jitter_ms(active: Segment, config: TopicConfig) -> int:

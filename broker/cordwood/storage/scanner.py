@@ -1,5 +1,6 @@
 """Walks a segment file, checking every batch, and finds its way past damage."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,8 @@ class DamagedLog(CorruptMessage):
         super().__init__(
             f"{damage.path} is damaged at byte {damage.position} ({damage.fault}), so offsets "
             f"{damage.first_offset} to {damage.next_offset - 1} cannot be read. Restore the file from a "
-            f"backup, or go on from offset {damage.next_offset}."
+            f"backup, go on from offset {damage.next_offset}, or stop the broker and run: "
+            f"cordwood verify {shlex.quote(str(damage.path.parent.parent))} --repair"
         )
         self.damage = damage
 

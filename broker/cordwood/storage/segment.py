@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from cordwood.platform import File, FileSystem
 from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
 from cordwood.storage.durable import read_file
 from cordwood.storage.index import IndexCache, IndexStamp, SparseIndex
+from cordwood.storage.reserve import Reserve
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage, Scanner
 
 logger = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class LogDirectory:
     fs: FileSystem
     path: Path
     index_cache: IndexCache
+    reserve: Reserve = field(default_factory=Reserve)
 
     def segment_path(self, base_offset: int, suffix: str = LOG_SUFFIX) -> Path:
         return self.path / f"{base_offset:020d}{suffix}"
@@ -58,6 +60,7 @@ class SegmentFiles:
     def retire(self) -> None:
         """Turn new readers away. Call it before the file is unlinked, cut or replaced."""
         self._retired = True
+        self.writer = None
         self.directory.index_cache.discard(self)
 
     def open(self) -> File | None:
@@ -80,9 +83,9 @@ class SegmentFiles:
         found = IndexStamp(len(offsets), crc32c(offsets), len(times), crc32c(times))
         return SparseIndex(self.base_offset, offsets, times) if found == stamp else None
 
-    def save_index(self, index: SparseIndex, offset_bytes: int, time_bytes: int) -> None:
-        """Write what the index has gained, up to those sizes. No sync: a lost index is rebuilt."""
-        old = self.stamp
+    def save_index(self, index: SparseIndex, old: IndexStamp, sizes: tuple[int, int], *, sync: bool) -> None:
+        """Write what the index has gained since `old`, up to those sizes."""
+        offset_bytes, time_bytes = sizes
         offsets, times = (
             index.offsets[old.offset_bytes : offset_bytes],
             index.times[old.time_bytes : time_bytes],
@@ -95,6 +98,8 @@ class SegmentFiles:
                 )
                 file.write(position, entries)
                 file.truncate(position + len(entries))
+                if sync and entries:
+                    file.sync()
         self.stamp = IndexStamp(
             offset_bytes, crc32c(offsets, old.offset_crc), time_bytes, crc32c(times, old.time_crc)
         )
@@ -146,7 +151,9 @@ class Segment(NamedTuple):
     def save_index(self, *, keep_in_memory: bool) -> None:
         """Write out an index that is only in memory, as far as this description of the segment goes."""
         if index := self.files.pinned_index:
-            self.files.save_index(index, *index.sizes_at(self.size, self.summary.next_offset))
+            sizes = index.sizes_at(self.size, self.summary.next_offset)
+            # A lost index is rebuilt. But where there are gaps, only this one can vouch for base offsets.
+            self.files.save_index(index, self.files.stamp, sizes, sync=self.summary.gaps > 0)
             if not keep_in_memory:
                 self.files.pinned_index = None
 
@@ -209,7 +216,6 @@ class Segment(NamedTuple):
     def _rebuild_index(self) -> SparseIndex:
         index = self.reindexed().sparse_index()
         logger.info("Rebuilt the indexes of %s", self.files.path)
-        self.files.stamp = IndexStamp()
         with contextlib.suppress(OSError):  # Reads must go on when the disk is full.
-            self.files.save_index(index, len(index.offsets), len(index.times))
+            self.files.save_index(index, IndexStamp(), (len(index.offsets), len(index.times)), sync=False)
         return index

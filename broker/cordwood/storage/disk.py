@@ -1,0 +1,137 @@
+"""A log's dealings with the disk: what awaits a sync, the saved state, and which failures are final."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from cordwood.platform import File
+from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, encode_state
+from cordwood.storage.durable import (
+    Synced,
+    SyncedMark,
+    lacks_descriptors,
+    publish_draft,
+    sync_directory,
+    write_draft,
+)
+from cordwood.storage.reserve import is_full
+from cordwood.storage.segment import LogDirectory, Segment, SegmentFiles
+from cordwood_client.errors import StorageError
+
+logger = logging.getLogger(__name__)
+
+
+class LogDisk:
+    """`writer` and `append` may run beside the rest, which block and must run one at a time."""
+
+    def __init__(self, directory: LogDirectory, sequence: int) -> None:
+        self.failure: str | None = None
+        self._directory = directory
+        self._sequence = sequence
+        self._mark = SyncedMark(directory.fs, directory.path / SYNCED_FILE)
+        self._lock = threading.Lock()
+        self._unsynced_files: list[File] = []
+        self._unsynced_names = False
+
+    def require_online(self) -> None:
+        if self.failure:
+            raise StorageError(self.failure)
+
+    @contextlib.contextmanager
+    def offline_on_error(self) -> Iterator[None]:
+        """For calls after whose failure the disk's state is unknown. A failed sync must never be retried."""
+        try:
+            yield
+        except OSError as error:
+            path = self._directory.path
+            self.failure = (
+                f"{path.name} is offline because its disk failed ({error.strerror}). Repair the disk under "
+                f"{path.parent}, then restart the broker."
+            )
+            logger.error("%s", self.failure)
+            raise StorageError(self.failure) from error
+
+    def writer(self, files: SegmentFiles) -> File:
+        if files.writer is None:
+            files.writer = self._directory.fs.open(files.path, write=True)
+            with self._lock:
+                self._unsynced_names = True
+        return files.writer
+
+    def append(self, segment: Segment, data: bytearray | memoryview) -> None:
+        """Write all of `data` at the end of the segment, or none of it."""
+        try:
+            self._directory.reserve.refill()
+            file = self.writer(segment.files)
+            file.write(segment.size, data)
+        except OSError as error:
+            if partial := segment.files.writer:
+                with self.offline_on_error():
+                    partial.truncate(segment.size)
+            name = self._directory.path.name
+            raise StorageError(
+                f"Cannot write to {name}: {error.strerror}. {_remedy(error)}, then retry."
+            ) from error
+        with self._lock:
+            if not self._unsynced_files or self._unsynced_files[-1] is not file:
+                self._unsynced_files.append(file)
+
+    def sync(self) -> None:
+        self.require_online()
+        with self._lock:
+            files, self._unsynced_files = self._unsynced_files, []
+            names, self._unsynced_names = self._unsynced_names, False
+        with self.offline_on_error():
+            while files:
+                files.pop(0).sync()  # One by one, since the directory may need a descriptor that this frees.
+        if names:
+            self.sync_names()
+
+    def sync_names(self) -> None:
+        try:
+            sync_directory(self._directory.fs, self._directory.path)
+        except OSError as error:
+            if not lacks_descriptors(error):
+                with self.offline_on_error():
+                    raise
+            # No sync was begun, so this one may be retried.
+            with self._lock:
+                self._unsynced_names = True
+            raise
+
+    def note_synced(self, offset: int) -> None:
+        with contextlib.suppress(OSError):  # An older mark is still a true one.
+            self._mark.write(Synced(self._sequence, offset))
+
+    def lower_mark(self, offset: int) -> None:
+        self._mark.write(Synced(self._sequence, offset), sync=True)
+
+    def save(self, state: LogState) -> None:
+        """Sync, then replace `log.state`. After an `OSError` the old state stands, and the log is online."""
+        self.sync()
+        state.sequence = self._sequence + 1
+        draft = self._directory.reserve.spend(lambda: self._write_draft(state))
+        with self.offline_on_error():
+            publish_draft(self._directory.fs, draft, self._directory.path / STATE_FILE)
+        self._sequence = state.sequence
+        with contextlib.suppress(OSError):
+            # The first is synced, so that a state which is later lost cannot pass for one never saved.
+            self._mark.write(Synced(state.sequence, state.end_offset), sync=state.sequence == 1)
+
+    def close(self, reason: str) -> None:
+        self.failure = self.failure or reason
+        self._unsynced_files.clear()
+        self._mark.close()
+
+    def _write_draft(self, state: LogState) -> Path:
+        for segment in state.segments:
+            segment.save_index(keep_in_memory=segment is state.segments[-1])
+        return write_draft(self._directory.fs, self._directory.path / STATE_FILE, encode_state(state))
+
+
+def _remedy(error: OSError) -> str:
+    if is_full(error):
+        return "Free some space, or lower a retention limit"
+    return "Raise the limit on open files (ulimit -n)" if lacks_descriptors(error) else "Check the disk"
