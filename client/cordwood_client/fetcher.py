@@ -54,6 +54,9 @@ class Fetcher:
             self._arrived.clear()
             await self._arrived.wait()
 
+    def wake(self) -> None:
+        self._arrived.set()
+
     def report(self, error: Exception) -> None:
         """Have a poll raise this, unless it has other things to hand out first."""
         if not self.prefetched:

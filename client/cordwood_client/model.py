@@ -134,6 +134,38 @@ class CleanResult:
     log_end_offset: int
 
 
+@dataclass(frozen=True, slots=True)
+class GroupListing:
+    group_id: str
+    protocol_type: str
+    """`consumer`, or empty for a group that only stores offsets. Other programs bring types of their own."""
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class GroupMember:
+    member_id: str
+    instance_id: str | None
+    client_id: str
+    client_host: str
+    topics: tuple[str, ...]
+    partitions: tuple[TopicPartition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Its strategy, and its members' topics and partitions, show only while it is stable."""
+
+    group_id: str
+    protocol_type: str
+    state: str
+    """`Empty`, `PreparingRebalance`, `CompletingRebalance` or `Stable`."""
+    strategy: str | None
+    generation: int
+    coordinator: Broker
+    members: tuple[GroupMember, ...]
+
+
 def from_fields(cls: type[T], reply: Reply) -> T:
     """Build a dataclass from a reply, leaving out any fields that a newer broker added."""
     return cls(**{field.name: reply[field.name] for field in fields(cls)})

@@ -14,6 +14,7 @@ Properties = Mapping[str, Any]
 
 INT_MAX = 2**31 - 1
 _LONG_MAX = 2**63 - 1
+_STRATEGIES = ("range", "roundrobin")
 
 
 def _setting(default: object, parse: Callable[[str], object]) -> Any:
@@ -47,6 +48,16 @@ def _flag(default: bool) -> Any:
     return _choice(default, meanings={"true": True, "false": False})
 
 
+def _strategies(text: str) -> tuple[str, ...]:
+    """Java's class names, such as `org.apache.kafka.clients.consumer.RangeAssignor`, are taken too."""
+    names = tuple(
+        each.strip().rpartition(".")[2].lower().removesuffix("assignor") for each in text.split(",")
+    )
+    if not set(names) <= set(_STRATEGIES):
+        raise ValueError(f"a list of {' and '.join(_STRATEGIES)}")
+    return names
+
+
 @dataclass(frozen=True)
 class ClientSettings:
     kind: ClassVar[str]
@@ -71,6 +82,8 @@ class ClientSettings:
         for name, value in properties.items():
             if name not in parsers:
                 raise cls._unknown(str(name))
+            if value is None and name in ("group.id", "group.instance.id"):
+                continue  # Or all who pass None for no group would meet in one named "None".
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
             try:
                 values[name.replace(".", "_")] = parsers[name](expand_units(name, text))
@@ -146,6 +159,30 @@ class ConsumerSettings(ClientSettings):
     fetch_max_bytes: int = _number(8_388_608, minimum=1, maximum=INT_MAX)
     fetch_max_wait_ms: int = _number(500, maximum=INT_MAX)
     max_partition_fetch_bytes: int = _number(1_048_576, minimum=1, maximum=INT_MAX)
+
+    group_id: str = _setting("", str)
+    group_instance_id: str = _setting("", str)
+    group_protocol: str = _choice("classic", "classic")
+    partition_assignment_strategy: tuple[str, ...] = _setting(_STRATEGIES, _strategies)
+    enable_auto_commit: bool = _flag(True)
+    auto_commit_interval_ms: int = _number(5000, minimum=1)
+    session_timeout_ms: int = _number(45_000, minimum=1, maximum=INT_MAX)
+    heartbeat_interval_ms: int = _number(3000, minimum=1)
+    max_poll_interval_ms: int = _number(300_000, minimum=1, maximum=INT_MAX)
+
+    @classmethod
+    def from_properties(cls, properties: Properties) -> Self:
+        settings = super().from_properties(properties)
+        if settings.heartbeat_interval_ms >= settings.session_timeout_ms:
+            raise InvalidConfig(
+                f"session.timeout.ms={settings.session_timeout_ms} would pass between two heartbeats. Raise "
+                f"it, or lower heartbeat.interval.ms={settings.heartbeat_interval_ms}."
+            )
+        if not settings.group_id and settings.group_instance_id:
+            raise InvalidConfig("group.instance.id names a member of a group. Set group.id too.")
+        if not settings.group_id and settings.enable_auto_commit and "enable.auto.commit" in properties:
+            raise InvalidConfig("enable.auto.commit=true needs a group to commit to. Set group.id too.")
+        return settings
 
 
 KINDS = (AdminSettings, ProducerSettings, ConsumerSettings)

@@ -14,10 +14,17 @@ class Subscription:
     partitions: tuple[TopicPartition, ...] = ()
     topics: tuple[str, ...] = ()
     pattern: re.Pattern[str] | None = None
+    by_hand: bool = False
 
     def names(self) -> set[str] | None:
         """The topics to watch; None for all."""
         return None if self.pattern else {*self.topics, *(partition.topic for partition in self.partitions)}
+
+    def wanted_topics(self, topics: Mapping[str, Topic]) -> set[str] | None:
+        """What to tell a group, given the topics that exist. None if the partitions were chosen by hand."""
+        if self.by_hand:
+            return None
+        return {*self.topics, *(topic.name for topic in topics.values() if self._covers(topic))}
 
     def select(self, topics: Mapping[str, Topic]) -> dict[TopicPartition, str]:
         """The partitions to read, of those that exist, each with the id of its topic."""

@@ -12,23 +12,18 @@ if TYPE_CHECKING:
 
 _JAVA_ONLY = frozenset(
     {
-        "auto.commit.interval.ms",
         "check.crcs",
         "client.dns.lookup",
         "connections.max.idle.ms",
-        "enable.auto.commit",
         "enable.metrics.push",
-        "heartbeat.interval.ms",
         "key.deserializer",
         "key.serializer",
-        "max.poll.interval.ms",
         "metadata.max.idle.ms",
         "metric.reporters",
         "receive.buffer.bytes",
         "reconnect.backoff.max.ms",
         "reconnect.backoff.ms",
         "send.buffer.bytes",
-        "session.timeout.ms",
         "socket.connection.setup.timeout.max.ms",
         "socket.connection.setup.timeout.ms",
         "value.deserializer",

@@ -4,9 +4,11 @@ import argparse
 import math
 import sys
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from cordwood_client.errors import InvalidRecord
+from cordwood_client.errors import InvalidConfig, InvalidRecord
+from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
 from cordwood_client.model import Record, TopicPartition
 from cordwood_client.properties import read_properties
 from cordwood_client.settings import ConsumerSettings
@@ -38,6 +40,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     which("--include", "--whitelist", metavar="REGEX", help="read all topics whose whole name matches")
     add = parser.add_argument
     add("--partition", type=int, metavar="N", help="read only this partition")
+    add("--group", metavar="ID", help="share the partitions with this group, and keep its offsets")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--from-beginning", action="store_true", help="start at the oldest record, not at the end")
     start("--offset", type=_offset, metavar="N|earliest|latest", help="where to start; needs --partition")
@@ -60,6 +63,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     arguments = parser.parse(argv)
     if arguments.partition is not None and arguments.topic is None:
         parser.error("The topic is required when partition is specified")
+    if arguments.partition is not None and arguments.group is not None:
+        parser.error("Options group and partition cannot be specified together")
     if arguments.offset is not None and arguments.partition is None:
         parser.error("The partition is required when offset is specified")
     if not arguments.formatter.endswith("DefaultMessageFormatter"):
@@ -89,15 +94,14 @@ class _Printer:
 
     def print(self, records: list[Record]) -> None:
         lines: list[bytes] = []
-        with uninterrupted():  # The count must be of what was printed.
-            try:
-                for record in records:
-                    plain = self._read_key is None and self._read_value is None
-                    lines.append(self._formatter.format(record) if plain else self._deserialized(record))
-            finally:
-                sys.stdout.buffer.write(b"".join(lines))
-                sys.stdout.buffer.flush()
-                self.count += len(lines)
+        try:
+            for record in records:
+                plain = self._read_key is None and self._read_value is None
+                lines.append(self._formatter.format(record) if plain else self._deserialized(record))
+        finally:
+            sys.stdout.buffer.write(b"".join(lines))
+            sys.stdout.buffer.flush()
+            self.count += len(lines)
 
     def _deserialized(self, record: Record) -> bytes:
         try:
@@ -114,20 +118,64 @@ class _Printer:
         return self._formatter.format(record)
 
 
+class _Bookmarks:
+    """How far each partition has been printed. A group commits that, however far the consumer has read."""
+
+    def __init__(self, consumer: "Consumer") -> None:
+        self._consumer = consumer
+        self._printed: dict[TopicPartition, int] = {}
+        self.ends: dict[TopicPartition, int] | None = None
+        """With --exit-at-end. None until there is an assignment."""
+
+    def note(self) -> None:
+        """Call it when all that was polled has been printed, or lies past the end."""
+        for partition in self._printed:
+            with suppress(IllegalState, NoOffsetForPartition):  # Its topic has just been deleted.
+                position = self._consumer.position(partition)
+                if self.ends is not None:
+                    position = min(position, max(self._printed[partition], self.ends.get(partition, 0)))
+                self._printed[partition] = position
+
+    def open(self, partitions: list[TopicPartition]) -> None:
+        self._printed = {partition: self._consumer.position(partition) for partition in partitions}
+
+    def rewind(self) -> None:
+        printed, self._printed = self._printed, {}
+        for partition in printed.keys() & self._consumer.assignment():
+            self._consumer.seek(partition, printed[partition])
+
+    def before_ends(self, records: list[Record]) -> list[Record]:
+        if (ends := self.ends) is None:
+            return records
+        return [record for record in records if record.offset < ends.get(TopicPartition(*record[:2]), 0)]
+
+    def at_end(self) -> bool:
+        ends = self.ends
+        return ends is not None and all(at >= ends.get(each, 0) for each, at in self._printed.items())
+
+
 def _consume(arguments: argparse.Namespace) -> None:
-    printer = _Printer(arguments)
-    with connect.consumer(connect.target(arguments, ConsumerSettings, _properties(arguments))) as consumer:
+    printer, properties = _Printer(arguments), _properties(arguments)
+    with connect.consumer(connect.target(arguments, ConsumerSettings, properties)) as consumer:
+        bookmarks = _Bookmarks(consumer)
         try:
-            _start(consumer, arguments)
-            _print_until_done(consumer, printer, arguments)
+            _start(consumer, bookmarks, arguments, in_group=bool(properties.get("group.id")))
+            _print_until_done(consumer, printer, bookmarks, arguments)
         except KeyboardInterrupt:
             pass  # The usual way to stop.
+        bookmarks.rewind()
     notice(f"Processed a total of {printer.count} messages")
 
 
 def _properties(arguments: argparse.Namespace) -> dict[str, str]:
     properties = {"client.id": "console-consumer", **client_properties(arguments)}
     properties.update(arguments.command_property)
+    if arguments.group is not None and properties.setdefault("group.id", arguments.group) != arguments.group:
+        raise InvalidConfig(
+            f"--group {arguments.group} conflicts with group.id={properties['group.id']}. Give only one."
+        )
+    if not properties.get("group.id"):
+        properties.pop("enable.auto.commit", None)
     if arguments.from_beginning or arguments.offset == "earliest":
         properties["auto.offset.reset"] = "earliest"
     elif arguments.offset == "latest":
@@ -135,38 +183,52 @@ def _properties(arguments: argparse.Namespace) -> dict[str, str]:
     return properties
 
 
-def _start(consumer: "Consumer", arguments: argparse.Namespace) -> None:
-    if arguments.include is not None:
-        consumer.subscribe(topic_pattern(arguments.include))
-    elif arguments.partition is not None:
+def _start(
+    consumer: "Consumer", bookmarks: _Bookmarks, arguments: argparse.Namespace, in_group: bool
+) -> None:
+    def begin(partitions: list[TopicPartition]) -> None:
+        bookmarks.open(partitions)
+        if arguments.exit_at_end:
+            bookmarks.ends = consumer.end_offsets(partitions)
+
+    def pause(_: list[TopicPartition]) -> None:
+        bookmarks.rewind()
+        bookmarks.ends = None
+
+    topics = arguments.topic if arguments.include is None else topic_pattern(arguments.include)
+    # With --exit-at-end there is no point in waiting for a topic that does not exist.
+    existing = consumer.partitions_for(topics) if arguments.exit_at_end and isinstance(topics, str) else None
+    if arguments.partition is not None:
         consumer.assign([(arguments.topic, arguments.partition)])
         if isinstance(arguments.offset, int):
             consumer.seek((arguments.topic, arguments.partition), arguments.offset)
-    elif arguments.exit_at_end:  # There is no point in waiting for a topic that does not exist.
-        consumer.assign(consumer.partitions_for(arguments.topic))
+        elif arguments.offset and in_group:  # The flag beats the group's offset.
+            (consumer.seek_to_beginning if arguments.offset == "earliest" else consumer.seek_to_end)()
+    elif in_group:
+        consumer.subscribe(topics, on_assign=begin, on_revoke=pause)
+        return
+    elif existing:
+        consumer.assign(existing)
     else:
-        consumer.subscribe(arguments.topic)
+        consumer.subscribe(topics)
+    begin(consumer.assignment())
 
 
-def _print_until_done(consumer: "Consumer", printer: _Printer, arguments: argparse.Namespace) -> None:
+def _print_until_done(
+    consumer: "Consumer", printer: _Printer, bookmarks: _Bookmarks, arguments: argparse.Namespace
+) -> None:
     limit = arguments.max_messages if arguments.max_messages >= 0 else sys.maxsize
     patience_s = arguments.timeout_ms / 1000 if arguments.timeout_ms >= 0 else math.inf
-    ends = consumer.end_offsets() if arguments.exit_at_end else None
     give_up_at = time.monotonic() + patience_s
-    while printer.count < limit and not (ends is not None and _at_end(consumer, ends)):
-        timeout = min(give_up_at - time.monotonic(), math.inf if ends is None else _END_CHECK_S)
+    while printer.count < limit and not bookmarks.at_end():
+        timeout = min(give_up_at - time.monotonic(), _END_CHECK_S if arguments.exit_at_end else math.inf)
         wanted = min(limit - printer.count, _MAX_RECORDS_PER_WRITE)
-        if records := consumer.poll(None if timeout == math.inf else timeout, wanted):
-            if ends is not None:
-                records = [
-                    record for record in records if record.offset < ends.get(TopicPartition(*record[:2]), 0)
-                ]
-            printer.print(records)
+        records = consumer.poll(None if timeout == math.inf else timeout, wanted)
+        with uninterrupted():  # The count and the bookmarks must be of what was printed.
+            printer.print(bookmarks.before_ends(records))
+            bookmarks.note()
+        if records:
             give_up_at = time.monotonic() + patience_s
         elif time.monotonic() >= give_up_at:
             notice(f"No record arrived within --timeout-ms {arguments.timeout_ms}.")
             return
-
-
-def _at_end(consumer: "Consumer", ends: dict[TopicPartition, int]) -> bool:
-    return all(consumer.position(partition) >= end for partition, end in ends.items())

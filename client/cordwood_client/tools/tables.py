@@ -1,0 +1,22 @@
+"""Prints the tables of Kafka's tools: cells left-aligned, padded, and joined by one space."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Column(NamedTuple):
+    title: str
+    width: int = 15
+    grows: bool = False
+    """To fit its longest cell. Otherwise a long cell pushes the rest of its row along."""
+
+
+def print_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> None:
+    """A cell that is None or empty shows as a dash."""
+    texts = [["-" if cell in (None, "") else str(cell) for cell in row] for row in rows]
+    widths = [
+        max([column.width, *(len(row[place]) for row in texts if column.grows)])
+        for place, column in enumerate(columns)
+    ]
+    for row in [[column.title for column in columns], *texts]:
+        print(" ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)))
