@@ -78,7 +78,7 @@ class Cleaning:
 
 
 async def _await_commit(replica: Replica, offset: int) -> None:
-    """The cleaner stops at the high watermark, which trails writes with acks=1, and on followers all writes."""
+    """The cleaner stops at the high watermark, which trails acks=1 writes, and on followers all writes."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_CATCH_UP_SECONDS):
             while replica.log.high_watermark < offset:

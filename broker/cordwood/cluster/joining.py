@@ -87,16 +87,16 @@ async def open_home(
     store = EtcdStore(config, halt)
     cleanup.push_async_callback(store.close)
     await _await_etcd(store)
-    first_revision = store.mirrored_revision
     cluster_id = await agree_on_cluster(store, directory.identity, path)
+    remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
+    # Before the first write to etcd, or each refused start would bring its revision nearer to the floor.
+    if store.mirrored_revision < remembered.get(_ETCD_REVISION, 0):
+        raise EtcdRegressed.behind(store.mirrored_revision, remembered[_ETCD_REVISION])
     metadata = Metadata(store, config.node_id, static)
     membership = Membership(metadata, halt)
     await membership.claim()
     identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
     ledger = await asyncio.to_thread(directory.open_ledger, identity)
-    remembered = ledger.values()
-    if first_revision < remembered.get(_ETCD_REVISION, 0):
-        raise EtcdRegressed(first_revision, remembered[_ETCD_REVISION])
     lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
     return Home(directory, ledger, identity, metadata, membership, lost)
 

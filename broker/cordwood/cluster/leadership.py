@@ -61,7 +61,7 @@ class Leadership:
         config: TopicConfig,
         stale_at: float,
     ) -> PartitionState:
-        """The state with the in-sync set as it should be. A follower last caught up before `stale_at` is out."""
+        """The state with the in-sync set as it should be. One last caught up before `stale_at` is out."""
         isr = []
         for node in state.replicas:
             progress = self.followers.get(node)

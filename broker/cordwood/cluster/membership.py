@@ -50,9 +50,7 @@ async def agree_on_cluster(store: Store, identity: Identity | None, path: Path) 
 
 
 class Membership:
-    """Two leased keys. The claim reserves the node id; the other says that the broker may lead and be in
-    sync.
-    """
+    """Two leased keys. One reserves the node id; the other says that the broker may lead and be in sync."""
 
     def __init__(self, metadata: Metadata, halt: Callable[[CordwoodError], None]) -> None:
         self._metadata = metadata
@@ -60,6 +58,7 @@ class Membership:
         self._halt = halt
         self._claim, self._ready = keys.claim(metadata.node_id), keys.ready(metadata.node_id)
         self._leaving = False
+        self._identity: Identity | None = None
         self.chore = Chore("Joining the cluster", self._rejoin)
         metadata.listeners.append(self._note)
 
@@ -85,6 +84,7 @@ class Membership:
         }
         # A lone broker's address may change at each start, and nobody else needs to remember it.
         await self._store.commit({keys.node(identity.node_id): record}, {}, leased=not identity.clustered)
+        self._identity = identity
         await self._rejoin()
 
     async def leave(self) -> None:
@@ -100,7 +100,17 @@ class Membership:
         if self._leaving:
             if store.get(self._ready) == self._metadata.process_id:
                 await store.commit({self._ready: None}, store.unchanged(self._ready))
-        elif not (await self._hold(self._claim) and await self._hold(self._ready)):
+        elif not await self._hold(self._claim):
+            self._halt(self._duplicate())
+        elif self._identity and self.has_new_disk(self._identity):
+            # The cluster would count on this disk for what the other one acknowledged.
+            self._halt(
+                InvalidConfig(
+                    f"While broker {self._identity.node_id} was out of touch, another data directory took "
+                    "its id. Start only one of the two again."
+                )
+            )
+        elif not await self._hold(self._ready):
             self._halt(self._duplicate())
 
     async def _hold(self, key: str) -> bool:
@@ -114,6 +124,5 @@ class Membership:
         where = self._metadata.address(node_id, None)
         return InvalidConfig(
             f"Another broker with id {node_id} is running{f' at {where}' if where else ''}. "
-            "Stop that one, or "
-            "choose another --node-id. Nothing was changed."
+            "Stop that one, or choose another --node-id. Nothing was changed."
         )

@@ -77,12 +77,15 @@ def with_isr(state: PartitionState, isr: Collection[int], config: TopicConfig) -
 def distrusted(state: PartitionState, offer: Offer) -> PartitionState:
     """Without a replica that may have lost data. Its offer counts only if no trusted replica remains."""
     node = offer.node_id
+    leader = None if state.leader == node else state.leader
+    others = (each for each in state.offers if each.node_id != node)
     return replace(
         state,
-        leader=None if state.leader == node else state.leader,
+        leader=leader,
         isr=tuple(each for each in state.isr if each != node),
         eligible=tuple(each for each in state.eligible if each != node),
-        offers=(*(each for each in state.offers if each.node_id != node), offer),
+        # While there is a leader to copy from, an offer would not stay true.
+        offers=(*others, offer) if leader is None else (),
     )
 
 

@@ -3,13 +3,16 @@
 The gateway sends 64-bit numbers as strings and leaves out whatever is zero or false.
 """
 
+import asyncio
 import base64
 import json
+import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 import aiohttp
 
+from cordwood.cluster.background import RETRY_SECONDS
 from cordwood_client.errors import RequestTimedOut
 
 # Without it, a member that has lost its quorum keeps a watch open and silent.
@@ -50,6 +53,17 @@ class Gateway:
                 if not untried or not (repeatable or isinstance(error, aiohttp.ClientConnectorError)):
                     raise failure from None
         raise AssertionError("there is at least one endpoint")
+
+    async def insist(self, path: str, body: dict[str, Any], seconds: float) -> Any:
+        """Repeat a harmless call for `seconds`, which is long enough for etcd to elect a leader."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return await self.call(path, body, seconds, repeatable=True)
+            except EtcdUnavailable:
+                if time.monotonic() + RETRY_SECONDS >= deadline:
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def stream(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
         at = self._current

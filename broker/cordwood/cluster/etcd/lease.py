@@ -40,8 +40,7 @@ class Lease:
             self.id, self._valid_until, sent = None, 0.0, time.monotonic()
             reply = await self._gateway.call("lease/grant", {"TTL": self._seconds}, seconds, repeatable=True)
             self.id = reply["ID"]
-        # Counted from before the request, and with the time that was granted, which may be more than we
-        # asked.
+        # Counted from before the request. etcd may have granted more time than was asked for.
         self._valid_until = sent + int(reply["TTL"]) - _MARGIN_SECONDS
 
     async def keep(self, on_regained: Callable[[], None]) -> None:

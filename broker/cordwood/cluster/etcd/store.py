@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cordwood.cluster import keys
@@ -25,13 +25,15 @@ _RELIST_SECONDS = 60
 
 
 class EtcdRegressed(InvalidConfig):
-    def __init__(self, found: int, seen: int) -> None:
+    def __init__(self, evidence: str) -> None:
         super().__init__(
-            f"etcd is at revision {found}, but this broker has seen revision {seen}: "
-            "etcd was emptied, or restored "
-            "from an old copy. The broker will not serve under it, and no log was changed. "
-            "Bring back etcd's data."
+            f"etcd was emptied, or restored from an old copy: {evidence}. The broker will not serve under "
+            "it, and no log was changed. Bring back etcd's data."
         )
+
+    @staticmethod
+    def behind(found: int, seen: int) -> "EtcdRegressed":
+        return EtcdRegressed(f"it is at revision {found}, but this broker has seen revision {seen}")
 
 
 class EtcdStore(Store):
@@ -97,10 +99,17 @@ class EtcdStore(Store):
         count = int(whole.get("count", 0))
         await self._await_mirror(
             lambda: (
-                self.mirrored_revision >= revision
+                self.mirrored_revision > revision
                 or (self.mirrored_revision >= last_commit and len(self.entries) == count)
             )
         )
+
+    def adopt(self, revision: int, found: Mapping[str, Entry]) -> None:
+        """Become a copy of all that etcd held at `revision`, unless the mirror is past that."""
+        if revision >= self.mirrored_revision:
+            gone: dict[str, Entry | None] = dict.fromkeys(self.entries.keys() - found.keys())
+            changed = {key: entry for key, entry in found.items() if entry != self.entries.get(key)}
+            self._advance(revision, gone | changed)
 
     def _key(self, key: str) -> str:
         return encoded(self._prefix + key)
@@ -111,24 +120,28 @@ class EtcdStore(Store):
         text = json.dumps(value, separators=(",", ":"))
         return {"request_put": {"key": self._key(key), "value": encoded(text), **lease}}
 
-    def _entry(self, pair: Mapping[str, str], *, deleted: bool = False) -> tuple[str, Entry | None]:
-        key = decoded(pair["key"]).removeprefix(self._prefix)
-        return key, None if deleted else Entry(json.loads(decoded(pair["value"])), int(pair["mod_revision"]))
+    def _name(self, pair: Mapping[str, str]) -> str:
+        return decoded(pair["key"]).removeprefix(self._prefix)
+
+    def _entry(self, pair: Mapping[str, str]) -> tuple[str, Entry]:
+        return self._name(pair), Entry(json.loads(decoded(pair["value"])), int(pair["mod_revision"]))
 
     async def _call(self, path: str, body: dict[str, Any], *, repeatable: bool = False) -> tuple[Any, int]:
-        """Every call is linearizable, so its revision can be below one that we saw before only if etcd lost
-        data.
-        """
+        """Every call is linearizable, so its revision is below one seen before only if etcd lost data."""
         if self._regressed:
             raise self._regressed
         seen = self.mirrored_revision
-        reply = await self._gateway.call(path, body, _CALL_SECONDS, repeatable=repeatable)
+        call = self._gateway.insist if repeatable else self._gateway.call
+        reply = await call(path, body, _CALL_SECONDS)
         revision = int(reply["header"]["revision"])
         if revision < seen:
-            self._regressed = EtcdRegressed(revision, seen)
-            self._halt(self._regressed)
-            raise self._regressed
+            raise self._refuse(EtcdRegressed.behind(revision, seen))
         return reply, revision
+
+    def _refuse(self, reason: EtcdRegressed) -> EtcdRegressed:
+        self._regressed = reason
+        self._halt(reason)
+        return reason
 
     async def _await_mirror(self, is_current: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
@@ -144,17 +157,20 @@ class EtcdStore(Store):
         """Read everything, and watch afresh from there."""
         reply, revision = await self._call("kv/range", self._whole, repeatable=True)
         self._listed_at = time.monotonic()
-        if revision >= self.mirrored_revision:
-            found = dict(map(self._entry, reply.get("kvs", ())))
-            gone: dict[str, Entry | None] = dict.fromkeys(self.entries.keys() - found.keys())
-            self._advance(
-                revision, gone | {key: each for key, each in found.items() if each != self.entries.get(key)}
-            )
+        self.adopt(revision, dict(map(self._entry, reply.get("kvs", ()))))
         if self._watching:
             self._watching.cancel()
         self._watching = self._tasks.start(self._watch())
 
     def _advance(self, revision: int, entries: Mapping[str, Entry | None]) -> None:
+        if self._regressed:
+            raise self._regressed
+        for key, entry in entries.items():
+            # The revision alone does not show it if keys were deleted, or if etcd has other users.
+            if key == keys.CLUSTER_ID and key in self.entries:
+                raise self._refuse(EtcdRegressed("the cluster's id is gone from it"))
+            if entry and entry.revision < self.revision(key):
+                raise self._refuse(EtcdRegressed(f"its key {key} is older than this broker has seen"))
         self.mirrored_revision = revision
         self._apply(entries)
         for watcher in self._watchers:
@@ -162,22 +178,23 @@ class EtcdStore(Store):
 
     async def _watch(self) -> None:
         """Ends if etcd no longer has the history that it needs. `_check` then lists again."""
-        while True:
+        while not self._regressed:
             request = {"create_request": {**self._whole, "start_revision": self.mirrored_revision + 1}}
-            with contextlib.suppress(EtcdUnavailable):
+            with contextlib.suppress(EtcdUnavailable, EtcdRegressed):
                 async with contextlib.aclosing(self._gateway.stream("watch", request)) as results:
                     async for result in results:
                         if result.get("canceled"):
                             return
-                        events = result.get("events", ())
-                        if new := [
-                            each
-                            for each in events
-                            if int(each["kv"]["mod_revision"]) > self.mirrored_revision
-                        ]:
-                            entries = dict(self._entry(each["kv"], deleted="type" in each) for each in new)
-                            self._advance(int(new[-1]["kv"]["mod_revision"]), entries)
+                        self._note_events(result.get("events", ()))
             await asyncio.sleep(RETRY_SECONDS)
+
+    def _note_events(self, events: Sequence[Any]) -> None:
+        if new := [each for each in events if int(each["kv"]["mod_revision"]) > self.mirrored_revision]:
+            # Only a deletion has a type.
+            changes = [
+                (self._name(each["kv"]), None) if "type" in each else self._entry(each["kv"]) for each in new
+            ]
+            self._advance(int(new[-1]["kv"]["mod_revision"]), dict(changes))
 
     async def _check(self) -> None:
         while not self._regressed:

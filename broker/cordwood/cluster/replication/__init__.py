@@ -6,6 +6,7 @@ from cordwood.cluster.peers import Peers
 from cordwood.cluster.replicas import Replicas
 from cordwood.cluster.replication.feed import Feed
 from cordwood.cluster.replication.follower import Followers
+from cordwood.cluster.replication.hearsay import Hearsay
 from cordwood.cluster.replication.isr import InSyncKeeper
 from cordwood.cluster.replication.messages import REPLICATE
 from cordwood.cluster.replication.reports import Reports
@@ -17,9 +18,11 @@ class Replication:
         self._tasks = tasks
         self._keeper = InSyncKeeper(metadata, replicas)
         self._followers = Followers(metadata, replicas, peers, tasks)
+        self._hearsay = Hearsay(metadata, peers)
         peers.serve(REPLICATE, Feed(metadata, replicas, self._keeper.chore.request).answer)
 
     def start(self) -> None:
         self._tasks.start(self.reports.chore.run())
         self._tasks.start(self._keeper.run())
+        self._tasks.start(self._hearsay.run())
         self._followers.start()

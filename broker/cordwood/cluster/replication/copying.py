@@ -123,8 +123,7 @@ class Copier:
         if offset < log.high_watermark and state.unclean_epoch <= asked.last_epoch:
             raise StorageError(
                 f"The leader lacks committed records from offset {offset} on, although no unclean election "
-                "was "
-                "recorded. This copy is kept as it is."
+                "was recorded. This copy is kept as it is."
             )
         logger.info(
             "Cutting %s back from offset %d to %d, to match its leader", log.name, log.end_offset, offset

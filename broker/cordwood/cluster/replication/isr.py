@@ -35,7 +35,9 @@ class InSyncKeeper:
     async def _keep(self) -> None:
         # A commit that timed out may still land. Only an answer to the very same commit rules that out, so it
         # is repeated, and until then the high watermark waits for both the old set and the new.
-        self._in_flight = self._in_flight or self._propose()
+        # That is also why none is begun while etcd is known to be away.
+        if not self._in_flight and self._metadata.store.has_lease:
+            self._in_flight = self._propose()
         if not self._in_flight:
             return
         changes = {keys.partition(each.replica.partition): each.state.stored() for each in self._in_flight}
