@@ -2,17 +2,37 @@
 
 import base64
 import json
+import shutil
 import signal
 import subprocess
 import urllib.error
 import urllib.request
+from http.client import HTTPException
 from pathlib import Path
 
 from support.broker import BrokerProcess
+from support.history import ReplicaLog
+from support.log_files import drop_unsynced, read_records
 from support.ports import reserve_port
 from support.programs import require
 from support.proxy import Proxy
 from support.waiting import eventually
+
+STEADY = {
+    "broker.session.timeout.ms": 60_000,
+    "broker.heartbeat.interval.ms": 100,
+    "replica.lag.time.max.ms": 600_000,
+    "auto.leader.rebalance.enable": "false",
+}
+"""Nothing happens by timeout, however slow the machine is. A test ends a lease itself, with `expire`."""
+
+HASTY = {
+    "broker.session.timeout.ms": 2000,
+    "broker.heartbeat.interval.ms": 200,
+    "replica.lag.time.max.ms": 1500,
+    "leader.imbalance.check.interval.seconds": 1,
+}
+"""Every timeout is short. On a slow machine some run out unbidden, which a test must tolerate."""
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -29,7 +49,7 @@ def http(address, method, path, body=None, timeout=10):
     except urllib.error.HTTPError as error:
         with error:
             return json.load(error)
-    except (OSError, ValueError):
+    except (OSError, ValueError, HTTPException):
         return None
 
 
@@ -54,6 +74,8 @@ class EtcdMember:
             "initial-advertise-peer-urls": self.peer_url,
             "initial-cluster": ",".join(f"{each.name}={each.peer_url}" for each in self.members),
         }
+        if len(self.members) == 1:  # It has nobody to wait for before it elects itself.
+            flags |= {"heartbeat-interval": 20, "election-timeout": 200}
         self.log_path.parent.mkdir(parents=True, exist_ok=True)
         with self.log_path.open("a") as log:
             command = ["etcd", *(f"--{key}={value}" for key, value in flags.items())]
@@ -86,7 +108,7 @@ class Etcd:
         for member in self.members:
             if member.process is None or member.process.poll() is not None:
                 member.spawn()
-        eventually(lambda: "header" in (self.call("kv/range", key=_encoded("?")) or {}))
+        eventually(lambda: "header" in (self.call("kv/range", key=encoded("?")) or {}))
         return self
 
     def kill(self):
@@ -102,18 +124,33 @@ class Etcd:
         return next((reply for reply in replies if reply and "header" in reply), None)
 
     def get(self, key):
-        pairs = self.call("kv/range", key=_encoded(f"/cordwood/{key}")).get("kvs")
-        return pairs and json.loads(base64.b64decode(pairs[0]["value"]))
+        pair = self._pair(key)
+        return pair and json.loads(base64.b64decode(pair["value"]))
+
+    def put(self, key, value):
+        assert self.call("kv/put", key=encoded(f"/cordwood/{key}"), value=encoded(json.dumps(value)))
+
+    def delete(self, key):
+        assert self.call("kv/deleterange", key=encoded(f"/cordwood/{key}"))
+
+    def revoke_lease_of(self, key):
+        if pair := self._pair(key):
+            self.call("lease/revoke", ID=pair["lease"])
 
     def revoke_all_leases(self):
         for lease in (self.call("lease/leases") or {}).get("leases", ()):
             self.call("lease/revoke", ID=lease["ID"])
 
+    def _pair(self, key):
+        reply = eventually(lambda: self.call("kv/range", key=encoded(f"/cordwood/{key}")))
+        return reply.get("kvs", [None])[0]
+
 
 class Cluster:
-    """Brokers 1 to `size`. With `proxied`, `peer_links[n]` carries all that other brokers ask of broker n,
-    and
-    `etcd_links[n]` all that it asks of etcd's first member. Clients reach the brokers directly.
+    """Brokers 1 to `size`. Clients reach them directly.
+
+    With `proxied`, `peer_links[n]` carries all that other brokers ask of broker n, and `etcd_links[n]` all
+    that broker n asks of etcd's first member.
     """
 
     def __init__(self, directory, size=3, settings=None, arguments=(), *, etcd_size=1, proxied=False):
@@ -173,34 +210,77 @@ class Cluster:
         for node in nodes:
             self.brokers[node].await_ready()
 
+    def expire(self, node):
+        """End a broker's lease now, as etcd would after the session timeout."""
+        self.etcd.revoke_lease_of(f"claims/{node}")
+
+    def crash(self, *nodes):
+        """SIGKILL them all, and spare the wait for their leases."""
+        for node in nodes:
+            self.brokers[node].kill()
+        for node in nodes:
+            self.expire(node)
+
+    def lose_unsynced(self, node):
+        """Make a killed broker's logs what a power cut might have left of them."""
+        for mark in self.brokers[node].data_dir.glob("*/log.synced"):
+            drop_unsynced(mark.parent)
+
+    def lose_disk(self, node):
+        shutil.rmtree(self.brokers[node].data_dir)
+
     def pause(self, node):
         self.brokers[node].process.send_signal(signal.SIGSTOP)
 
     def resume(self, node):
         self.brokers[node].process.send_signal(signal.SIGCONT)
 
-    def ask(self, node, method, path, body=None, timeout=10):
+    def heal(self):
+        """Undo every fault, and wait until each broker has joined."""
+        self.etcd.send_signal(signal.SIGCONT)
+        self.etcd.start()
+        for link in (*self.peer_links.values(), *self.etcd_links.values()):
+            link.restore()
+        stopped = [node for node, broker in self.brokers.items() if not broker.running]
+        for node in self.brokers:
+            self.resume(node)
+        self.crash(*stopped)
+        self.start(*stopped)
+        eventually(lambda: all(self.etcd.get(f"ready/{node}") for node in self.brokers))
+
+    def ask(self, node, method, path, body=None, timeout=30):
         return http(self.brokers[node].address, method, f"/v1{path}", body, timeout)
 
     def create_topic(self, name, assignment, config=None):
         """`assignment` gives each partition's brokers. Returns once all of them are in sync."""
         node = next(node for node, broker in self.brokers.items() if broker.running)
-        reply = self.ask(
-            node, "POST", "/topics", {"name": name, "assignment": assignment, "config": config or {}}
-        )
+        body = {"name": name, "assignment": assignment, "config": config or {}}
+        reply = self.ask(node, "POST", "/topics", body)
         assert "id" in reply, reply
-        for partition in range(len(assignment)):
+        for partition, replicas in enumerate(assignment):
             self.await_in_sync(name, partition)
+            eventually(lambda: all(self.folder(node, name, partition).exists() for node in replicas))  # noqa: B023
 
     def state(self, topic, partition=0):
         """The partition's state as etcd has it: `leader`, `epoch`, `isr`, `eligible` and so on."""
-        return self.etcd.get(f"partitions/{self.etcd.get(f'topics/{topic}')['id']}/{partition}") or {}
+        return self._stored("partitions", topic, partition) or {}
+
+    def replicas(self, topic, partition=0):
+        return self.etcd.get(f"topics/{topic}")["assignment"][partition]
 
     def await_state(self, topic, partition=0, **expected):
-        eventually(lambda: expected.items() <= self.state(topic, partition).items())
+        def matches():
+            states.append(self.state(topic, partition))
+            return expected.items() <= states[-1].items()
+
+        states = []
+        try:
+            eventually(matches)
+        except AssertionError:
+            raise AssertionError(f"{topic}-{partition} is {states[-1:]}, not {expected}") from None
 
     def await_leader(self, topic, partition=0, *, other_than=None):
-        """The id of the leader, once it answers as such."""
+        """The id of the leader, once it answers as such and knows where its log ends."""
 
         def leader():
             node = self.state(topic, partition).get("leader")
@@ -212,9 +292,28 @@ class Cluster:
         return eventually(leader)
 
     def await_in_sync(self, topic, partition=0):
-        self.await_state(topic, partition, isr=self.etcd.get(f"topics/{topic}")["assignment"][partition])
+        self.await_state(topic, partition, isr=self.replicas(topic, partition))
         return self.await_leader(topic, partition)
 
+    def folder(self, node, topic, partition=0):
+        return self.brokers[node].data_dir / f"{topic}-{partition}"
 
-def _encoded(text):
+    def records(self, node, topic, partition=0):
+        """All that a broker's files hold, committed or not."""
+        return read_records(self.folder(node, topic, partition))
+
+    def replica_logs(self, topic, partition=0):
+        start = self._stored("starts", topic, partition) or 0
+        return {
+            node: ReplicaLog(
+                start, [each for each in self.records(node, topic, partition) if each.offset >= start]
+            )
+            for node in self.replicas(topic, partition)
+        }
+
+    def _stored(self, kind, topic, partition):
+        return self.etcd.get(f"{kind}/{self.etcd.get(f'topics/{topic}')['id']}/{partition}")
+
+
+def encoded(text):
     return base64.b64encode(text.encode()).decode()

@@ -23,9 +23,8 @@ class Proxy:
         self._lock = threading.Lock()
         self._sockets: set[socket.socket] = set()
         self._threads: list[threading.Thread] = []
-        self._flowing = threading.Event()
-        self._flowing.set()
-        self._severed = False
+        self._requests_flow, self._replies_flow = threading.Event(), threading.Event()
+        self.restore()
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -36,9 +35,12 @@ class Proxy:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def hold(self) -> None:
-        """Pass nothing on until `restore`, but keep the connections open."""
-        self._flowing.clear()
+    def hold(self, *, requests: bool = True, replies: bool = True) -> None:
+        """Pass nothing on in these directions until `restore`, but keep the connections open."""
+        if requests:
+            self._requests_flow.clear()
+        if replies:
+            self._replies_flow.clear()
 
     def cut(self) -> None:
         """Break every connection, and each new one until `restore`."""
@@ -48,18 +50,22 @@ class Proxy:
 
     def restore(self) -> None:
         self._severed = False
-        self._flowing.set()
+        self._release()
 
     def close(self) -> None:
         self._closing = True
         self.cut()
-        self._flowing.set()
+        self._release()
         # Closing a listener does not wake its `accept` on every system; a connection does.
         socket.create_connection(("127.0.0.1", self.port)).close()
         self._acceptor.join(_PATIENCE_S)
         for thread in self._threads:
             thread.join(_PATIENCE_S)
         self._listener.close()
+
+    def _release(self) -> None:
+        self._requests_flow.set()
+        self._replies_flow.set()
 
     def _accept(self) -> None:
         while True:
@@ -91,13 +97,13 @@ class Proxy:
         def note_request(data: bytes) -> bool:
             if not unanswered:
                 unanswered.append(data)
-            return True
+            return self._requests_flow.wait()
 
         def allow_reply(_: bytes) -> bool:
             with self._lock:
                 lost = bool(unanswered) and self.lose_reply(unanswered.pop())
                 self.replies_lost += lost
-            return not lost
+            return not lost and self._replies_flow.wait()
 
         replies = threading.Thread(target=self._pump, args=(server, client, allow_reply), daemon=True)
         replies.start()
@@ -108,7 +114,6 @@ class Proxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while (data := source.recv(1 << 16)) and allow(data):
-                self._flowing.wait()
                 sink.sendall(data)
         _shut_down(source, sink)
 

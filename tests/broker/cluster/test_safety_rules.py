@@ -1,0 +1,140 @@
+"""Schedules that each depend on one safety rule, run on the real code and on a copy without that rule."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import cordwood
+from support.cluster import STEADY, Cluster
+from support.waiting import eventually
+from support.witness import Witness
+
+
+def leader_dies_with_a_write_that_nobody_copied(cluster):
+    witness = Witness(cluster, [1, 2])
+    witness.write("copied")
+    cluster.peer_links[1].cut()
+    witness.attempt(1, "uncopied", timeout_ms=200)
+    cluster.crash(1)
+    witness.await_state(leader=2)
+    witness.write("later")
+    return witness
+
+
+def leadership_goes_back_and_forth(cluster):
+    """Each leader takes writes that the other never sees, at the same offsets."""
+    witness = Witness(cluster, [1, 2], {"min.insync.replicas": 2})
+    witness.write("shared")
+    cluster.peer_links[1].cut()
+    cluster.peer_links[2].cut()
+    for node, other in ((1, 2), (2, 1), (1, 2)):
+        witness.await_state(leader=node)
+        for _ in range(node):
+            witness.write(f"only on {node}", acks=1)
+        cluster.crash(node)
+        if not cluster[other].running:
+            cluster.start(other)
+    witness.await_state(leader=2)
+    return witness
+
+
+def the_only_replica_in_sync_dies(cluster):
+    witness = Witness(cluster, [1, 2])
+    witness.write("on both")
+    cluster.peer_links[1].cut()
+    cluster.expire(2)
+    witness.await_state(isr=[1])
+    witness.write("on the leader alone")
+    eventually(lambda: cluster.etcd.get("ready/2"))
+    cluster.crash(1)
+    eventually(lambda: witness.state()["leader"] != 1)
+    witness.attempt(2, "on the stale one")
+    return witness
+
+
+def the_first_replica_returns_with_an_empty_disk(cluster):
+    witness = Witness(cluster, [1, 2], {"min.insync.replicas": 2})
+    witness.write("kept")
+    cluster.crash(1, 2)
+    cluster.lose_disk(1)
+    cluster.start(1)
+    witness.attempt(1, "over it", acks=1)
+    cluster.lose_unsynced(2)
+    return witness
+
+
+def a_replica_sleeps_through_a_deletion(cluster):
+    witness = Witness(cluster, [1, 2], {"cleanup.policy": "compact", "delete.retention.ms": 0})
+    witness.write("deleted", "kept")
+    cluster.crash(2)
+    witness.await_state(isr=[1])
+    witness.write("deleted", tombstone=True)
+    for _ in range(3):
+        witness.write("filler")
+        witness.clean(1)
+    return witness
+
+
+class Rule(NamedTuple):
+    schedule: object
+    file: str
+    code: str
+    without: str
+    violation: str
+
+
+RULES = {
+    "commit only what every in-sync replica has": Rule(
+        leader_dies_with_a_write_that_nobody_copied,
+        "leadership.py",
+        "if node != state.leader:",
+        "if False:",
+        "lost",
+    ),
+    "cut back to the last epoch in common": Rule(
+        leadership_goes_back_and_forth,
+        "replication/feed.py",
+        "if epoch < position.last_epoch or end_offset < position.end_offset:",
+        "if log.end_offset < position.end_offset:",
+        "two values",
+    ),
+    "elect only a replica that holds all that is committed": Rule(
+        the_only_replica_in_sync_dies,
+        "partition_state.py",
+        "if running and config.unclean_leader_election_enable",
+        "if running",
+        "lost",
+    ),
+    "keep a tombstone until every replica has compacted past it": Rule(
+        a_replica_sleeps_through_a_deletion,
+        "metadata.py",
+        "if len(replicas) == 1:",
+        "if True:",
+        "resurrected",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [*(rule.schedule for rule in RULES.values()), the_first_replica_returns_with_an_empty_disk],
+    ids=lambda schedule: schedule.__name__,
+)
+def test_nothing_is_violated_when(cluster, schedule):
+    witness = schedule(cluster)
+    assert witness.violations() == []
+    assert witness.state()["unclean_epoch"] == -1
+
+
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_the_checker_fails_without_the_rule(rule, tmp_path, monkeypatch):
+    copy = tmp_path / "source" / "cordwood"
+    shutil.copytree(Path(cordwood.__file__).parent, copy)
+    path = copy / "cluster" / rule.file
+    assert path.read_text().count(rule.code) == 1, "the rule has moved: say here where it is now"
+    path.write_text(path.read_text().replace(rule.code, rule.without))
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+    with Cluster(tmp_path, 2, STEADY, proxied=True) as cluster:
+        assert rule.violation in {each.kind for each in rule.schedule(cluster).violations()}
