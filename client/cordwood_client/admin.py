@@ -163,7 +163,7 @@ class Admin(GroupAdmin, InsightOperations):
                 raise InvalidRequest(f"No running broker has id {broker_id}. The ids are: {running}.")
             return await self._cluster.send_to_broker(broker_id, request)
 
-        reply = await self._cluster.retry(attempt)
+        reply = await self._cluster.retry(attempt, is_change=request.method != "GET")
         for warning in reply.get("warnings", ()):
             logger.warning("%s", warning)
         return reply

@@ -3,7 +3,9 @@
 import asyncio
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
+from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -34,6 +36,15 @@ def backoff_delays(settings: ClientSettings) -> Iterator[float]:
         delay_ms = min(delay_ms * 2, settings.retry_backoff_max_ms)
 
 
+def _with_newest_leaders(told: Topic, known: Topic | None) -> Topic:
+    """Brokers hear of elections at different times. Going back to a deposed leader would show the past."""
+    if known is None or known.id != told.id:
+        return told
+    pairs = zip(told.partitions, known.partitions, strict=False)
+    newest = [max(pair, key=lambda each: each.leader_epoch) for pair in pairs]
+    return replace(told, partitions=(*newest, *told.partitions[len(newest) :]))
+
+
 class Cluster:
     def __init__(self, bootstrap: tuple[Address, ...], settings: ClientSettings) -> None:
         self.brokers: dict[int, Broker] = {}
@@ -45,14 +56,22 @@ class Cluster:
         # A broker that answered at an address is used there, whatever it advertises: a proxy may lie between.
         self._reached_at: dict[int, Address] = {}
         self._fresh_until: dict[str, float] = {}
+        self._informant: Address | None = None
+        self._misleads: Counter[Address | None] = Counter()
+        """A broker that is cut off from the rest repeats old news for ever, so others get a turn."""
         self._refreshing = asyncio.Lock()
         self._identifying = asyncio.Lock()
 
     async def close(self) -> None:
         await self._transport.close()
 
-    async def retry(self, attempt: Callable[[], Awaitable[T]], timeout_ms: float | None = None) -> T:
-        """Repeat `attempt` while it fails in a way that may pass. The last failure is the one raised."""
+    async def retry(
+        self, attempt: Callable[[], Awaitable[T]], timeout_ms: float | None = None, *, is_change: bool = False
+    ) -> T:
+        """Repeat `attempt` while it fails in a way that may pass. The last failure is the one raised.
+
+        A change that timed out is not repeated: it may still land, and the broker has said what it awaits.
+        """
         if timeout_ms is None:
             timeout_ms = self._settings.default_api_timeout_ms
         deadline = time.monotonic() + timeout_ms / 1000
@@ -61,6 +80,8 @@ class Cluster:
             try:
                 return await attempt()
             except CordwoodError as error:
+                if is_change and isinstance(error, RequestTimedOut):
+                    raise
                 delay = next(delays)
                 # Before first contact, the likely cause is a wrong address or no broker: say so at once.
                 if not error.retriable or not self.brokers or time.monotonic() + delay > deadline:
@@ -76,11 +97,13 @@ class Cluster:
         request = Request("POST", "/v1/metadata", body, timeout_ms)
         address, reply = await (self._ask_each(request) if self.brokers else self._first_contact(request))
         self._learn_brokers(address, reply)
+        self._informant = address
+        self._misleads[address] += reply.get("stale", False)
         found = {entry["name"]: error_in(entry) or Topic.from_reply(entry) for entry in reply["topics"]}
         for name in found.keys() | (self.topics if names is None else names):
             topic = found.get(name)
             if isinstance(topic, Topic):
-                self.topics[name] = topic
+                self.topics[name] = found[name] = _with_newest_leaders(topic, self.topics.get(name))
                 self._fresh_until[name] = time.monotonic() + self._settings.metadata_max_age_ms / 1000
             elif topic is None or not topic.retriable:
                 self.topics.pop(name, None)
@@ -120,6 +143,12 @@ class Cluster:
         """Ask about the topic again before the next request for it."""
         self._fresh_until.pop(name, None)
 
+    def doubt_leaders(self, name: str) -> None:
+        """A leader was not where we were told. Ask again, and another broker if there is one."""
+        self._misleads[self._informant] += 1
+        self._informant = None
+        self.distrust(name)
+
     async def send_to_any(self, request: Request) -> Reply:
         if not self.brokers:
             await self.refresh([])
@@ -143,13 +172,13 @@ class Cluster:
             return await self.send_to_broker(leader, request)
         except CordwoodError as error:
             if error.retriable or isinstance(error, UnknownTopicOrPartition):
-                self.distrust(partition.topic)
+                self.doubt_leaders(partition.topic)
             raise
 
     async def call_leader(self, partition: TopicPartition, method: str, path: str) -> Reply:
         """Make a request for a path under the partition's own, with retries."""
         request = Request(method, partition_path(partition) + path)
-        return await self.retry(lambda: self.send_to_leader(partition, request))
+        return await self.retry(lambda: self.send_to_leader(partition, request), is_change=method != "GET")
 
     async def offset(self, partition: TopicPartition, at: str | int) -> int | None:
         """The offset at `earliest`, `latest`, `max-timestamp` or a time; None if there is none."""
@@ -185,7 +214,8 @@ class Cluster:
         """Try the addresses in turn, the likeliest first, until one answers."""
         known = [*self._reached_at.values(), *self._bootstrap, *map(self._address_of, self.brokers)]
         failures = []
-        for address in sorted(dict.fromkeys(known), key=self._transport.in_doubt.__contains__):
+        doubted = self._transport.in_doubt
+        for address in sorted(dict.fromkeys(known), key=lambda each: (each in doubted, self._misleads[each])):
             try:
                 return address, await self._transport.send(address, request)
             except pass_over as error:

@@ -155,7 +155,9 @@ class Node:
     async def _prepare_replication(self) -> None:
         """Open the logs, and own up to any loss before this broker can be elected."""
         self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
-        await self.replicas.chore.done()
+        while not self.replicas.all_tried:
+            await self.metadata.store.catch_up()
+            await self.replicas.chore.done()
         for replica in self.replicas.held.values():
             if replica.log.epochs.latest > max(replica.state.epoch, 0):
                 raise InvalidConfig(

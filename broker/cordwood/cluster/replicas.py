@@ -42,6 +42,12 @@ class Replicas:
         self._sweep = True
         metadata.listeners.append(self._note)
 
+    @property
+    def all_tried(self) -> bool:
+        """Whether each of this broker's partitions is either open or known to be offline."""
+        ours = filter(self._is_ours, self._metadata.all_partitions())
+        return all(partition in self.held or partition in self.offline for partition in ours)
+
     def leader(self, partition: PartitionId, epoch: int = -1) -> Replica:
         """The replica, if this broker leads it. `epoch` is the one that the caller believes in, if any."""
         replica = self.held.get(partition)

@@ -23,6 +23,8 @@ class ClusterDescription(NamedTuple):
     controller_id: int
     """Any broker takes admin requests, so without a controller this is the one that answers."""
     brokers: dict[int, Address]
+    stale: bool
+    """This broker has lost touch with etcd, so another may know better."""
 
 
 class LogSize(NamedTuple):
@@ -47,6 +49,7 @@ class Topics:
             node_id,
             node_id if controller_id is None else controller_id,
             brokers,
+            stale=not metadata.store.has_lease,
         )
 
     def all(self) -> list[TopicDescription]:
