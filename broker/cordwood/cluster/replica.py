@@ -239,7 +239,9 @@ class Replica:
                 future.set_exception(error)
                 future.exception()  # Nobody may be waiting any more, which is no cause for a warning.
 
-    def _not_leader(self) -> NotLeaderOrFollower:
+    def _not_leader(self) -> CordwoodError:
+        if self.log.failure:
+            return StorageError(self.log.failure)
         node_id = self._around.metadata.node_id
         return NotLeaderOrFollower(
             f"Broker {node_id} does not lead {self.log.name}. Ask for the metadata again."

@@ -131,14 +131,18 @@ class Replicas:
             self._stale |= change.partitions
             self.chore.request()
 
+    def _deleted_topic_ids(self) -> set[str]:
+        metadata = self._metadata
+        records = (key.split("/") for key in metadata.store.entries if key.startswith(f"{keys.DELETED}/"))
+        return {topic_id for _, topic_id, node in records if int(node) == metadata.node_id}
+
     async def _remove_deleted(self, stale: set[PartitionId]) -> None:
         metadata, store = self._metadata, self._metadata.store
         if not self._sweep and all(metadata.exists(each) for each in stale if each in self.held):
             return
         self._sweep = False
         live = set(metadata.topics_by_id)
-        ours = (key.split("/") for key in store.entries if key.startswith(f"{keys.DELETED}/"))
-        deleted = {topic_id for _, topic_id, node in ours if int(node) == metadata.node_id}
+        deleted = self._deleted_topic_ids()
         self.offline = {each: why for each, why in self.offline.items() if each.topic_id in live}
         try:
             gone = [self.held.pop(each) for each in list(self.held) if each.topic_id not in live]
@@ -146,6 +150,8 @@ class Replicas:
             await asyncio.to_thread(self._folders.sweep, live, deleted)
             for topic_id in deleted:
                 await store.commit({keys.deleted(topic_id, metadata.node_id): None}, {})
+            # Those commits were noted as changes too, but leave nothing to sweep.
+            self._sweep = bool(self._deleted_topic_ids())
         except BaseException:
             self._sweep = True
             raise
