@@ -25,7 +25,7 @@ Twin = TypeVar("Twin", bound=Client)
 class _Blocking(Generic[Twin]):
     def __init__(self, twin: Twin) -> None:
         self._twin = twin
-        self._thread = LoopThread(twin.close)
+        self._thread = LoopThread(twin._abandon)
         weakref.finalize(self, self._thread.stop)  # Also at exit, for a client that was never closed.
 
     def close(self) -> None:
