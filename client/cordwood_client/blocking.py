@@ -20,10 +20,11 @@ __all__ = ["Admin", "Consumer", "Producer"]
 P = ParamSpec("P")
 T = TypeVar("T")
 Twin = TypeVar("Twin", bound=Client)
+Twin_co = TypeVar("Twin_co", bound=Client, covariant=True)
 
 
-class _Blocking(Generic[Twin]):
-    def __init__(self, twin: Twin) -> None:
+class _Blocking(Generic[Twin_co]):
+    def __init__(self, twin: Twin_co) -> None:
         self._twin = twin
         self._thread = LoopThread(twin._abandon)
         weakref.finalize(self, self._thread.stop)  # Also at exit, for a client that was never closed.

@@ -203,6 +203,8 @@ class Cluster:
             except (BrokerNotAvailable, NetworkError, RequestTimedOut) as error:
                 if self._transport.refusing.issuperset(self._bootstrap) or time.monotonic() > deadline:
                     remedy = "Start one with 'cordwood serve', or check the address."
+                    if not self._transport.refusing:
+                        remedy = "Check the address, and security.protocol if the listener uses TLS."
                     raise BrokerNotAvailable(f"{error} {remedy}") from None
             await asyncio.sleep(next(delays))
 

@@ -92,7 +92,9 @@ class NotEnoughReplicas(CordwoodError, code=19, name="NOT_ENOUGH_REPLICAS", retr
     """Fewer replicas are in sync than `min.insync.replicas`; nothing was written."""
 
 
-class NotEnoughReplicasAfterAppend(CordwoodError, code=20, name="NOT_ENOUGH_REPLICAS_AFTER_APPEND", retriable=True):
+class NotEnoughReplicasAfterAppend(
+    CordwoodError, code=20, name="NOT_ENOUGH_REPLICAS_AFTER_APPEND", retriable=True
+):
     """The batch was written, but too few replicas are in sync to acknowledge it."""
 
 
@@ -226,3 +228,33 @@ class InvalidRecord(CordwoodError, code=87, name="INVALID_RECORD"):
 
 class UnknownTopicId(CordwoodError, code=100, name="UNKNOWN_TOPIC_ID"):
     """No topic has that id."""
+
+
+class TopicAuthorizationFailed(CordwoodError, code=29, name="TOPIC_AUTHORIZATION_FAILED"):
+    """The user's role does not allow this on a topic."""
+
+
+class GroupAuthorizationFailed(CordwoodError, code=30, name="GROUP_AUTHORIZATION_FAILED"):
+    """The user's role does not allow this on a group."""
+
+
+class ClusterAuthorizationFailed(CordwoodError, code=31, name="CLUSTER_AUTHORIZATION_FAILED"):
+    """The user's role, or where the request came from, does not allow this."""
+
+
+class UnsupportedSaslMechanism(CordwoodError, code=33, name="UNSUPPORTED_SASL_MECHANISM"):
+    """The broker does not offer that way of signing in."""
+
+
+class IllegalSaslState(CordwoodError, code=34, name="ILLEGAL_SASL_STATE"):
+    """A step of signing in came out of turn."""
+
+
+class TransactionalIdAuthorizationFailed(
+    CordwoodError, code=53, name="TRANSACTIONAL_ID_AUTHORIZATION_FAILED"
+):
+    """The user's role does not allow transactions."""
+
+
+class SaslAuthenticationFailed(CordwoodError, code=58, name="SASL_AUTHENTICATION_FAILED"):
+    """The user name or the password is missing or wrong."""

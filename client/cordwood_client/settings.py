@@ -22,6 +22,10 @@ def _setting(default: object, parse: Callable[[str], object]) -> Any:
     return field(default=default, metadata={"parse": parse})
 
 
+def _secret() -> Any:
+    return field(default="", repr=False, metadata={"parse": str})
+
+
 def _number(default: int, minimum: int = 0, maximum: int = _LONG_MAX) -> Any:
     def parse(text: str) -> int:
         digits = text.removesuffix(".0")
@@ -64,7 +68,18 @@ class ClientSettings:
 
     bootstrap_servers: str = _setting("", str)
     client_id: str = _setting("", str)
-    security_protocol: str = _choice("plaintext", "plaintext")
+    security_protocol: str = _choice("plaintext", "plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
+    sasl_mechanism: str = _choice("plain", "plain", "scram-sha-256", "scram-sha-512")
+    sasl_username: str = _setting("", str)
+    sasl_password: str = _secret()
+    sasl_jaas_config: str = _secret()
+    ssl_truststore_location: str = _setting("", str)
+    ssl_truststore_type: str = _choice("pem", "pem")
+    ssl_ca_location: str = _setting("", str)
+    ssl_keystore_location: str = _setting("", str)
+    ssl_keystore_type: str = _choice("pem", "pem")
+    ssl_key_password: str = _secret()
+    ssl_endpoint_identification_algorithm: str = _choice("https", "https", "none", "")
     request_timeout_ms: int = _number(30_000, minimum=1)
     default_api_timeout_ms: int = _number(60_000, minimum=1)
     retry_backoff_ms: int = _number(100)

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import socket
+import ssl
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from cordwood_client.addresses import Address
 from cordwood_client.errors import (
     BrokerNotAvailable,
     CordwoodError,
+    InvalidConfig,
     InvalidRequest,
     InvalidTopic,
     NetworkError,
@@ -24,6 +26,7 @@ from cordwood_client.errors import (
 )
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import Reply, TopicPartition
+from cordwood_client.security import Security
 from cordwood_client.settings import ClientSettings
 from cordwood_client.version import VERSION
 
@@ -62,6 +65,7 @@ def error_in(entry: Reply) -> CordwoodError | None:
 class Transport:
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings
+        self._security = Security(settings)
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
         self._answering: set[Address] = set()
@@ -98,7 +102,7 @@ class Transport:
     async def _exchange(self, address: Address, request: Request) -> Reply:
         timeout_ms = request.timeout_ms or self._settings.request_timeout_ms
         timeout = aiohttp.ClientTimeout(total=timeout_ms / 1000, sock_connect=PROBE_TIMEOUT_MS / 1000)
-        url = URL(f"http://{address}{request.path}", encoded=True)
+        url = URL(self._security.origin(address) + request.path, encoded=True)
         self.refusing.discard(address)
         try:
             async with self._open_session().request(
@@ -124,9 +128,16 @@ class Transport:
         if self._session is None:
             agent = f"cordwood-client/{VERSION} {quote(self._settings.client_id, errors='replace')}"
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, limit_per_host=_CONNECTIONS_PER_BROKER),
+                connector=aiohttp.TCPConnector(
+                    limit=0, limit_per_host=_CONNECTIONS_PER_BROKER, ssl=self._security.tls or True
+                ),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                headers={"Accept": _MSGPACK, "Content-Type": _MSGPACK, "User-Agent": agent.strip()},
+                headers={
+                    "Accept": _MSGPACK,
+                    "Content-Type": _MSGPACK,
+                    "User-Agent": agent.strip(),
+                    **self._security.headers,
+                },
                 read_bufsize=1 << 20,
             )
         return self._session
@@ -158,7 +169,10 @@ def _decode(address: Address, response: aiohttp.ClientResponse, payload: bytes) 
         if isinstance(reply, dict) and (response.ok or "error" in reply):
             return reply
     if response.status in (502, 503, 504):
-        raise NetworkError(f"The proxy at {address} could not reach the broker (HTTP {response.status}).")
+        raise NetworkError(
+            f"{address} turned the request away (HTTP {response.status}): "
+            f"{payload[:120].decode(errors='replace').strip()!r}."
+        )
     raise InvalidRequest(
         f"The server at {address} is not a Cordwood broker: it answered HTTP {response.status} "
         f"with {response.content_type}. Check the address."
@@ -168,10 +182,17 @@ def _decode(address: Address, response: aiohttp.ClientResponse, payload: bytes) 
 def _link_error(address: Address, error: Exception, timeout_ms: float) -> CordwoodError:
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return BrokerNotAvailable(f"Cannot reach a broker at {address}: connecting timed out.")
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        why = getattr(error.certificate_error, "verify_message", "it is not trusted").rstrip(".")
+        return InvalidConfig(
+            f"The certificate of {address} was refused: {why}. Check the address and ssl.truststore.location."
+        )
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = error.os_error
         if isinstance(cause, socket.gaierror):
             reason = "the host name is not known"
+        elif isinstance(cause, ssl.SSLError | ConnectionResetError):
+            reason = "the TLS handshake failed, so check security.protocol"
         else:
             reason = os.strerror(cause.errno).lower() if cause.errno else "connecting failed"
         return BrokerNotAvailable(f"Cannot reach a broker at {address}: {reason}.")

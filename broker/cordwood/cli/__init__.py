@@ -11,6 +11,7 @@ _COMMANDS = {
     "Run a broker": [
         (_BROKER, "serve", "start a broker"),
         (_BROKER, "cluster", "start etcd and several brokers on this machine"),
+        (_BROKER, "users", "list or change who may sign in"),
         (_BROKER, "demo", "show retention and compaction on a throwaway broker"),
     ],
     "See and control what is kept": [

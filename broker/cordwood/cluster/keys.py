@@ -3,6 +3,7 @@
 from cordwood.cleaner import PartitionId
 
 CLUSTER_ID = "cluster-id"
+PEER_SECRET = "peer-secret"
 CONTROLLER = "controller"
 ADMIN = "admin"
 """Rewritten by every change of topics or settings, so that such changes take turns."""

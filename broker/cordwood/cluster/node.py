@@ -64,7 +64,7 @@ class Node:
         self.identity, self.metadata = home.identity, home.metadata
         self._check_metadata()
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
-        self.peers = Peers(self.metadata, self.identity.cluster_id)
+        self.peers = Peers(self.metadata)
         self.cleaner = Cleaner(self.clock, self.metadata.broker_config, self.recorder)
         folders = Folders(home.directory, home.ledger, self.clock)
         self.replicas = Replicas(self.metadata, folders, self.clock, self.cleaner)
@@ -154,6 +154,7 @@ class Node:
 
     async def _prepare_replication(self) -> None:
         """Open the logs, and own up to any loss before this broker can be elected."""
+        await self.peers.agree_on_secret()
         self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
         while not self.replicas.all_tried:
             await self.metadata.store.catch_up()

@@ -223,7 +223,7 @@ class Replica:
 
     def _adopt(self) -> Ward:
         """Until `observe` says how far the other replicas are, no tombstone may go."""
-        return self._around.cleaner.adopt(self.partition, self.log)
+        return self._around.cleaner.adopt(self.partition, self.log, removable_below=0)
 
     def _close_log(self, reason: str, save: bool) -> None:
         try:

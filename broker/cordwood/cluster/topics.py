@@ -18,8 +18,6 @@ from cordwood_client.errors import (
 )
 
 MAX_NAME_LENGTH = 249
-MAX_PARTITIONS = 10_000
-"""Of one topic. Each is a folder and some open files, so a slip of the finger must not make millions."""
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]+")
 
 
@@ -64,7 +62,7 @@ def plan_topic(request: NewTopic, metadata: Metadata) -> tuple[Topic, tuple[str,
             raise InvalidRequest(
                 "Give a replica assignment, or a partition count and replication factor, not both."
             )
-        _check_count(len(request.assignment))
+        _check_count(len(request.assignment), metadata)
         assignment = _checked_assignment(request.assignment, len(request.assignment[0]), metadata)
     else:
         broker = metadata.broker_config
@@ -78,7 +76,7 @@ def plan_topic(request: NewTopic, metadata: Metadata) -> tuple[Topic, tuple[str,
                 "Replication factor must be larger than 0, or -1 to use the default value."
             )
         count = broker.num_partitions if request.partitions == -1 else request.partitions
-        _check_count(count)
+        _check_count(count, metadata)
         assignment = _placed(count, factor, metadata)
     return Topic(name, new_id(), assignment, checked.values), checked.warnings
 
@@ -95,7 +93,7 @@ def plan_growth(
         raise InvalidPartitions(
             f"The topic {topic.name} currently has {current} partition(s); {count} would not be an increase."
         )
-    _check_count(count)
+    _check_count(count - current, metadata)
     if assignment is None:
         added = _placed(count - current, factor, metadata)
     elif len(assignment) == count - current:
@@ -108,14 +106,20 @@ def plan_growth(
     return replace(topic, assignment=(*topic.assignment, *added))
 
 
-def _check_count(count: int) -> None:
+def _check_count(count: int, metadata: Metadata) -> None:
     if count <= 0:
         raise InvalidPartitions(
             "Number of partitions was set to an invalid non-positive value. Use 1 or more."
         )
-    if count > MAX_PARTITIONS:
+    # Each is a folder and some open files, so a slip of the finger must not make millions.
+    existing, limit = (
+        sum(len(topic.assignment) for topic in metadata.topics.values()),
+        metadata.broker_config.max_partitions,
+    )
+    if existing + count > limit:
         raise InvalidPartitions(
-            f"{count} partitions are too many for one topic. Use at most {MAX_PARTITIONS}."
+            f"There are {existing} partitions, and {count} more would pass cordwood.max.partitions={limit}. "
+            "Use fewer, or raise the limit."
         )
 
 

@@ -112,4 +112,6 @@ def _foreign_entry(name: str, origins: tuple[Origin, ...]) -> ConfigEntry:
 
 def _entry(row: Setting, value: str | None, synonyms: tuple[Synonym, ...], *, read_only: bool) -> ConfigEntry:
     source = synonyms[0].source if synonyms else Source.DEFAULT_CONFIG
-    return ConfigEntry(row.name, value, row.type.value, source, read_only, False, synonyms, row.doc)
+    if sensitive := row.type is Type.PASSWORD:
+        value, synonyms = None, tuple(replace(synonym, value=None) for synonym in synonyms)
+    return ConfigEntry(row.name, value, row.type.value, source, read_only, sensitive, synonyms, row.doc)

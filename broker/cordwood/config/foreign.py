@@ -4,18 +4,21 @@ from cordwood_client.errors import InvalidConfig
 
 from .values import quoted
 
-_NO_SECURITY = "Cordwood has no TLS, sign-in or access control"
+_ONLY_PEM = "Cordwood's TLS takes only the PEM files and settings in docs/security.md"
+_USERS_FILE = "users and their roles come from cordwood.users.file"
 _NO_PLUGINS = "Cordwood cannot load Java classes"
 
 # By the start of the name: why it cannot be honoured, and the value that asks for nothing.
 _MISLEADING = {
-    "ssl.": (_NO_SECURITY, ""),
-    "sasl.": (_NO_SECURITY, ""),
-    "listener.name.": (_NO_SECURITY, ""),
-    "authorizer.": (_NO_SECURITY, ""),
-    "principal.builder.class": (_NO_SECURITY, ""),
-    "delegation.token.secret.key": (_NO_SECURITY, ""),
-    "security.inter.broker.protocol": (_NO_SECURITY, "plaintext"),
+    "ssl.": (_ONLY_PEM, ""),
+    "sasl.": (_USERS_FILE, ""),
+    "listener.name.": ("all listeners share one certificate and one users file", ""),
+    "authorizer.": (_USERS_FILE, ""),
+    "super.users": (_USERS_FILE, ""),
+    "principal.builder.class": (_USERS_FILE, ""),
+    "delegation.token.secret.key": ("Cordwood has no delegation tokens", ""),
+    "connections.max.reauth.ms": ("a connection signs in once, and ends when its user is removed", "0"),
+    "security.inter.broker.protocol": ("inter.broker.listener.name chooses how brokers connect", "plaintext"),
     "alter.config.policy.class.name": (_NO_PLUGINS, ""),
     "create.topic.policy.class.name": (_NO_PLUGINS, ""),
     "config.providers": (_NO_PLUGINS, ""),
@@ -25,14 +28,15 @@ _MISLEADING = {
 # The starts of the names that Kafka can alter live, and then of those that it cannot.
 _HARMLESS_LIVE = (
     "background.threads", "cordoned.log.dirs", "follower.", "leader.replication.throttled.rate",
-    "max.connection", "metric.reporters", "num.io.threads", "num.network.threads", "num.recovery.threads.",
+    "max.connection.", "max.connections.",
+    "metric.reporters", "num.io.threads", "num.network.threads", "num.recovery.threads.",
     "num.replica.fetchers", "remote.", "replica.alter.log.dirs.io.", "transaction.partition.verification.",
     "errors.deadletterqueue.", "group.consumer.", "group.coordinator.", "group.share.", "group.streams.",
     "share.",
 )  # fmt: skip
 _HARMLESS_STATIC = (
     "add.partitions.to.txn.", "allow.everyone.if.no.acl.found", "alter.log.dirs.", "broker.id.generation.",
-    "broker.rack", "client.quota.", "connection.failed.", "connections.max.reauth.ms", "controlled.shutdown.",
+    "broker.rack", "client.quota.", "connection.failed.", "controlled.shutdown.",
     "controller.", "delegation.token.", "delete.records.purgatory.", "early.start.listeners",
     "fetch.purgatory.", "initial.broker.registration.", "inter.broker.protocol.version", "internal.metadata.",
     "kafka.metrics.", "leader.imbalance.per.broker.", "log.dir.failure.", "log.message.downconversion.",
@@ -42,7 +46,7 @@ _HARMLESS_STATIC = (
     "replica.fetch.backoff.ms", "replica.fetch.min.bytes", "replica.fetch.response.", "replica.high.",
     "replica.selector.", "replica.socket.", "replication.quota.", "request.timeout.ms", "reserved.broker.",
     "security.providers", "server.max.startup.", "socket.connection.", "socket.listen.", "socket.receive.",
-    "socket.send.", "super.users", "telemetry.", "transaction.", "transactional.",
+    "socket.send.", "telemetry.", "transaction.", "transactional.",
     "unclean.leader.election.interval.ms", "unstable.", "zookeeper.",
 )  # fmt: skip
 

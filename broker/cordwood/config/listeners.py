@@ -1,15 +1,16 @@
 """The addresses on which a broker listens, and those that it gives to clients."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cordwood_client.errors import InvalidConfig
 
 from .layers import BrokerLayers
 from .table import BROKER
-from .values import invalid, quoted
+from .values import invalid
 
 _PROTOCOL_MAP = "listener.security.protocol.map"
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _ENDPOINT = re.compile(r"([\w-]+)://(?:\[([0-9A-Za-z:.%]+)\]|([0-9A-Za-z._-]*)):([0-9]{1,5})", re.ASCII)
 
 
@@ -20,13 +21,27 @@ class Endpoint:
     host: str
     """Empty for every interface. An IPv6 address has no brackets."""
     port: int
+    protocol: str = "PLAINTEXT"
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.protocol.endswith("SSL")
+
+    @property
+    def needs_sign_in(self) -> bool:
+        return self.protocol.startswith("SASL_")
 
 
 def endpoints(key: str, layers: BrokerLayers) -> tuple[Endpoint, ...]:
     """The entries of `listeners` or `advertised.listeners`, without those of Kafka's controller."""
     controllers = {name.upper() for name in _items("controller.listener.names", layers)}
     parsed = (_parse(key, text) for text in _items(key, layers))
-    return tuple(endpoint for endpoint in parsed if endpoint.name not in controllers)
+    protocols = _protocols(layers)
+    return tuple(
+        replace(each, protocol=protocols.get(each.name, ""))
+        for each in parsed
+        if each.name not in controllers
+    )
 
 
 def inter_broker_listener_name(layers: BrokerLayers) -> str | None:
@@ -46,7 +61,7 @@ def check_listeners(layers: BrokerLayers) -> None:
     fixed = [(entry.host, entry.port) for entry in listeners if entry.port != 0]
     if len(set(fixed)) < len(fixed):
         raise InvalidConfig("listeners uses an address twice. Give each entry its own port.")
-    _check_protocols(listeners, layers)
+    _check_protocols(listeners)
 
     names = [entry.name for entry in listeners]
     for key, name in (
@@ -61,22 +76,26 @@ def check_listeners(layers: BrokerLayers) -> None:
             raise invalid("advertised.listeners", entry.host, why, "Give a host name that they can reach.")
 
 
-def _check_protocols(listeners: tuple[Endpoint, ...], layers: BrokerLayers) -> None:
+def _protocols(layers: BrokerLayers) -> dict[str, str]:
     protocols = {}
     for pair in f"{BROKER[_PROTOCOL_MAP].default},{layers.value(_PROTOCOL_MAP)}".upper().split(","):
         name, colon, protocol = (part.strip() for part in pair.partition(":"))
         if name and not colon:
             raise invalid(_PROTOCOL_MAP, pair, "Expected NAME:PROTOCOL")
         protocols[name] = protocol
-    for name in (listener.name for listener in listeners):
-        if name not in protocols:
+    return protocols
+
+
+def _check_protocols(listeners: tuple[Endpoint, ...]) -> None:
+    for listener in listeners:
+        if not listener.protocol:
             raise InvalidConfig(
-                f"No security protocol defined for listener {name}. Add {name}:PLAINTEXT to {_PROTOCOL_MAP}."
+                f"No security protocol defined for listener {listener.name}. "
+                f"Add {listener.name}:PLAINTEXT to {_PROTOCOL_MAP}."
             )
-        if protocols[name] != "PLAINTEXT":
-            raise InvalidConfig(
-                f"Listener {name} asks for {quoted(protocols[name])}, but Cordwood serves only PLAINTEXT. "
-                "Remove it from listeners."
+        if listener.protocol not in _PROTOCOLS:
+            raise invalid(
+                _PROTOCOL_MAP, listener.protocol, "No such protocol", f"Use {', '.join(_PROTOCOLS)}."
             )
 
 

@@ -66,7 +66,19 @@ class BrokerConfig:
     socket_request_max_bytes: int
     fetch_max_bytes: int
     connections_max_idle_ms: int
+    max_connections: int
+    queued_max_request_bytes: int
+    max_partitions: int
     producer_id_expiration_ms: int
+
+    ssl_keystore_location: str | None
+    ssl_key_password: str | None = field(repr=False)
+    ssl_truststore_location: str | None
+    ssl_client_auth: str
+    ssl_endpoint_identification_algorithm: str
+    sasl_enabled_mechanisms: tuple[str, ...]
+    users_file: str | None
+    http_allowed_hosts: tuple[str, ...]
 
     log_retention_check_interval_ms: int
     log_initial_task_delay_ms: int
@@ -91,6 +103,10 @@ class BrokerConfig:
 
     etcd_endpoints: tuple[str, ...]
     etcd_prefix: str
+    etcd_username: str | None
+    etcd_password: str | None = field(repr=False)
+    etcd_truststore_location: str | None
+    etcd_keystore_location: str | None
     broker_session_timeout_ms: int
     broker_heartbeat_interval_ms: int
     replica_lag_time_max_ms: int
@@ -98,6 +114,20 @@ class BrokerConfig:
     replica_fetch_max_bytes: int
     auto_leader_rebalance_enable: bool
     leader_imbalance_check_interval_seconds: int
+
+    @property
+    def idle_seconds(self) -> float:
+        """`connections.max.idle.ms` as a timer can take it. A value that turns it off gives 24 days."""
+        longest_ms = 2**31 - 1
+        return (
+            min(self.connections_max_idle_ms, longest_ms) if self.connections_max_idle_ms > 0 else longest_ms
+        ) / 1000
+
+    @property
+    def peer_listener(self) -> Endpoint:
+        """The one that other brokers connect to."""
+        named = (each for each in self.listeners if each.name == self.inter_broker_listener_name)
+        return next(named, self.listeners[0])
 
 
 def _keys_by_attribute(

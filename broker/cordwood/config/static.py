@@ -18,6 +18,7 @@ from .check import (
 from .layers import BrokerLayers
 from .listeners import check_listeners
 from .resolve import resolve_broker
+from .security import check_security
 from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, Mode
 from .values import invalid, quoted
 
@@ -96,6 +97,7 @@ def _check_together(layers: BrokerLayers) -> None:
     if directories is not None and (not directories or "," in directories):
         raise invalid("log.dirs", directories, "Cordwood uses exactly one data directory", "Name one.")
     config = resolve_broker(layers)
+    check_security(config)
     for lesser, greater in _ORDERED:
         low, high = (getattr(config, name.replace(".", "_")) for name in (lesser, greater))
         if low > high:

@@ -49,7 +49,7 @@ class Setting:
         return self.live is Live.YES or (self.live is Live.IN_EXACT and mode is Mode.EXACT)
 
 
-BOOLEAN, STRING, INT, LONG, DOUBLE, LIST = Type
+BOOLEAN, STRING, INT, LONG, DOUBLE, LIST, PASSWORD = Type
 _MINUTE, _HOUR, _DAY = 60_000, 3_600_000, 86_400_000
 _KIB, _MIB, _GIB = 1 << 10, 1 << 20, 1 << 30
 _INT_MAX = 2**31 - 1
@@ -81,6 +81,12 @@ _URLS = Matches(
     r"(https?://[^,\s]+(,https?://[^,\s]+)*)?", "URLs",
     "Invalid value {value} for configuration {name}: Expected URLs such as http://127.0.0.1:2379.",
 )  # fmt: skip
+_PEM = OneOf(("PEM",), "Convert the store with: openssl pkcs12 -in STORE -out FILE.pem")
+_HOSTNAME_CHECK = Matches(
+    r"(?i:https)?", "`https`, or empty",
+    "Invalid value {value} for configuration {name}: Use https, or nothing."
+)  # fmt: skip
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 _NOT_EMPTY = Matches(r"(?s).+", "not empty", "Configuration '{name}' must not be empty.")
 
 
@@ -198,7 +204,7 @@ _BROKER_ROWS = (
             "The address that each listener gives to its clients, if not its own."),
     Setting("listener.security.protocol.map", STRING,
             "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", None,
-            "The protocol of each listener name. Only PLAINTEXT is served."),
+            "The protocol of each listener name."),
     Setting("controller.listener.names", LIST, None, None,
             "Listeners to leave out, since Cordwood has no controller."),
     Setting("inter.broker.listener.name", STRING, None, None, "The listener that other brokers connect to."),
@@ -211,8 +217,30 @@ _BROKER_ROWS = (
     Setting("socket.request.max.bytes", INT, 100 * _MIB, Range(1), "The largest request."),
     Setting("fetch.max.bytes", INT, 55 * _MIB, Range(_KIB), "The most data in one reply to a fetch."),
     Setting("connections.max.idle.ms", LONG, 10 * _MINUTE, None, "How long a silent connection stays open."),
+    Setting("max.connections", INT, 10_000, Range(1),
+            "The most open connections, and never more than half of the open-file limit."),
+    Setting("queued.max.request.bytes", LONG, 512 * _MIB, None,
+            "The most bytes of requests and replies that all connections hold together. -1 is no limit."),
+    Setting("cordwood.max.partitions", INT, 20_000, Range(1), "The most partitions of all topics together."),
     Setting("producer.id.expiration.ms", INT, _DAY, Range(1),
             "How long a silent idempotent producer is remembered.", Live.YES),
+
+    Setting("ssl.keystore.location", STRING, None, None,
+            "A PEM file with the broker's private key and certificate chain."),
+    Setting("ssl.keystore.type", STRING, "PEM", _PEM, "The format of that file."),
+    Setting("ssl.key.password", PASSWORD, None, None, "The password of the private key, if it has one."),
+    Setting("ssl.truststore.location", STRING, None, None,
+            "A PEM file with the authorities that vouch for other brokers and for clients."),
+    Setting("ssl.truststore.type", STRING, "PEM", _PEM, "The format of that file."),
+    Setting("ssl.client.auth", STRING, "none", OneOf(("none", "requested", "required")),
+            "Whether clients of TLS listeners must show a certificate."),
+    Setting("ssl.endpoint.identification.algorithm", STRING, "https", _HOSTNAME_CHECK,
+            "Whether another broker's certificate must bear its host name."),
+    Setting("sasl.enabled.mechanisms", LIST, _MECHANISMS, OneOf(_MECHANISMS),
+            "How Kafka clients may sign in."),
+    Setting("cordwood.users.file", STRING, None, None, "The users, as `cordwood users` writes them."),
+    Setting("cordwood.http.allowed.hosts", LIST, (), None,
+            "More public names by which HTTP clients may address a listener without sign-in, or `*`."),
 
     Setting("log.retention.check.interval.ms", LONG, 5 * _MINUTE, Range(1),
             "The time between retention checks in mode kafka."),
@@ -249,6 +277,12 @@ _BROKER_ROWS = (
 
     Setting("cordwood.etcd", LIST, (), _URLS, "The etcd endpoints of a cluster. A lone broker has none."),
     Setting("cordwood.etcd.prefix", STRING, "/cordwood/", _NOT_EMPTY, "The start of the cluster's keys."),
+    Setting("cordwood.etcd.username", STRING, None, None, "The user as whom the broker signs in to etcd."),
+    Setting("cordwood.etcd.password", PASSWORD, None, None, "That user's password."),
+    Setting("cordwood.etcd.truststore.location", STRING, None, None,
+            "A PEM file with the authorities that vouch for etcd."),
+    Setting("cordwood.etcd.keystore.location", STRING, None, None,
+            "A PEM file with the key and certificate to show to etcd."),
     Setting("broker.session.timeout.ms", INT, 3000, Range(1), "How long a silent broker counts as alive."),
     Setting("broker.heartbeat.interval.ms", INT, 500, Range(1), "The time between a broker's heartbeats."),
     Setting("replica.lag.time.max.ms", LONG, 30_000, Range(1), "The most lag of an in-sync follower."),

@@ -24,6 +24,7 @@ class Type(StrEnum):
     LONG = "long"
     DOUBLE = "double"
     LIST = "list"
+    PASSWORD = "password"
 
 
 def quoted(text: str) -> str:
@@ -39,7 +40,7 @@ def invalid(name: str, value: str, why: str, remedy: str = "") -> InvalidConfig:
 def parse(name: str, kind: Type, text: str) -> Value:
     trimmed = text.strip(_JAVA_WHITESPACE)
     match kind:
-        case Type.STRING:
+        case Type.STRING | Type.PASSWORD:
             return trimmed
         case Type.LIST:
             items = (item.strip(_JAVA_WHITESPACE) for item in trimmed.split(","))

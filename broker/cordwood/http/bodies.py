@@ -1,5 +1,6 @@
 """Request and reply bodies, in msgpack or JSON."""
 
+import asyncio
 import base64
 import difflib
 import json
@@ -9,10 +10,10 @@ from typing import Any, TypeVar, overload
 import msgpack
 from aiohttp import web
 
-from cordwood_client.errors import CordwoodError, InvalidRequest
+from cordwood.http.context import service_of
+from cordwood.http.decoding import JSON, MSGPACK, decode_body
+from cordwood_client.errors import CordwoodError, InvalidRequest, MessageTooLarge
 
-MSGPACK = "application/msgpack"
-JSON = "application/json"
 INT32 = range(-(1 << 31), 1 << 31)
 INT64 = range(-(1 << 63), 1 << 63)
 _REQUIRED: Any = object()
@@ -73,18 +74,43 @@ async def read_fields(request: web.Request, *known: str) -> Fields:
 
 
 async def read_body(request: web.Request) -> Any:
-    data = await request.read()
-    if not data:
-        return {}
-    if request.content_type not in (MSGPACK, JSON):
-        raise InvalidRequest(
-            f"Cannot read a body of type {request.content_type!r}. Send {MSGPACK} or {JSON}."
-        )
+    if (request.content_length or 0) > request.client_max_size:
+        raise _too_large(request)
+    data = request.content.read_nowait() if request.content.is_eof() else await _receive(request)
+    return decode_body(data, request.content_type) if data else {}
+
+
+async def _receive(request: web.Request) -> bytes:
+    service, transport = service_of(request), request.transport
+    if transport is None:
+        raise ConnectionResetError
+    parts, size = [], 0
     try:
-        return msgpack.unpackb(data) if request.content_type == MSGPACK else json.loads(data)
-    except (ValueError, TypeError, RecursionError, msgpack.UnpackException) as error:
-        why = str(error)[:120] or type(error).__name__
-        raise InvalidRequest(f"The body is not valid {request.content_type} ({why}). Send one map.") from None
+        async with asyncio.timeout(service.node.static_config.idle_seconds):
+            while part := await request.content.readany():
+                parts.append(part)
+                size += len(part)
+                if size > request.client_max_size:
+                    raise _too_large(request)
+                service.buffers.note_request(transport, size)
+    except TimeoutError:
+        raise InvalidRequest(
+            "The body did not arrive within connections.max.idle.ms. Send it again."
+        ) from None
+    finally:
+        service.buffers.note_request(transport, 0)
+    return b"".join(parts)
+
+
+def _too_large(request: web.Request) -> MessageTooLarge:
+    return MessageTooLarge(
+        f"The request is over the broker's socket.request.max.bytes of {request.client_max_size:,}. "
+        "Send less."
+    )
+
+
+def partition_of(request: web.Request) -> tuple[str, int]:
+    return request.match_info["topic"], parse_number("The partition", request.match_info["partition"])
 
 
 def query_fields(request: web.Request, *known: str) -> Mapping[str, str]:
@@ -101,9 +127,15 @@ def parse_number(name: str, text: str, within: range = INT32) -> int:
 def reply(request: web.Request, body: object, status: int = 200) -> web.Response:
     accept = request.headers.get("Accept", "")
     if MSGPACK in accept or (request.content_type == MSGPACK and JSON not in accept):
-        return web.Response(body=msgpack.packb(body), status=status, content_type=MSGPACK)
-    text = json.dumps(body, default=_bytes_in_json, separators=(",", ":"))
-    return web.Response(text=text + "\n", status=status, content_type=JSON)
+        data, content_type = msgpack.packb(body), MSGPACK
+    else:
+        data, content_type = (
+            f"{json.dumps(body, default=_bytes_in_json, separators=(',', ':'))}\n".encode(),
+            JSON,
+        )
+    if request.transport is not None:
+        service_of(request).buffers.note_reply(request.transport, len(data))
+    return web.Response(body=data, status=status, content_type=content_type)
 
 
 def error_fields(error: CordwoodError) -> dict[str, object]:

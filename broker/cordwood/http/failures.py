@@ -14,6 +14,9 @@ logger = logging.getLogger(__name__)
 # The first match counts.
 _STATUSES: tuple[tuple[int, tuple[type[errors.CordwoodError], ...]], ...] = (
     (500, (DamagedLog, errors.UnknownServerError)),
+    (401, (errors.SaslAuthenticationFailed,)),
+    (403, (errors.TopicAuthorizationFailed, errors.GroupAuthorizationFailed)),
+    (403, (errors.ClusterAuthorizationFailed, errors.TransactionalIdAuthorizationFailed)),
     (404, (errors.UnknownTopicOrPartition, errors.UnknownTopicId, errors.GroupIdNotFound)),
     (409, (errors.TopicAlreadyExists, errors.OutOfOrderSequenceNumber, errors.InvalidProducerEpoch)),
     (413, (errors.MessageTooLarge, errors.RecordListTooLarge)),
@@ -27,11 +30,14 @@ async def as_error_bodies(request: web.Request, handler: Handler) -> web.StreamR
         return await handler(request)
     except errors.CordwoodError as error:
         default = 503 if error.retriable else 400
-        return reply(
+        response = reply(
             request,
             error_fields(error),
             next((n for n, kinds in _STATUSES if isinstance(error, kinds)), default),
         )
+        if isinstance(error, errors.SaslAuthenticationFailed):
+            response.headers["WWW-Authenticate"] = 'Basic realm="Cordwood", charset="UTF-8"'
+        return response
     except web.HTTPClientError as refusal:
         return reply(request, error_fields(_explained(request, refusal)), refusal.status)
     except web.RequestPayloadError:
@@ -47,11 +53,6 @@ async def as_error_bodies(request: web.Request, handler: Handler) -> web.StreamR
 
 
 def _explained(request: web.Request, refusal: web.HTTPClientError) -> errors.CordwoodError:
-    if isinstance(refusal, web.HTTPRequestEntityTooLarge):
-        return errors.MessageTooLarge(
-            f"The request is over the broker's socket.request.max.bytes of {request.client_max_size:,}. "
-            "Send less."
-        )
     remedy = "docs/http.md lists the routes."
     if isinstance(refusal, web.HTTPMethodNotAllowed):
         remedy = f"Use {' or '.join(sorted(refusal.allowed_methods))}."

@@ -5,8 +5,17 @@ from typing import Any
 
 from aiohttp import web
 
-from cordwood.http.bodies import INT64, Fields, error_fields, parse_number, query_fields, read_fields, reply
-from cordwood.http.context import partition_of, service_of
+from cordwood.http.bodies import (
+    INT64,
+    Fields,
+    error_fields,
+    parse_number,
+    partition_of,
+    query_fields,
+    read_fields,
+    reply,
+)
+from cordwood.http.context import service_of
 from cordwood.records import decode_batches
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
 from cordwood_client.errors import CordwoodError, InvalidRequest

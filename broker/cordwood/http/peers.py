@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cordwood.cluster.peers import CLUSTER_HEADER, PEER_ROUTE
+from cordwood.cluster.peers import PEER_ROUTE
 from cordwood.http.bodies import read_body, reply
 from cordwood.http.context import service_of
 
@@ -12,5 +12,5 @@ routes = web.RouteTableDef()
 @routes.post(PEER_ROUTE)
 async def peer_call(request: web.Request) -> web.Response:
     peers = service_of(request).node.peers
-    cluster_id, operation = request.headers.get(CLUSTER_HEADER, ""), request.match_info["operation"]
-    return reply(request, await peers.answer(cluster_id, operation, await read_body(request)))
+    handler = peers.handler_for(request.match_info["operation"], request.headers.get("Authorization", ""))
+    return reply(request, await handler(await read_body(request)))

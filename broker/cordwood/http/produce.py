@@ -5,8 +5,9 @@ from typing import Any
 
 from aiohttp import web
 
-from cordwood.http.bodies import INT64, JSON, Fields, read_fields, reply
-from cordwood.http.context import partition_of, service_of
+from cordwood.http.bodies import INT64, Fields, partition_of, read_fields, reply
+from cordwood.http.context import service_of
+from cordwood.http.decoding import JSON
 from cordwood.records import Codec, encode_batch
 from cordwood.service.produce import ACKS_ALL
 from cordwood_client.errors import InvalidRecord, InvalidRequest

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from cordwood.cluster import Address, Node
 from cordwood.http import HttpDoor
 from cordwood.kafka import KafkaDoor
+from cordwood.listener.admission import Census
 from cordwood.listener.listener import Listener
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
+from cordwood.service.access import Accounts
 from cordwood.web import web_routes
 
 
@@ -28,19 +30,18 @@ async def run_broker(
     config = node.static_config
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.stop)
+        accounts = Accounts(config.users_file)
         listeners = []
         for endpoint in config.listeners:
-            listeners.append(listener := Listener(endpoint))
+            listeners.append(listener := Listener(endpoint, config))
             stack.push_async_callback(listener.close)
-        await node.start(
-            {listener.name: listener.advertised(config.advertised_listeners) for listener in listeners}
-        )
-        service = Service(node)
+        await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
+        node.tasks.start(accounts.keep_current())
+        service = Service(node, accounts)
         stack.callback(service.stop_waiting)
+        census = Census(config.max_connections)
         for listener in listeners:
-            http = HttpDoor(service, listener.name, web_routes(service))
-            await listener.open(
-                http, KafkaDoor(service, listener.name), config.connections_max_idle_ms / 1000
-            )
+            http = HttpDoor(service, listener.endpoint, web_routes(service))
+            await listener.open(http, KafkaDoor(service, listener.endpoint.name), census)
         stack.push_async_callback(node.hand_over)
         yield RunningBroker(service, [listener.address for listener in listeners])

@@ -1,80 +1,95 @@
-"""One listening socket. The first byte of each connection decides which door it goes to."""
+"""One listening socket, wholly plain or wholly TLS."""
 
 import asyncio
 import errno
+import ipaddress
+import logging
 import os
 import socket
-from typing import Protocol
+import sys
 
 from cordwood.cluster import Address
-from cordwood.config import Endpoint
+from cordwood.config import BrokerConfig, Endpoint
+from cordwood.listener.admission import Census, Door, Porter
+from cordwood.platform.tls import server_context
 from cordwood_client.errors import InvalidConfig
+
+logger = logging.getLogger(__name__)
 
 _BACKLOG = 1024
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
-
-
-class Door(Protocol):
-    async def open(self) -> None: ...
-
-    def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
-        """Take over a connection, from which `first_bytes` have been read."""
-
-    async def close(self) -> None: ...
+_HANDSHAKE_SECONDS = 10
 
 
 class Listener:
-    """Binds at once, so that a port in use is found before any data is touched."""
+    """Binds and reads its certificate at once, so that a mistake is found before any data is touched."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.name = endpoint.name
+    def __init__(self, endpoint: Endpoint, config: BrokerConfig) -> None:
+        self.endpoint = endpoint
+        self._config = config
+        self._tls = None
+        if endpoint.uses_tls and config.ssl_keystore_location:
+            self._tls = server_context(
+                config.ssl_keystore_location,
+                config.ssl_key_password,
+                config.ssl_truststore_location,
+                config.ssl_client_auth,
+            )
         self._socket = _bind(endpoint)
         self.address = Address(endpoint.host or "0.0.0.0", self._socket.getsockname()[1])
         self._server: asyncio.Server | None = None
         self._doors: list[Door] = []
-        self._undecided: set[asyncio.Transport] = set()
+        self._waiting: set[Porter] = set()
 
-    def advertised(self, configured: tuple[Endpoint, ...]) -> Address:
-        own = next((each for each in configured if each.name == self.name), None)
+    @property
+    def advertised(self) -> Address:
+        own = next(
+            (each for each in self._config.advertised_listeners if each.name == self.endpoint.name), None
+        )
         host, port = (own.host, own.port or self.address.port) if own else self.address
         return Address(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
 
-    async def open(self, http: Door, kafka: Door, idle_seconds: float) -> None:
+    async def open(self, http: Door, kafka: Door, census: Census) -> None:
         for door in (http, kafka):
             await door.open()
             self._doors.append(door)
+        self._warn_if_exposed()
+        idle_seconds = self._config.idle_seconds
+        if sys.platform == "linux":
+            # Connections inherit it. It ends one whose client has stopped reading, whatever the door is
+            # doing.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(idle_seconds * 1000))
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Porter(http, kafka, idle_seconds, self._undecided), sock=self._socket, backlog=_BACKLOG
+            lambda: Porter(http, kafka, census, idle_seconds, self._waiting),
+            sock=self._socket,
+            backlog=_BACKLOG,
+            ssl=self._tls,
+            ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
         )
 
     async def close(self) -> None:
         (self._server or self._socket).close()
-        for transport in list(self._undecided):
-            transport.close()
+        for porter in list(self._waiting):
+            porter.transport.abort()
         await asyncio.gather(*(door.close() for door in self._doors))
 
-
-class _Porter(asyncio.Protocol):
-    def __init__(
-        self, http: Door, kafka: Door, idle_seconds: float, undecided: set[asyncio.Transport]
-    ) -> None:
-        self._http, self._kafka = http, kafka
-        self._idle_seconds = idle_seconds
-        self._undecided = undecided
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._transport = transport
-        self._undecided.add(transport)
-        self._timer = asyncio.get_running_loop().call_later(self._idle_seconds, transport.close)
-
-    def data_received(self, data: bytes) -> None:
-        self.connection_lost(None)
-        # HTTP starts with a letter. As the first byte of a Kafka frame, that would announce over a gigabyte.
-        (self._http if data[:1].isalpha() else self._kafka).admit(self._transport, data)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
-        self._undecided.discard(self._transport)
+    def _warn_if_exposed(self) -> None:
+        endpoint = self.endpoint
+        if ipaddress.ip_address(self._socket.getsockname()[0]).is_loopback:
+            return
+        if not endpoint.needs_sign_in and not (
+            endpoint.uses_tls and self._config.ssl_client_auth == "required"
+        ):
+            logger.warning(
+                "Listener %s on %s is open beyond loopback without sign-in: "
+                "anyone who can reach it may read and "
+                "delete everything. See docs/security.md",
+                *(endpoint.name, self.address),
+            )
+        elif not endpoint.uses_tls:
+            logger.warning(
+                "Listener %s has no TLS, so passwords may cross the network in the clear", endpoint.name
+            )
 
 
 def _bind(endpoint: Endpoint) -> socket.socket:

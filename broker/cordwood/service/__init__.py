@@ -1,6 +1,9 @@
 """Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
 
 from cordwood.cluster import Node
+from cordwood.config import NEVER
+from cordwood.service.access import Accounts
+from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
 from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
@@ -13,8 +16,11 @@ from cordwood.service.topics import Topics
 
 
 class Service:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, accounts: Accounts | None = None) -> None:
         self.node = node
+        self.accounts = accounts or Accounts(None)
+        limit_bytes = node.static_config.queued_max_request_bytes
+        self.buffers = Buffers(limit_bytes if limit_bytes > 0 else NEVER)
         self.topics = Topics(node)
         self.settings = Settings(node)
         self.writes = Writes(node)

@@ -8,8 +8,14 @@ from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
 from cordwood.cluster.catalog import Created
 from cordwood.cluster.metadata import INTERNAL_TOPICS
 from cordwood.cluster.topics import NewTopic, check_name
+from cordwood.service.access import Role, allows, require
 from cordwood.service.caller import describe_caller
-from cordwood_client.errors import InvalidTopic, TopicDeletionDisabled, UnknownTopicId
+from cordwood_client.errors import (
+    InvalidTopic,
+    TopicAuthorizationFailed,
+    TopicDeletionDisabled,
+    UnknownTopicId,
+)
 
 
 class TopicDescription(NamedTuple):
@@ -60,6 +66,7 @@ class Topics:
         metadata = self._metadata
         if name not in metadata.topics:
             check_name(name)
+            auto_create &= allows(Role.READ_WRITE)
             if (
                 auto_create
                 and metadata.broker_config.auto_create_topics_enable
@@ -75,6 +82,7 @@ class Topics:
         raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
     async def create(self, request: NewTopic, *, validate_only: bool = False) -> Created:
+        require(Role.ADMIN, "create a topic", TopicAuthorizationFailed)
         if request.name in INTERNAL_TOPICS and request.name not in self._metadata.topics:
             raise InvalidTopic(f"The broker creates {request.name} itself, when it is first needed.")
         return await catalog.create_topic(self._node, request, validate_only=validate_only)
@@ -88,9 +96,11 @@ class Topics:
         validate_only: bool = False,
     ) -> None:
         """`count` is the new total, and `assignment` covers the added partitions."""
+        require(Role.ADMIN, "add partitions", TopicAuthorizationFailed)
         await catalog.grow_topic(self._node, name, count, assignment, validate_only=validate_only)
 
     async def delete(self, name: str) -> None:
+        require(Role.ADMIN, "delete a topic", TopicAuthorizationFailed)
         if not self._metadata.broker_config.delete_topic_enable:
             raise TopicDeletionDisabled(
                 "Topic deletion is disabled. Restart the broker with delete.topic.enable=true."

@@ -168,7 +168,7 @@ def test_keys_that_the_broker_does_not_have():
     with pytest.raises(InvalidRequest, match=r"log\.retention\.ms"):
         check_broker({"retention.ms": "4"}, EXACT, cluster_wide=True)
     with pytest.raises(InvalidRequest, match="cannot be honoured"):
-        check_broker({"ssl.keystore.location": "x"}, KAFKA, cluster_wide=True)
+        check_broker({"ssl.cipher.suites": "x"}, KAFKA, cluster_wide=True)
 
 
 @pytest.mark.parametrize(

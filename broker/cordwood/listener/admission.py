@@ -1,0 +1,84 @@
+"""The first moments of a connection: whether there is room for it, and which door it goes to."""
+
+import asyncio
+import logging
+import resource
+import time
+from typing import Protocol
+
+logger = logging.getLogger(__name__)
+
+_FIRST_BYTES_SECONDS = 60
+_REFUSAL_SECONDS = 1
+_COMPLAINT_SECONDS = 10
+_REFUSAL = (
+    b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n"
+    b"The broker has max.connections open. Close some, or raise the limit.\n"
+)
+
+
+class Door(Protocol):
+    async def open(self) -> None: ...
+
+    def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
+        """Take over a connection, from which `first_bytes` have been read."""
+
+    async def close(self) -> None: ...
+
+
+class Census:
+    """The open connections of all listeners."""
+
+    def __init__(self, max_connections: int) -> None:
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        # Half of the descriptors are kept for the logs.
+        self._limit = min(max_connections, open_files // 2) if open_files > 0 else max_connections
+        self._open: list[asyncio.Transport] = []
+        self._recount_at = 0
+        self._quiet_until = 0.0
+
+    def admits(self, transport: asyncio.Transport) -> bool:
+        # The doors do not say when a connection ends, so the closed ones are weeded out now and then.
+        if len(self._open) >= self._recount_at:
+            self._open = [each for each in self._open if not each.is_closing()]
+            self._recount_at = min(self._limit, 2 * len(self._open) + 16)
+        if len(self._open) < self._limit:
+            self._open.append(transport)
+            return True
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+            logger.warning(
+                "Refusing connections: %d are open. See max.connections and ulimit -n", self._limit
+            )
+        return False
+
+
+class Porter(asyncio.Protocol):
+    def __init__(
+        self, http: Door, kafka: Door, census: Census, idle_seconds: float, waiting: set["Porter"]
+    ) -> None:
+        self._http, self._kafka = http, kafka
+        self._census = census
+        self._patience_seconds = min(idle_seconds, _FIRST_BYTES_SECONDS)
+        self._waiting = waiting
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.transport = transport
+        self._welcome = self._census.admits(transport)
+        self._waiting.add(self)
+        seconds = self._patience_seconds if self._welcome else _REFUSAL_SECONDS
+        self._timer = asyncio.get_running_loop().call_later(seconds, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        self.connection_lost(None)
+        # HTTP starts with a letter. As the first byte of a Kafka frame, that would announce over a gigabyte.
+        is_http = data[:1].isalpha()
+        if self._welcome:
+            (self._http if is_http else self._kafka).admit(self.transport, data)
+        else:
+            self.transport.write(_REFUSAL if is_http else b"")
+            self.transport.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        self._waiting.discard(self)

@@ -1,0 +1,55 @@
+"""TLS contexts from PEM files."""
+
+import contextlib
+import ssl
+from collections.abc import Iterator
+
+from cordwood_client.errors import InvalidConfig
+
+_CLIENT_AUTH = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
+
+
+def server_context(
+    keystore: str, key_password: str | None, truststore: str | None, client_auth: str
+) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.verify_mode = _CLIENT_AUTH[client_auth]
+    _load(context, keystore, key_password, truststore)
+    return context
+
+
+def client_context(
+    keystore: str | None, key_password: str | None, truststore: str | None, *, check_hostname: bool = True
+) -> ssl.SSLContext:
+    """Without a truststore, the system's authorities are trusted."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = check_hostname
+    if not truststore:
+        context.load_default_certs()
+    _load(context, keystore, key_password, truststore)
+    return context
+
+
+def _load(
+    context: ssl.SSLContext, keystore: str | None, key_password: str | None, truststore: str | None
+) -> None:
+    if keystore:
+        with _explained(keystore, "a private key and its certificate chain, and check the key's password"):
+            # Never None, which would make OpenSSL ask on the terminal.
+            context.load_cert_chain(keystore, password=key_password or "")
+    if truststore:
+        with _explained(truststore, "certificates"):
+            context.load_verify_locations(truststore)
+
+
+@contextlib.contextmanager
+def _explained(path: str, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError:
+        raise InvalidConfig(
+            f"Cannot use {path} for TLS. Give a PEM file with {wanted}. To convert a PKCS #12 store: "
+            "openssl pkcs12 -in STORE -out FILE.pem"
+        ) from None
+    except OSError as error:
+        raise InvalidConfig(f"Cannot read {path}: {error.strerror}. Check the path.") from None
