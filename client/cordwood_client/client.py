@@ -36,6 +36,10 @@ class Client:
         """Release the connections. Closing again does nothing."""
         await self._cluster.close()
 
+    async def _abandon(self) -> None:
+        """Close a client whose user never did, perhaps because their program failed."""
+        await self.close()
+
     async def __aenter__(self) -> Self:
         return self
 

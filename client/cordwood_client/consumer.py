@@ -165,6 +165,11 @@ class Consumer(Client):
         # After a failure, the records that were last handed out may not have been processed.
         await self._close(commit=not any(exc_info))
 
+    async def _abandon(self) -> None:
+        if self._group:
+            self._group.callbacks = Callbacks()
+        await self._close(commit=False)
+
     async def _close(self, *, commit: bool) -> None:
         async with AsyncExitStack() as steps:
             steps.push_async_callback(super().close)

@@ -199,10 +199,10 @@ class Shard(Generic[M]):
         if self._machine is not None:
             self._unload()
             self._loaded.clear()
-            self._loading = self._node.tasks.start(self._load())
+            self._loading = self._node.tasks.start(self._load(RETRY_SECONDS))
 
-    async def _load(self) -> None:
-        complaint, pause_seconds = None, 0.0
+    async def _load(self, pause_seconds: float = 0) -> None:
+        complaint = None
         while self._machine is None:
             await asyncio.sleep(pause_seconds)
             pause_seconds = RETRY_SECONDS

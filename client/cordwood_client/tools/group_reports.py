@@ -60,7 +60,7 @@ def print_members(group: Group, *, verbose: bool) -> None:
         columns += [Column("TARGET-EPOCH"), Column("TARGET-ASSIGNMENT", 20)]
     rows = [
         [
-            *(group.group_id, member.member_id, *[member.instance_id] * static),
+            *(group.group_id, member.member_id, *[member.instance_id or " "] * static),
             *(member.client_host, member.client_id, len(member.partitions)),
             *[None, _assignment_text(member.partitions), None, None] * verbose,
         ]

@@ -1,0 +1,126 @@
+"""A group coordinator with its time, its log and its topics in the hands of a test."""
+
+import itertools
+from dataclasses import dataclass
+
+from cordwood.config import BrokerLayers, resolve_broker
+from cordwood.groups.consumer_protocol import encode_subscription
+from cordwood.groups.coordinator import Coordinator
+from cordwood.groups.machine import Step
+from cordwood.groups.messages import Caller, Commit, Join, Sync
+from cordwood_client.errors import CordwoodError
+
+GROUP = "g"
+SESSION_SECONDS, REBALANCE_SECONDS = 10, 60
+
+
+@dataclass(eq=False)
+class Pending:
+    outcome: object = None
+
+
+class Rig:
+    def __init__(self, settings=None):
+        self.config = resolve_broker(BrokerLayers({key: str(each) for key, each in (settings or {}).items()}))
+        self.topics = {"t": "A" * 22, "u": "B" * 21 + "A"}
+        self.log = {}
+        self.now, self.jumped_ms = 0.0, 0
+        self._numbers = itertools.count()
+        self.restart()
+
+    def loaded(self):
+        """A second coordinator that knows only the log."""
+        return Coordinator(self.log, self.config, self._topic_id, lambda: str(next(self._numbers)))
+
+    def restart(self):
+        self.machine = self.loaded()
+        self.run(Coordinator.resume)
+
+    def run(self, event, *arguments):
+        step = Step(self.now, round(self.now * 1000) + self.jumped_ms)
+        try:
+            return event(self.machine, step, *arguments)
+        finally:
+            for key, value in step.writes:
+                self.log.pop(key, None)
+                if value is not None:
+                    self.log[key] = value
+            for pending, outcome in step.replies:
+                assert pending.outcome is None, "answered twice"
+                pending.outcome = outcome
+
+    def wait(self, seconds):
+        """Ticks only when the machine asks for it, so a deadline that it forgets is never met."""
+        end = self.now + seconds
+        for _ in range(100_000):
+            if self.machine.deadline > end:
+                self.now = end
+                return
+            self.now = max(self.now, self.machine.deadline)
+            self.run(Coordinator.tick)
+        raise AssertionError("the machine spins")
+
+    def jump(self, minutes):
+        self.jumped_ms += minutes * 60_000
+        self.run(Coordinator.expire)
+
+    def join(self, member_id="", instance_id=None, topics=("t",), protocols=("range",), **terms):
+        offered = dict.fromkeys(protocols, encode_subscription(topics))
+        timeouts = SESSION_SECONDS * 1000, REBALANCE_SECONDS * 1000
+        usual = Join(member_id, instance_id, "c", "/host", *timeouts, "consumer", offered)
+        return self._ask(
+            Coordinator.join, Join(**{**{n: getattr(usual, n) for n in Join.__slots__}, **terms})
+        )
+
+    def sync(self, caller, assignments=None):
+        return self._ask(Coordinator.sync, Sync(caller, assignments or {}))
+
+    def heartbeat(self, caller):
+        return self.attempt(Coordinator.heartbeat, caller)
+
+    def leave(self, caller):
+        outcome = self.attempt(Coordinator.leave, [caller])
+        return outcome[0] if isinstance(outcome, list) else outcome
+
+    def commit(self, caller, offset, topic="t"):
+        outcome = self.attempt(Coordinator.commit, caller, {(topic, 0): Commit(offset)})
+        return outcome.get((topic, 0)) if isinstance(outcome, dict) else outcome
+
+    def attempt(self, event, *arguments):
+        try:
+            return self.run(event, GROUP, *arguments)
+        except CordwoodError as error:
+            return error
+
+    def form(self, *instance_ids):
+        """A stable group, each member assigned its own id. The first leads."""
+        callers = []
+        for count, instance_id in enumerate(instance_ids, 1):
+            newcomer = self.join("", instance_id)
+            joins = [*(self.join(each.member_id, each.instance_id) for each in callers), newcomer]
+            callers = [caller_of(*each) for each in zip(joins, instance_ids[:count], strict=True)]
+            shares = {each.member_id: each.member_id.encode() for each in callers}
+            assert [self.sync(each, shares).outcome.assignment for each in callers] == list(shares.values())
+        return callers
+
+    @property
+    def view(self):
+        return self.machine.describe(GROUP)
+
+    @property
+    def offsets(self):
+        return {topic: each.offset for (topic, _), each in self.machine.offsets(GROUP).items()}
+
+    def _ask(self, event, request):
+        pending = Pending()
+        if error := self.attempt(event, request, pending):
+            assert pending.outcome is None, "both answered and refused"
+            pending.outcome = error
+        return pending
+
+    def _topic_id(self, partition):
+        return self.topics.get(partition[0]) if partition[1] in range(2) else None
+
+
+def caller_of(join, instance_id=None):
+    return Caller(join.outcome.member_id, join.outcome.generation, instance_id)
