@@ -1,14 +1,16 @@
 """Carries out one round of compaction: map each key to its newest offset, then rewrite and swap."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from cordwood.cleaner.planner import Pacing, plan_groups, plan_sweep
 from cordwood.cleaner.planner.verdicts import Round
 from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.config import BrokerConfig, Mode, TopicConfig
-from cordwood.records import COMPILED, CompactionRules, KeyMap, compact_batches
-from cordwood.storage import Log, LogView, Producers, Rewrite, Segment
+from cordwood.records import COMPILED, Buffer, CompactionRules, KeyMap, compact_batches
+from cordwood.storage import LogView, Producers, Segment
 
 _CHUNK_BYTES = 2 << 20
 _KAFKA_BYTES_PER_KEY = 24
@@ -21,7 +23,6 @@ class RoundResult:
 
     end: int = 0
     records_removed: int = 0
-    tombstones_removed: int = 0
     bytes_removed: int = 0
     keys: int = 0
     map_bytes: int = 0
@@ -50,9 +51,25 @@ def compaction_rules(
     )
 
 
+class Compactable(Protocol):
+    """A log, or the sketch of one on which a round is rehearsed."""
+
+    def view(self) -> LogView: ...
+    def roll(self) -> None: ...
+    def sync(self) -> None: ...
+    def producer_snapshot(self) -> Producers: ...
+    def mark_cleaned(self, offset: int) -> None: ...
+
+
+class Output(Protocol):
+    def append(self, data: Buffer) -> None: ...
+    def commit(self, spent_markers: Collection[int]) -> None: ...
+
+
 @dataclass
 class Compaction:
-    log: Log
+    log: Compactable
+    rewrite: Callable[[Sequence[Segment]], AbstractContextManager[Output]]
     config: TopicConfig
     pacing: Pacing
     max_keys: int
@@ -102,20 +119,25 @@ class Compaction:
         rules: CompactionRules,
         judge: TransactionJudge,
     ) -> None:
-        records = tombstones = 0
+        records = size = 0
         changed = len(group) > 1
         judge.spent_markers.clear()
-        with Rewrite(self.log, group) as output:
+        with self.rewrite(group) as output:
             for chunk in view.batches(group[0].base_offset, group[-1].summary.next_offset, _CHUNK_BYTES):
                 compacted = compact_batches(chunk.data, key_map, rules, judge.fate)
                 output.append(compacted.data)
                 records += compacted.records_removed
-                tombstones += compacted.tombstones_removed
+                size += len(compacted.data)
                 changed = changed or compacted.data != bytes(chunk.data)
                 self.pause(len(chunk.data))
             if changed:
                 self.pause(0)
+                # What lies before the start of the log was counted when the start passed it.
+                hidden = (
+                    group[0].base_offset,
+                    min(self.log.view().start_offset, group[-1].summary.next_offset),
+                )
+                records -= view.count_records(*hidden)
                 output.commit(judge.spent_markers)
-                self.result.records_removed += records
-                self.result.tombstones_removed += tombstones
-                self.result.bytes_removed += sum(segment.size for segment in group) - output.size
+                self.result.records_removed += records + self.log.view().count_records(*hidden)
+                self.result.bytes_removed += sum(segment.size for segment in group) - size

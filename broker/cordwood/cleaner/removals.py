@@ -1,13 +1,19 @@
 """What the cleaner reports to the layer above, which makes each move of a log's start durable."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import RoundResult
-from cordwood.cleaner.planner.verdicts import Remove, Round
-from cordwood.config import TopicConfig
+from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind, worst_affected
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms
+from cordwood.cleaner.planner.verdicts import Expired, OverSize, RemovalReason, Remove
+from cordwood.config import Mode, TopicConfig
 from cordwood.storage import LogView
+
+SECONDS_SINCE_1970 = range(10**8, 10**10)
+"""Read as seconds these are the years 1973 to 2286; as milliseconds, the first months of 1970."""
+_MIN_BACKDATING_MS = 60_000  # Less is just the way from the producer, under a tiny limit.
 
 
 class PartitionId(NamedTuple):
@@ -24,20 +30,101 @@ class Removal:
     """With `view`, what the verdict was reached on."""
     records: int
     size_bytes: int
+    came_due_ms: int | None
+    """The deadline that the cleaner was acting on, if any."""
 
     @staticmethod
-    def of(partition: PartitionId, verdict: Remove, view: LogView, config: TopicConfig) -> "Removal":
+    def of(
+        partition: PartitionId,
+        verdict: Remove,
+        view: LogView,
+        config: TopicConfig,
+        came_due_ms: int | None = None,
+    ) -> "Removal":
+        records = view.count_records(verdict.start, verdict.end)
         size = view.place_of(verdict.end).bytes_before - view.place_of(verdict.start).bytes_before
-        return Removal(partition, verdict, view, config, view.count_records(verdict.start, verdict.end), size)
+        return Removal(partition, verdict, view, config, records, size, came_due_ms)
+
+    def entry(self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]) -> Entry:
+        """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
+        start, end = self.verdict.start, self.verdict.end
+        unread = {
+            group: self.records if offset <= start else self.view.count_records(offset, end)
+            for group, offset in positions.items()
+            if offset < end
+        }
+        cause, limit = cause_of(self.verdict.reason)
+        arrival = self._arrival()
+        return Entry(
+            Kind.REMOVAL.value,
+            self._moment(end - 1, now_ms),
+            self._moment(start, now_ms),
+            topic,
+            self.partition.partition,
+            start_offset=start,
+            end_offset=end,
+            records=self.records,
+            size_bytes=self.size_bytes,
+            reason=cause.value,
+            limit=limit,
+            on_arrival=arrival.value if arrival else None,
+            client=client,
+            unread=worst_affected(unread),
+        )
+
+    def _moment(self, offset: int, now_ms: int) -> int:
+        """A jump of the clock expires many batches in one move. Each is dated when it came due."""
+        reason = self.verdict.reason
+        if self.came_due_ms is None or self.config.mode is Mode.KAFKA or not isinstance(reason, Expired):
+            return now_ms
+        due_ms = expires_ms(deciding_timestamp(self.view, self.config, offset), reason.limit_ms)
+        return min(max(due_ms, self.came_due_ms), now_ms)
+
+    def _arrival(self) -> Arrival | None:
+        view, verdict = self.view, self.verdict
+        if not isinstance(verdict.reason, Expired) or not self.records:
+            return None
+
+        def all_older_than(timestamp_ms: int) -> bool:
+            return view.first_as_new_as(timestamp_ms, verdict.start).offset >= verdict.end
+
+        written_ms = view.segments[view.slot_of(verdict.start)].first_write_ms
+        if not all_older_than(written_ms - max(verdict.reason.limit_ms, _MIN_BACKDATING_MS)):
+            return None
+        in_seconds = view.place_of(verdict.start).timestamp_ms in SECONDS_SINCE_1970
+        return (
+            Arrival.SECONDS if in_seconds and all_older_than(SECONDS_SINCE_1970.stop) else Arrival.BACKDATED
+        )
+
+
+def cause_of(reason: RemovalReason) -> tuple[Cause, int | None]:
+    """The name of a reason, and the limit behind it."""
+    if isinstance(reason, Expired):
+        return Cause.TIME, reason.limit_ms
+    return (Cause.SIZE, reason.limit_bytes) if isinstance(reason, OverSize) else (Cause.REQUEST, None)
+
+
+class Trimmable(Protocol):
+    def view(self) -> LogView: ...
+    def roll(self) -> None: ...
+    def drop_segments(self, count: int) -> None: ...
+
+
+def unlink_before(log: Trimmable, offset: int) -> None:
+    """Free the segments that end by `offset`, as far as the start of the log has passed them."""
+    view = log.view()
+    offset = min(offset, view.start_offset)
+    if offset == view.end_offset:
+        log.roll()
+    if count := log.view().slot_of(offset):
+        log.drop_segments(count)
 
 
 class Recorder(Protocol):
     """Called on the cleaner's thread. Both methods block."""
 
     def move_starts(self, removals: Sequence[Removal]) -> None:
-        """Store the moves in one write and apply them to the logs. `StaleView` if settings or leaders
-        changed.
-        """
+        """Store the moves in one write, and apply them. Raises `StaleView` if settings or leaders changed."""
 
-    def round_finished(self, partition: PartitionId, verdict: Round, result: RoundResult) -> None:
+    def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
         """Also called for a round that was cut short, with what it had done."""

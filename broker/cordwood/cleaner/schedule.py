@@ -39,6 +39,8 @@ class Ward:
     swept_ms: int = -1
     released: bool = False
     due_ms: int | None = None
+    came_due_ms: int | None = None
+    """The deadline that the pass in progress is for."""
     step_ms: int | None = None
     """The next deadline that a jump of the clock must not pass over."""
     due_size: int | None = None
@@ -76,7 +78,7 @@ class Deadlines:
         due = []
         while (due_ms := self.next_ms()) is not None and due_ms <= now_ms:
             ward = heapq.heappop(self._heap)[2]
-            ward.due_ms = ward.step_ms = None
+            ward.came_due_ms, ward.due_ms, ward.step_ms = due_ms, None, None
             due.append(ward)
         return due
 

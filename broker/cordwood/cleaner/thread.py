@@ -13,7 +13,7 @@ from cordwood.cleaner.planner.verdicts import Hold, soonest
 from cordwood.cleaner.removals import PartitionId, Recorder
 from cordwood.cleaner.schedule import Deadlines, Ward
 from cordwood.cleaner.worker import Cleaned, Worker
-from cordwood.config import BrokerConfig, Mode
+from cordwood.config import BrokerConfig
 from cordwood.platform import BrokerClock
 from cordwood.storage import Log
 
@@ -70,8 +70,9 @@ class Cleaner:
                 for ward in self._wards:
                     self.wake(ward)
 
-    def adopt(self, partition: PartitionId, log: Log) -> Ward:
-        ward = Ward(partition, log, last_round_ms=self._clock.now_ms())
+    def adopt(self, partition: PartitionId, log: Log, removable_below: int = 0) -> Ward:
+        """Until it is told how far the other replicas have compacted, it removes no tombstone."""
+        ward = Ward(partition, log, last_round_ms=self._clock.now_ms(), removable_below=removable_below)
         with self._changed:
             self._wards.add(ward)
             self.wake(ward)
@@ -139,11 +140,10 @@ class Cleaner:
 
     def _schedule(self, ward: Ward, due_ms: int, *, is_step: bool) -> None:
         config = ward.log.config
-        if config.mode is Mode.KAFKA:
-            # Strictly later, or a check that has just run would run again.
-            due_ms = max(due_ms, self._clock.now_ms() + 1)
         with self._changed:
-            if (acts_ms := self.cadence.acts_at(due_ms, config)) is not None:
+            if ward.due_ms is not None and self.cadence.acts_at(ward.due_ms, config) != ward.due_ms:
+                ward.due_ms = ward.step_ms = None  # It was set under another mode, policy or interval.
+            if (acts_ms := self.cadence.next_pass(due_ms, self._clock.now_ms(), config)) is not None:
                 self._deadlines.bring_forward(ward, acts_ms)
                 if is_step:
                     ward.step_ms = soonest(ward.step_ms, acts_ms)

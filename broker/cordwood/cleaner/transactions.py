@@ -9,7 +9,7 @@ from cordwood.storage import AbortedTransaction
 
 
 class TransactionJudge:
-    """Shown a log's batches in order. A marker must outlive all batches of its transaction, even empty ones."""
+    """Sees a log's batches in order. A marker must outlive its transaction's batches, even empty ones."""
 
     def __init__(
         self, aborted: Iterable[AbortedTransaction], end_offset: int, *, sees_whole_log: bool

@@ -4,16 +4,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
 from cordwood.cleaner.planner import Cadence, Pacing, hidden_before, plan_compaction, plan_retention
 from cordwood.cleaner.planner.verdicts import Hold, NotInPolicy, Retention, Round
-from cordwood.cleaner.removals import Recorder, Removal
+from cordwood.cleaner.removals import Recorder, Removal, unlink_before
 from cordwood.cleaner.schedule import Setback, Ward
 from cordwood.config import Mode, TopicConfig
 from cordwood.platform import BrokerClock
-from cordwood.storage import LogView, StaleView
+from cordwood.storage import LogView, Rewrite, StaleView
 from cordwood_client.errors import CordwoodError, StorageError
 
 logger = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ class Worker:
         return plan_compaction(view, ward.log.config, self.pacing(ward, forced=forced), self._clock.now_ms())
 
     def _compact(self, ward: Ward, *, forced: bool) -> int:
-        """Run the round that is due, and more if the key map fills. Return the offset that they looked up to."""
+        """Run the round that is due, and more if the key map fills. Return the offset that they saw."""
         view = ward.log.view()
         verdict = self._plan_round(ward, view, forced=forced)
         if isinstance(verdict, Round):
@@ -139,6 +140,7 @@ class Worker:
         try:
             Compaction(
                 ward.log,
+                partial(Rewrite, ward.log),
                 config,
                 pacing,
                 max_keys,
@@ -150,10 +152,10 @@ class Worker:
             self._compacting = None
             ward.records_removed += result.records_removed
             ward.bytes_removed += result.bytes_removed
-            self._recorder.round_finished(ward.partition, verdict, result)
-        ward.last_round_ms = now_ms
-        held_back = verdict.start == verdict.end and pacing.removable_below == ward.removable_below
-        ward.swept_ms = now_ms if held_back else -1
+            self._recorder.round_finished(ward.partition, result)
+        after = pacing.after(verdict, now_ms)
+        ward.last_round_ms = after.last_round_ms
+        ward.swept_ms = after.swept_ms if pacing.removable_below == ward.removable_below else -1
         logger.log(
             logging.INFO if result.records_removed else logging.DEBUG,
             "Compacted %s up to offset %d: "
@@ -183,9 +185,9 @@ class Worker:
                 plan = Retention((), hidden_before(view, config), Hold(NotInPolicy()))
                 if ward.leading and not ward.released:
                     plan = plan_retention(view, config, self._clock.now_ms(), sized_to)
-                plans.append(
-                    (ward, plan, [Removal.of(ward.partition, each, view, config) for each in plan.removals])
-                )
+                due_ms, ward.came_due_ms = ward.came_due_ms, None
+                moves = [Removal.of(ward.partition, each, view, config, due_ms) for each in plan.removals]
+                plans.append((ward, plan, moves))
         failure: Exception | None = None
         try:
             if removals := [removal for _, _, removals in plans for removal in removals]:
@@ -199,7 +201,7 @@ class Worker:
                 ward.records_removed += sum(removal.records for removal in removals)
                 ward.bytes_removed += sum(removal.size_bytes for removal in removals)
                 if ward is not self._compacting and not ward.released:
-                    _unlink(ward, plan.unlink_before)
+                    unlink_before(ward.log, plan.unlink_before)
                 # In exact mode a late pass removes just what several timely ones would have.
                 self._timetable.hold(ward, plan.hold, is_step=ward.log.config.mode is Mode.KAFKA)
                 if removals and ward.log.config.compact:
@@ -226,12 +228,3 @@ class Worker:
         else:
             if proves_recovery:
                 ward.setbacks.pop(work, None)
-
-
-def _unlink(ward: Ward, before: int) -> None:
-    log = ward.log
-    before = min(before, log.start_offset)
-    if before == log.end_offset:
-        log.roll()
-    if count := log.view().slot_of(before):
-        log.drop_segments(count)

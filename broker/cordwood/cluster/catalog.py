@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from cordwood.cluster import keys
-from cordwood.cluster.metadata import Change, Topic
+from cordwood.cleaner.entries import Entry, Kind, worst_affected
+from cordwood.cluster import history, keys
+from cordwood.cluster.metadata import Topic
 from cordwood.cluster.node import Node
 from cordwood.cluster.store import Changes
 from cordwood.cluster.topics import NewTopic, plan_growth, plan_topic
@@ -62,12 +64,22 @@ async def grow_topic(
     await _await_leaders(node, name)
 
 
-async def delete_topic(node: Node, name: str, client: str | None = None) -> None:
+async def delete_topic(node: Node, name: str, client: str | None) -> None:
+    held = await node.recorder.find_holdings(name) if node.recorder.find_holdings else None
+
     def decide() -> Changes:
-        topic = node.metadata.topic(name)
+        topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
+        entry = Entry(Kind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
+        if held:
+            unread = worst_affected(held.unread)
+            entry = replace(entry, records=held.records, size_bytes=held.size_bytes, unread=unread)
         # A broker deletes data only on such a record, never because a topic seems not to exist.
         holders = {node_id for replicas in topic.assignment for node_id in replicas}
-        return {keys.topic(name): None, **{keys.deleted(topic.id, node_id): name for node_id in holders}}
+        return {
+            keys.topic(name): None,
+            **{keys.deleted(topic.id, node_id): name for node_id in holders},
+            **history.note_change(node.metadata.store, entry),
+        }
 
     await node.amend(decide)
     logger.info("Deleted topic %s", name)
@@ -77,22 +89,12 @@ async def delete_topic(node: Node, name: str, client: str | None = None) -> None
 async def _await_leaders(node: Node, name: str) -> None:
     """Wait a little for first elections, so that a client can use a topic as soon as it hears of it."""
     metadata = node.metadata
-    changed = asyncio.Event()
 
-    def note(_: Change) -> None:
-        changed.set()
-
-    def unelected() -> bool:
+    def elected() -> bool:
         topic = metadata.topics.get(name)
-        return topic is not None and any(metadata.state(each).epoch < 0 for each in topic.partitions)
+        return topic is None or all(metadata.state(each).epoch >= 0 for each in topic.partitions)
 
-    metadata.listeners.append(note)
-    try:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_ELECTION_SECONDS):
-                while unelected():
-                    changed.clear()
-                    await changed.wait()
-    finally:
-        metadata.listeners.remove(note)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ELECTION_SECONDS):
+            await metadata.until(elected)
     await node.replicas.chore.done()

@@ -1,57 +1,158 @@
-"""Stores what the cleaner and delete-records decide, so that it survives restarts and failovers."""
+"""Stores what the cleaner and delete-records decide, with its history, to survive restarts and failovers."""
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from cordwood.cleaner import PartitionId, Removal, RoundResult
-from cordwood.cleaner.planner.verdicts import Requested, Round
-from cordwood.cluster import keys
+from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind
+from cordwood.cleaner.planner.verdicts import Requested
+from cordwood.cluster import history, keys
 from cordwood.storage import StaleView
+from cordwood_client.errors import CordwoodError
 
 if TYPE_CHECKING:
     from cordwood.cluster.node import Node
 
-_KEYS_PER_PARTITION = 4  # Leaves room in a commit for what is stored along with each move.
+logger = logging.getLogger(__name__)
+
+_KEYS_PER_PARTITION = 5  # Its start, and two of the history for each of its two limits.
+_LOOKUP_SECONDS = 0.25
+
+Positions: TypeAlias = Mapping[str, Mapping[int, int]]
+"""For each group, its committed offset in each partition of one topic."""
+
+
+class Holdings(NamedTuple):
+    records: int
+    size_bytes: int
+    unread: Mapping[str, int]
 
 
 class MetadataRecorder:
     def __init__(self, node: "Node") -> None:
+        self.listeners: list[Callable[[Entry], None]] = []
+        """Called on the leader's event loop with each removal, before it is merged with others."""
+        self.find_positions: Callable[[str], Awaitable[Positions]] | None = None
+        self.find_holdings: Callable[[str], Awaitable[Holdings | None]] | None = None
+        """Both are given by the service, since groups lie above this layer."""
         self._node = node
         self._loop = asyncio.get_running_loop()
+        self._positions: dict[str, Positions] = {}
+        self._lookups: dict[str, asyncio.Task[None]] = {}
 
     def move_starts(self, removals: Sequence[Removal]) -> None:
         asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop).result()
 
-    def round_finished(self, partition: PartitionId, verdict: Round, result: RoundResult) -> None:
-        with contextlib.suppress(RuntimeError):  # The event loop has closed.
-            self._loop.call_soon_threadsafe(self._node.note_compaction, partition)
+    def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
+        asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop).result()
 
-    async def commit_moves(self, removals: Sequence[Removal]) -> None:
+    async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
         """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
-        by_partition = [list(group) for _, group in groupby(removals, lambda removal: removal.partition)]
+        await self._refresh_positions({removal.partition.topic_id for removal in removals})
+        topics, now_ms = dict(self._node.metadata.topics_by_id), self._node.clock.now_ms()
+        if any(removal.partition.topic_id not in topics for removal in removals):
+            raise StaleView
+
+        def entry_of(removal: Removal) -> Entry:
+            topic_id, index = removal.partition
+            groups = self._positions.get(topic_id, {})
+            positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
+            return removal.entry(topics[topic_id].name, now_ms, client, positions)
+
+        moves = await asyncio.to_thread(lambda: [(removal, entry_of(removal)) for removal in removals])
+        by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
         size = self._node.metadata.store.max_operations // _KEYS_PER_PARTITION
         for at in range(0, len(by_partition), size):
-            await self._commit([removal for group in by_partition[at : at + size] for removal in group])
+            await self._commit(by_partition[at : at + size])
 
-    async def _commit(self, removals: Sequence[Removal]) -> None:
-        metadata = self._node.metadata
-        store = metadata.store
+    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, Entry]]]) -> None:
+        store = self._node.metadata.store
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
         expect = store.unchanged(keys.ADMIN)
-        changes = {}
-        for removal in removals:
-            partition, verdict = removal.partition, removal.verdict
-            replica = self._node.replicas.held.get(partition)
-            if replica is None or replica.leadership is None or replica.log.epochs != removal.view.epochs:
-                raise StaleView
-            if removal.config != replica.log.config and not isinstance(verdict.reason, Requested):
-                raise StaleView
-            if removal.view.start_offset != replica.log.start_offset:
-                raise StaleView
-            changes[keys.start(partition)] = verdict.end
-            expect |= store.unchanged(keys.start(partition), keys.partition(partition))
+        changes: dict[str, Any] = {}
+        for moves in by_partition:
+            last = moves[-1][0]
+            self._require_current(last)
+            changes[keys.start(last.partition)] = last.verdict.end
+            changes |= history.note_removals(store, last.partition, (entry for _, entry in moves))
+            expect |= store.unchanged(keys.start(last.partition), keys.partition(last.partition))
         if not await store.commit(changes, expect):
             raise StaleView
+        for moves in by_partition:
+            for removal, entry in moves:
+                self._announce(entry)
+                if entry.on_arrival:
+                    _warn_once(entry, history.removals(store, removal.partition))
+
+    def _require_current(self, removal: Removal) -> None:
+        replica = self._node.replicas.held.get(removal.partition)
+        if replica is None or replica.leadership is None or replica.log.epochs != removal.view.epochs:
+            raise StaleView
+        if removal.config != replica.log.config and not isinstance(removal.verdict.reason, Requested):
+            raise StaleView
+        if removal.view.start_offset != replica.log.start_offset:
+            raise StaleView
+
+    async def _note_round(self, partition: PartitionId, result: RoundResult) -> None:
+        node, store = self._node, self._node.metadata.store
+        node.note_compaction(partition)
+        replica, topic = node.replicas.held.get(partition), node.metadata.topics_by_id.get(partition.topic_id)
+        if not (result.records_removed and topic and replica and replica.leadership and store.has_lease):
+            return
+        entry = Entry(
+            Kind.COMPACTION.value,
+            node.clock.now_ms(),
+            node.clock.now_ms(),
+            topic.name,
+            partition.partition,
+            start_offset=replica.log.start_offset,
+            end_offset=result.end,
+            records=result.records_removed,
+            size_bytes=result.bytes_removed,
+            reason=Cause.COMPACTION.value,
+        )
+        self._announce(entry)
+        try:
+            fence = store.unchanged(keys.topic(topic.name), keys.partition(partition))
+            await store.commit(history.note_compaction(store, partition, entry), fence)
+        except CordwoodError as error:
+            logger.warning("A compaction of %s is missing from the history: %s", replica.log.name, error)
+
+    def _announce(self, entry: Entry) -> None:
+        for listener in self.listeners:
+            listener(entry)
+
+    async def _refresh_positions(self, topic_ids: Collection[str]) -> None:
+        """Retention waits only briefly for the groups, and then goes by their last known positions."""
+        topics = self._node.metadata.topics_by_id
+        self._positions = {each: known for each, known in self._positions.items() if each in topics}
+        started = {
+            each: self._node.tasks.start(self._look_up(each, topics[each].name))
+            for each in topic_ids
+            if each in topics and each not in self._lookups
+        }
+        self._lookups |= started
+        if started:
+            await asyncio.wait(started.values(), timeout=_LOOKUP_SECONDS)
+
+    async def _look_up(self, topic_id: str, name: str) -> None:
+        try:
+            with contextlib.suppress(CordwoodError):
+                if self.find_positions:
+                    self._positions[topic_id] = await self.find_positions(name)
+        finally:
+            del self._lookups[topic_id]
+
+
+def _warn_once(entry: Entry, recorded: Sequence[Entry]) -> None:
+    if entry in recorded:  # Else it was merged into an entry that has had its warning.
+        cause = "look like seconds, not milliseconds" if entry.on_arrival == Arrival.SECONDS else "are older"
+        logger.warning(
+            "%d record(s) of %s-%d had passed retention.ms when they arrived, and were removed: "
+            "their timestamps %s. Fix the producer, or set message.timestamp.type=LogAppendTime.",
+            *(entry.records, entry.topic, entry.partition, cause),
+        )

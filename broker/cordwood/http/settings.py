@@ -10,7 +10,8 @@ from cordwood_client.errors import InvalidRequest
 routes = web.RouteTableDef()
 
 _OPERATIONS = {"set": Operation.SET, "append": Operation.APPEND, "subtract": Operation.SUBTRACT}
-_ALTER_FIELDS = (*_OPERATIONS, "delete", "validate_only")
+EDIT_FIELDS = (*_OPERATIONS, "delete")
+_ALTER_FIELDS = (*EDIT_FIELDS, "validate_only")
 
 
 @routes.get("/v1/topics/{topic}/config")
@@ -31,14 +32,14 @@ async def alter_topic(request: web.Request) -> web.Response:
 
 @routes.get("/v1/brokers/{broker}/config")
 async def describe_broker(request: web.Request) -> web.Response:
-    return _described(request, await service_of(request).settings.describe_broker(_broker_of(request)))
+    return _described(request, await service_of(request).settings.describe_broker(broker_of(request)))
 
 
 @routes.patch("/v1/brokers/{broker}/config")
 async def alter_broker(request: web.Request) -> web.Response:
     fields = await read_fields(request, *_ALTER_FIELDS)
     checked = await service_of(request).settings.alter_broker(
-        _broker_of(request), changes_in(fields), validate_only=fields.get("validate_only", bool, False)
+        broker_of(request), changes_in(fields), validate_only=fields.get("validate_only", bool, False)
     )
     return _altered(request, checked)
 
@@ -69,7 +70,7 @@ def _text(key: str, value: object) -> str | None:
     )
 
 
-def _broker_of(request: web.Request) -> int | None:
+def broker_of(request: web.Request) -> int | None:
     text = request.match_info["broker"]
     return None if text == "default" else parse_number("The broker id", text)
 

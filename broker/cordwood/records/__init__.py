@@ -15,6 +15,7 @@ from cordwood.records.compaction import Compacted, Fate, Judge, KeyMap, compact_
 from cordwood.records.engine import COMPILED, loops
 from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
 from cordwood.records.record import Row
+from cordwood.records.search import Matches, find_key
 from cordwood.records.values import CompactionRules, SegmentSummary, Verified
 
 crc32c = loops.crc32c
@@ -35,6 +36,7 @@ __all__ = [
     "Judge",
     "KeyMap",
     "Marker",
+    "Matches",
     "Row",
     "SegmentSummary",
     "Skip",
@@ -45,6 +47,7 @@ __all__ = [
     "decode_batches",
     "encode_batch",
     "encode_marker",
+    "find_key",
     "index_batches",
     "is_intact",
     "iter_headers",

@@ -5,11 +5,13 @@ import logging
 from typing import NamedTuple
 
 from cordwood.cluster import Node, keys
-from cordwood.service.removal import await_commit
+from cordwood.service.access import Role, require
+from cordwood.service.settling import await_commits
 from cordwood_client.errors import BrokerNotAvailable, InvalidRequest, PolicyViolation
 
 logger = logging.getLogger(__name__)
 
+_COMMIT_SECONDS = 5
 _MAX_OFFSET_YEARS = 1000
 _MAX_OFFSET_MS = _MAX_OFFSET_YEARS * 365 * 86_400_000
 
@@ -25,7 +27,7 @@ class ClockControl:
     def __init__(self, node: Node) -> None:
         self._node = node
         node.peers.serve("commit-writes", self._commit_writes)
-        node.peers.serve("catch-up-with-clock", lambda _: node.catch_up_with_clock())
+        node.peers.serve("catch-up-with-clock", self._catch_up)
 
     def now(self) -> ClockReading:
         clock = self._node.clock
@@ -33,6 +35,7 @@ class ClockControl:
 
     async def advance(self, duration_ms: int) -> ClockReading:
         """Move broker time on, and return once every running broker has done what came due on the way."""
+        require(Role.ADMIN, "advance the clock")
         if not self._node.simulated_clock:
             raise PolicyViolation(
                 "This broker runs on the real clock, since advancing it would delete data early. "
@@ -52,12 +55,18 @@ class ClockControl:
                 break
         logger.info("Advanced the clock by %d ms, to %d ms ahead of wall time", duration_ms, offset_ms)
         await self._on_every_broker("catch-up-with-clock")
+        if len(self._node.metadata.known_nodes) > 1:
+            # Tombstones that waited for the other replicas to compact can go now.
+            await self._on_every_broker("catch-up-with-clock")
         return self.now()
 
     async def _commit_writes(self, _: None) -> None:
         """What was acknowledged before a jump must age with it, even if it was not yet committed."""
-        for replica in list(self._node.replicas.held.values()):
-            await await_commit(replica)
+        await await_commits(self._node.replicas.held.values(), _COMMIT_SECONDS)
+
+    async def _catch_up(self, _: None) -> None:
+        await self._node.catch_up_with_clock()
+        await self._node.report_compaction()
 
     async def _on_every_broker(self, operation: str) -> None:
         node = self._node

@@ -1,43 +1,47 @@
 """Removing records on request: delete-records, and running the cleaner now."""
 
-import asyncio
 from functools import partial
-from typing import NamedTuple
 
 from cordwood.cleaner import Removal
 from cordwood.cleaner.planner.verdicts import Remove, Requested
 from cordwood.cluster import Node, Replica
+from cordwood.cluster.cleaning import Cleaning, CleanResult
+from cordwood.service.access import Role, require
+from cordwood.service.caller import describe_caller
 from cordwood.storage import LogView, StaleView
-from cordwood_client.errors import InvalidTopic, OffsetOutOfRange, PolicyViolation, RequestTimedOut
+from cordwood_client.errors import (
+    InvalidTopic,
+    OffsetNotAvailable,
+    OffsetOutOfRange,
+    PolicyViolation,
+    RequestTimedOut,
+    TopicAuthorizationFailed,
+)
 
 EVERYTHING = -1
 _ATTEMPTS = 20
-_COMMIT_SECONDS = 5
-
-
-class CleanResult(NamedTuple):
-    partition: int
-    node_id: int
-    records_removed: int
-    bytes_removed: int
-    log_start_offset: int
-    log_end_offset: int
 
 
 class Removals:
     def __init__(self, node: Node) -> None:
         self._node = node
+        self._cleaning = Cleaning(node)
 
     async def delete_records(self, topic: str, partition: int, before: int) -> int:
         """Move the start of the log up to `before`, durably, and return where it then is."""
+        require(Role.ADMIN, "delete records", TopicAuthorizationFailed)
         node = self._node
         for _ in range(_ATTEMPTS):
             if node.metadata.topic(topic).internal:
                 raise InvalidTopic(f"Cannot delete records of internal topic {topic}.")
             replica = node.replicas.leader(node.metadata.partition(topic, partition))
+            if not replica.knows_its_end:
+                raise OffsetNotAvailable(
+                    f"{replica.log.name} has a new leader that is catching up. Try again."
+                )
             try:
                 if removal := await replica.examine(partial(_requested, replica, before)):
-                    await node.recorder.commit_moves([removal])
+                    await node.recorder.commit_moves([removal], describe_caller())
                     replica.offered_starts.clear()
                     node.cleaner.wake(replica.ward)
                 return replica.log.start_offset
@@ -47,28 +51,8 @@ class Removals:
 
     async def clean(self, topic: str) -> list[CleanResult]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
-        await self._node.refresh()
-        return await self.clean_here(topic)
-
-    async def clean_here(self, topic: str) -> list[CleanResult]:
-        node = self._node
-        results = []
-        for partition in node.metadata.topic(topic).partitions:
-            if replica := node.replicas.held.get(partition):
-                await await_commit(replica)
-                try:
-                    cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.ward))
-                except StaleView:
-                    raise RequestTimedOut(f"{replica.log.name} changed hands meanwhile. Try again.") from None
-                offsets = replica.log.start_offset, replica.log.end_offset
-                results.append(CleanResult(partition.partition, node.node_id, *cleaned, *offsets))
-        return results
-
-
-async def await_commit(replica: Replica) -> None:
-    """The cleaner stops at the high watermark, which may trail a write that was answered with acks=1."""
-    if replica.leadership and (commit := replica.committed(replica.log.end_offset)):
-        await asyncio.wait([commit], timeout=_COMMIT_SECONDS)
+        require(Role.ADMIN, "run the cleaner", TopicAuthorizationFailed)
+        return await self._cleaning.clean(topic)
 
 
 def _requested(replica: Replica, before: int, view: LogView) -> Removal | None:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from cordwood.cluster import Node, Topic, keys
+from cordwood.cleaner.entries import Entry, Kind
+from cordwood.cluster import Node, Topic, history, keys
 from cordwood.cluster.store import Changes
 from cordwood.cluster.topics import check_name
 from cordwood.config import (
@@ -20,9 +21,14 @@ from cordwood.config import (
     describe_cluster_defaults,
     describe_topic,
 )
-from cordwood_client.errors import InvalidConfig, InvalidRequest
+from cordwood.config.table import BROKER, TOPIC
+from cordwood.service.access import Role, require
+from cordwood.service.caller import describe_caller
+from cordwood_client.errors import InvalidConfig, InvalidRequest, TopicAuthorizationFailed
 
 logger = logging.getLogger(__name__)
+
+_MAX_NOTED_LENGTH = 200
 
 Edit: TypeAlias = Sequence[Change] | Mapping[str, str | None]
 """Changes to named keys, or a map that replaces all the overrides."""
@@ -49,16 +55,16 @@ class Settings:
         return describe(self._metadata.layers)
 
     async def alter_topic(self, name: str, edit: Edit, *, validate_only: bool = False) -> Checked:
-        metadata = self._metadata
+        require(Role.ADMIN, "alter a topic", TopicAuthorizationFailed)
         results: list[Checked] = []
 
         def decide() -> Changes:
-            # As in Kafka, a bad value is reported before a missing topic.
-            known = metadata.topics.get(name)
-            wanted = _edited(known.overrides if known else {}, edit, topic=True)
-            results.append(check_topic(wanted, metadata.layers, internal=bool(known and known.internal)))
-            altered = replace(metadata.topic(name), overrides=results[-1].values)
-            return {} if validate_only else {keys.topic(name): altered.stored()}
+            results.append(self.check_topic_edit(name, edit))
+            topic, values = self._metadata.topic(name), results[-1].values
+            if validate_only:
+                return {}
+            noted = self._noted(topic.overrides, values, topic=name)
+            return {keys.topic(name): replace(topic, overrides=values).stored(), **noted}
 
         await self._node.amend(decide)
         if not validate_only:
@@ -67,19 +73,32 @@ class Settings:
 
     async def alter_broker(self, node_id: int | None, edit: Edit, *, validate_only: bool = False) -> Checked:
         """None stands for the defaults of all brokers."""
-        self._require_self(node_id)
+        require(Role.ADMIN, "alter a broker")
         results: list[Checked] = []
 
         def decide() -> Changes:
-            results.append(self._check_broker(node_id, edit))
-            return {} if validate_only else {keys.settings(node_id): results[-1].values}
+            results.append(self.check_broker_edit(node_id, edit))
+            if validate_only:
+                return {}
+            key, values = keys.settings(node_id), results[-1].values
+            broker = "default" if node_id is None else str(node_id)
+            return {key: values, **self._noted(self._metadata.store.get(key, {}), values, broker=broker)}
 
         await self._node.amend(decide)
         if not validate_only:
-            logger.info("%s now overrides %s", keys.settings(node_id), results[-1].values)
+            logger.info("%s now overrides %s", keys.settings(node_id), sorted(results[-1].values))
         return results[-1]
 
-    def _check_broker(self, node_id: int | None, edit: Edit) -> Checked:
+    def check_topic_edit(self, name: str, edit: Edit) -> Checked:
+        """The overrides that the topic would have. As in Kafka, a bad value comes before a missing topic."""
+        known = self._metadata.topics.get(name)
+        wanted = _edited(known.overrides if known else {}, edit, topic=True)
+        checked = check_topic(wanted, self._metadata.layers, internal=bool(known and known.internal))
+        self._metadata.topic(name)
+        return checked
+
+    def check_broker_edit(self, node_id: int | None, edit: Edit) -> Checked:
+        self._require_self(node_id)
         layers = self._metadata.layers
         wanted = _edited(layers.cluster if node_id is None else layers.broker, edit, topic=False)
         checked = check_broker(wanted, layers, cluster_wide=node_id is None)
@@ -96,6 +115,25 @@ class Settings:
                 ) from None
         return checked
 
+    def _noted(
+        self,
+        before: Mapping[str, str],
+        after: Mapping[str, str],
+        *,
+        topic: str | None = None,
+        broker: str | None = None,
+    ) -> Changes:
+        """The history's share of the commit that makes the change."""
+        known = BROKER if topic is None else TOPIC
+        changes = {
+            name[:_MAX_NOTED_LENGTH]: [_shown(each.get(name), name in known) for each in (before, after)]
+            for name in sorted({*before, *after})
+            if before.get(name) != after.get(name)
+        }
+        now_ms, client = self._node.clock.now_ms(), describe_caller()
+        entry = Entry(Kind.CONFIG.value, now_ms, now_ms, topic, broker=broker, client=client, changes=changes)
+        return history.note_change(self._metadata.store, entry) if changes else {}
+
     def _require_self(self, node_id: int | None) -> None:
         if node_id not in (None, self._node.node_id):
             raise InvalidRequest(
@@ -103,6 +141,11 @@ class Settings:
                 f"{node_id}. "
                 "Send the request to the broker that it names."
             )
+
+
+def _shown(value: str | None, is_known: bool) -> str | None:
+    # The value of a setting that Cordwood does not know can be a secret.
+    return value and (value[:_MAX_NOTED_LENGTH] if is_known else "(hidden)")
 
 
 def _edited(current: Mapping[str, str], edit: Edit, *, topic: bool) -> Mapping[str, str | None]:

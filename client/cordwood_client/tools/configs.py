@@ -9,6 +9,7 @@ from cordwood_client.model import ConfigEntry
 from cordwood_client.properties import read_properties
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, with_plain_numbers
+from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
@@ -45,11 +46,16 @@ def main(argv: list[str]) -> int:
         parser.error("Command must include exactly one action: --describe, --alter")
     if arguments.describe and changes:
         parser.error("--add-config, --add-config-file and --delete-config need --alter")
+    if arguments.dry_run and not arguments.alter:
+        parser.error("--dry-run needs --alter")
+    if arguments.json and not arguments.dry_run:
+        parser.error("--json needs --dry-run")
     if arguments.alter and not changes:
         parser.error("--alter needs --add-config, --add-config-file or --delete-config")
     if arguments.alter and entity.name is None and not entity.default:
         parser.error("--alter needs --entity-name, or for brokers --entity-default")
-    return run(lambda: _alter(entity, arguments) if arguments.alter else _describe(entity, arguments))
+    action = _dry_run if arguments.dry_run else _alter if arguments.alter else _describe
+    return run(lambda: action(entity, arguments))
 
 
 def _parser() -> Parser:
@@ -70,6 +76,8 @@ def _parser() -> Parser:
     source("--add-config", action="append", metavar="K=V,K=[A,B]", help="settings to make")
     source("--add-config-file", metavar="FILE", help="a properties file of settings to make")
     add("--delete-config", action="append", metavar="K,K", help="settings to return to their defaults")
+    add("--dry-run", action="store_true", help="with --alter: show what would be lost, and exit 3 if any")
+    add("--json", action="store_true", help="with --dry-run: print the result as JSON")
     add("--force", action="store_true", help=argparse.SUPPRESS)
     return parser
 
@@ -109,7 +117,8 @@ def parse_add_config(text: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
+def _edits(arguments: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """The settings to make, and those to delete."""
     if arguments.add_config_file is None:
         pairs = parse_add_config(",".join(arguments.add_config or ()))
     else:
@@ -118,6 +127,22 @@ def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
     delete = [key.strip() for key in ",".join(arguments.delete_config or ()).split(",") if key.strip()]
     if not config and not delete:
         raise InvalidConfig("No setting is given, so nothing changed. Give at least one key=value.")
+    return config, delete
+
+
+def _dry_run(entity: Entity, arguments: argparse.Namespace) -> int:
+    config, delete = _edits(arguments)
+    with connect.admin(arguments) as admin:
+        if entity.type == "topic" and entity.name is not None:
+            report = admin.dry_run_topic_config(entity.name, config, delete=delete)
+        else:
+            report = admin.dry_run_broker_config(entity.broker_id, config, delete=delete)
+    print_report(report, arguments)
+    return WOULD_LOSE_DATA if report["records_lost"] else 0
+
+
+def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
+    config, delete = _edits(arguments)
     with connect.admin(arguments) as admin:
         if entity.type == "topic" and entity.name is not None:
             admin.alter_topic_config(entity.name, config, delete=delete)

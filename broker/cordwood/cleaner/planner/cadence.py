@@ -7,8 +7,13 @@ from cordwood.config import BrokerConfig, Mode, TopicConfig
 
 @dataclass(frozen=True, slots=True)
 class Cadence:
-    started_ms: int
+    started_ms: int | None
+    """None if it is not known, as for a copied directory. A check is then taken to come at once."""
     broker: BrokerConfig
+
+    def next_pass(self, due_ms: int, now_ms: int, config: TopicConfig) -> int | None:
+        """In Kafka mode strictly later than now, or a check that has just run would run again."""
+        return self.acts_at(max(due_ms, now_ms + 1) if config.mode is Mode.KAFKA else due_ms, config)
 
     def acts_at(self, due_ms: int, config: TopicConfig) -> int | None:
         """None if it never will."""
@@ -17,6 +22,8 @@ class Cadence:
         # Kafka leaves a compacted log, retention and all, to its cleaner's loop.
         if config.compact and not self.broker.log_cleaner_enable:
             return None
+        if self.started_ms is None:
+            return due_ms
         first_ms, period_ms = self.started_ms, max(self.broker.log_cleaner_backoff_ms, 1)
         if not config.compact:
             first_ms += self.broker.log_initial_task_delay_ms

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from cordwood.cleaner.planner.retention import expires_ms
 from cordwood.cleaner.planner.verdicts import (
     BackingOff,
     BelowRatio,
@@ -42,6 +43,10 @@ class Pacing:
     removable_below: int = NEVER
     """Every replica has compacted up to here, so tombstones before it have done their work."""
     forced: bool = False
+
+    def after(self, verdict: Round, began_ms: int) -> "Pacing":
+        is_sweep = verdict.start == verdict.end
+        return replace(self, last_round_ms=began_ms, swept_ms=began_ms if is_sweep else -1)
 
 
 def plan_compaction(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) -> Round | Hold:
@@ -189,10 +194,10 @@ def _paced(
 ) -> Round | Hold:
     """The rounds that are not urgent, and so keep `log.cleaner.backoff.ms` apart."""
     rested_ms = pacing.last_round_ms + pacing.backoff_ms
-    expires_ms = None
+    aged_ms = None
     if config.retention_ms is not None and not config.delete:
-        expires_ms = max(dirty.oldest.timestamp_ms + config.retention_ms + 1, rested_ms)
-        if now_ms >= expires_ms:
+        aged_ms = max(expires_ms(dirty.oldest.timestamp_ms, config.retention_ms), rested_ms)
+        if now_ms >= aged_ms:
             return Round(dirty.start, dirty.end.offset, Expired(config.retention_ms))
 
     end, grows_ms = dirty.end, dirty.ripens_ms
@@ -200,20 +205,47 @@ def _paced(
     if end.offset > log.active.base_offset and now_ms < active_ripens_ms:
         end, grows_ms = log.place_of(log.active.base_offset), active_ripens_ms
         if end.offset <= dirty.oldest.offset:
-            return Hold(InActiveSegment(log.active.base_offset), soonest(grows_ms, expires_ms))
+            # Any write may close the segment.
+            return Hold(InActiveSegment(log.active.base_offset), soonest(grows_ms, aged_ms), due_size=0)
 
     ratio = (end.bytes_before - dirty.oldest.bytes_before) / (end.bytes_before - dirty.hidden_bytes)
     ratio_is_set = config.origin("min.cleanable.dirty.ratio").source is not Source.DEFAULT_CONFIG
     if ratio <= config.min_cleanable_dirty_ratio and (
         ratio_is_set or log.size - dirty.hidden_bytes > SMALL_LOG_BYTES
     ):
-        return Hold(
-            BelowRatio(ratio, config.min_cleanable_dirty_ratio), soonest(grows_ms, expires_ms), due_size=0
-        )
+        shrinks_ms = _shrinks_enough_ms(log, config, now_ms, dirty.oldest, end, any_size=ratio_is_set)
+        due_ms = soonest(grows_ms, aged_ms, shrinks_ms)
+        return Hold(BelowRatio(ratio, config.min_cleanable_dirty_ratio), due_ms, due_size=0)
     if now_ms < rested_ms:
         return Hold(BackingOff(pacing.last_round_ms), rested_ms)
     return Round(dirty.start, end.offset, Dirty(ratio))
 
 
+def _shrinks_enough_ms(
+    log: LogView, config: TopicConfig, now_ms: int, oldest: Place, end: Place, *, any_size: bool
+) -> int | None:
+    """No later than when so much of the clean part has expired that the dirty ratio stops holding a round.
+
+    Without this deadline, a jump of the clock would start that round later than real time does.
+    """
+    if not config.delete or config.retention_ms is None:
+        return None
+    must_go = end.bytes_before - int(
+        (end.bytes_before - oldest.bytes_before) / config.min_cleanable_dirty_ratio
+    )
+    if not any_size:
+        must_go = min(must_go, log.size - SMALL_LOG_BYTES)
+    last = log.place_of(max(log.place_after_bytes(must_go).offset - 1, log.start_offset))
+    due_ms = expires_ms(last.timestamp_ms, config.retention_ms)
+    if due_ms <= now_ms:  # It is held by the first batch that has not expired.
+        young = log.first_as_new_as(now_ms - config.retention_ms, log.start_offset)
+        due_ms = expires_ms(young.timestamp_ms, config.retention_ms)
+    return due_ms if due_ms > now_ms else None
+
+
 def _overdue_ms(timestamp_ms: int, config: TopicConfig) -> int | None:
-    return None if config.max_compaction_lag_ms == NEVER else timestamp_ms + config.max_compaction_lag_ms + 1
+    return (
+        None
+        if config.max_compaction_lag_ms == NEVER
+        else expires_ms(timestamp_ms, config.max_compaction_lag_ms)
+    )

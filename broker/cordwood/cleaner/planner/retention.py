@@ -1,5 +1,7 @@
 """Which prefix of a log its time and size limits remove."""
 
+from bisect import bisect_left
+
 from cordwood.cleaner.planner.verdicts import (
     Expired,
     Hold,
@@ -14,6 +16,7 @@ from cordwood.cleaner.planner.verdicts import (
 )
 from cordwood.config import Mode, TopicConfig
 from cordwood.storage import LogView
+from cordwood.storage.rolling import segment_bytes_limit
 
 
 def plan_retention(log: LogView, config: TopicConfig, now_ms: int, sized_to: int | None = None) -> Retention:
@@ -30,6 +33,36 @@ def hidden_before(log: LogView, config: TopicConfig) -> int:
     return log.start_offset if config.mode is Mode.EXACT else min(log.start_offset, log.active.base_offset)
 
 
+def expires_ms(timestamp_ms: int, limit_ms: int) -> int:
+    """The first moment at which something of that date is past the limit."""
+    return timestamp_ms + limit_ms + 1
+
+
+def deciding_timestamp(log: LogView, config: TopicConfig, offset: int) -> int:
+    """The date by which `offset` expires: only a prefix goes, so the newest up to its batch or segment."""
+    segments = log.segments[log.slot_of(log.start_offset) : log.slot_of(offset) + 1]
+    if config.mode is Mode.KAFKA:
+        return max(segment.newest_ms for segment in segments)
+    own = log.place_of(offset)
+
+    def none_newer(timestamp_ms: int) -> bool:
+        return log.first_as_new_as(timestamp_ms + 1, log.start_offset).offset >= own.offset
+
+    if none_newer(own.timestamp_ms):
+        return own.timestamp_ms
+    candidates = range(
+        own.timestamp_ms + 1, max(max(each.newest_ms, each.last_write_ms) for each in segments)
+    )
+    return candidates.start + bisect_left(candidates, True, key=none_newer)
+
+
+def disk_bound(config: TopicConfig) -> int | None:
+    """The most that one replica holds once the cleaner has acted. None if no size limit applies."""
+    if not config.delete or config.retention_bytes is None:
+        return None
+    return config.retention_bytes + segment_bytes_limit(config)
+
+
 def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> Retention:
     removals: list[Remove] = []
     start = log.start_offset
@@ -44,7 +77,10 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
 
     limit_ms, limit_bytes = config.retention_ms, config.retention_bytes
     if limit_ms is not None:
-        remove_before(log.first_as_new_as(now_ms - limit_ms, start).offset, Expired(limit_ms))
+        young = log.first_as_new_as(now_ms - limit_ms, start)
+        # A gap that compaction left at the start is nothing to remove.
+        if young.offset > start and young.offset > log.place_of(start).offset:
+            remove_before(young.offset, Expired(limit_ms))
     if limit_bytes is not None and log.size > limit_bytes and sized_to > start:
         total = log.place_of(sized_to).bytes_before
         size = total - log.place_of(start).bytes_before
@@ -60,7 +96,7 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
     elif oldest.offset == log.end_offset:
         hold = Hold(NothingToClean(), due_size=0)
     else:
-        due_ms = None if limit_ms is None else oldest.timestamp_ms + limit_ms + 1
+        due_ms = None if limit_ms is None else expires_ms(oldest.timestamp_ms, limit_ms)
         # The segments about to be unlinked count in `bytes_before`, but will not in the size of the log.
         unlinked = sum(segment.size for segment in log.segments[: log.slot_of(start)])
         due_size = None if limit_bytes is None else oldest.bytes_before - unlinked + limit_bytes + 1
@@ -69,7 +105,7 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
 
 
 def _by_segment(log: LogView, config: TopicConfig, now_ms: int) -> Retention:
-    """Kafka's three passes: the start of the log, size, then time. Each stops at the first segment it keeps."""
+    """Kafka's three passes: the start of the log, size, then time. Each stops at a segment that it keeps."""
     segments = log.segments if log.active.size else log.segments[:-1]
     settled = sum(log.upper_bound(slot) <= log.stable_offset for slot in range(len(segments)))
     kept = log.slot_of(log.start_offset)
@@ -93,7 +129,7 @@ def _by_segment(log: LogView, config: TopicConfig, now_ms: int) -> Retention:
         remove_before(slot, OverSize(size, limit_bytes))
     if limit_ms is not None:
         slot = kept
-        while slot < settled and now_ms - segments[slot].newest_ms > limit_ms:
+        while slot < settled and now_ms >= expires_ms(segments[slot].newest_ms, limit_ms):
             slot += 1
         remove_before(slot, Expired(limit_ms))
 
@@ -104,6 +140,8 @@ def _by_segment(log: LogView, config: TopicConfig, now_ms: int) -> Retention:
     else:
         newest_ms = segments[kept].newest_ms
         hold = Hold(
-            WithinLimits(newest_ms), None if limit_ms is None else newest_ms + limit_ms + 1, limit_bytes
+            WithinLimits(newest_ms),
+            None if limit_ms is None else expires_ms(newest_ms, limit_ms),
+            limit_bytes,
         )
     return Retention(tuple(removals), unlink_before, hold)

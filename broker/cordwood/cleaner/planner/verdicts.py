@@ -115,7 +115,7 @@ class Remove:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """Nothing more to do until the time `due_ms`, or a commit that finds the log at `due_size` bytes or more."""
+    """Nothing to do until `due_ms`, or until a commit finds the log at `due_size` bytes or more."""
 
     reason: HoldReason
     due_ms: int | None = None

@@ -4,6 +4,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.string cimport memcmp
 
 from cordwood.records.record import checked_record
 
@@ -177,3 +178,27 @@ def survey_records(data, int64_t earliest_ms, int64_t latest_ms):
     take_gil(released)
     view.check(status, &batch)
     return new_tuple(Survey, (max_timestamp, first_keyless, first_untimely, untimely_timestamp))
+
+
+def match_key(data, bytes key, int64_t start, int64_t end):
+    cdef View view = view_of(data)
+    cdef Cursor cursor = view.cursor(0)
+    cdef Field wanted = field_of(key)
+    cdef int64_t count = 0, first = -1, last = -1
+    cdef Batch batch
+    cdef Record record
+    cdef Status status
+    cdef PyThreadState* released = release_gil_for(view.size)
+    while (status := next_batch(&cursor, &batch)) == OK:
+        while (status := next_record(&batch, &record)) == OK:
+            if record.key.size != wanted.size or not start <= record.offset < end:
+                continue
+            if wanted.size <= 0 or memcmp(record.key.data, wanted.data, wanted.size) == 0:
+                if count == 0:
+                    first = record.offset
+                count, last = count + 1, record.offset
+        if status != END:
+            break
+    take_gil(released)
+    view.check(status, &batch)
+    return count, first, last

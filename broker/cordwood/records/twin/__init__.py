@@ -1,7 +1,7 @@
 """The kernel in plain Python: the fallback where no compiler exists, and the oracle of the kernel's tests."""
 
 from cordwood.records.twin.compaction import KeyTable, Sieve
-from cordwood.records.twin.rows import decode_records, encode_records, survey_records
+from cordwood.records.twin.rows import decode_records, encode_records, match_key, survey_records
 from cordwood.records.twin.segments import crc32c, index_batches, plain_run_end, seek, verify
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "decode_records",
     "encode_records",
     "index_batches",
+    "match_key",
     "plain_run_end",
     "seek",
     "survey_records",

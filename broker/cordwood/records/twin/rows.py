@@ -52,3 +52,14 @@ def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
         if first_untimely < 0 and not timely:
             first_untimely, untimely_timestamp = index, record.timestamp
     return Survey(max_timestamp, first_keyless, first_untimely, untimely_timestamp)
+
+
+def match_key(data: Buffer, key: bytes | None, start: int, end: int) -> tuple[int, int, int]:
+    """How many records in that range of offsets have the key, then the first and last of them (or -1)."""
+    offsets = [
+        record.offset
+        for position, header in iter_headers(data)
+        for record in parse_records(data, position, header)
+        if record.key == key and start <= record.offset < end
+    ]
+    return (len(offsets), offsets[0], offsets[-1]) if offsets else (0, -1, -1)

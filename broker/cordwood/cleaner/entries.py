@@ -1,0 +1,112 @@
+"""An entry of the history, and how entries merge so that the history stays small and has no holes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum
+from typing import Any
+
+MAX_GROUPS = 20
+"""An entry names only the groups that missed the most."""
+
+
+class Kind(StrEnum):
+    CONFIG = "config"
+    REMOVAL = "removal"
+    COMPACTION = "compaction"
+    TOPIC_DELETED = "topic-deleted"
+
+
+class Cause(StrEnum):
+    TIME = "retention.ms"
+    SIZE = "retention.bytes"
+    LIMITS = "retention"
+    """Entries for different limits that were folded into one."""
+    REQUEST = "delete-records"
+    SEVERAL = "several"
+    """Entries for limits and for requests that were folded into one."""
+    COMPACTION = "compaction"
+
+
+class Arrival(StrEnum):
+    """Why records were already past `retention.ms` when they were written."""
+
+    BACKDATED = "backdated"
+    SECONDS = "seconds"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """It never holds a record's key or value. Its strings are plain, since it is stored as it is."""
+
+    kind: str
+    at_ms: int
+    since_ms: int
+    """When the first of the events that it stands for took place."""
+    topic: str | None = None
+    partition: int | None = None
+    broker: str | None = None
+    """For a change of broker settings: the broker's id, or `default`."""
+    start_offset: int | None = None
+    end_offset: int | None = None
+    records: int | None = None
+    size_bytes: int | None = None
+    reason: str | None = None
+    limit: int | None = None
+    on_arrival: str | None = None
+    client: str | None = None
+    unread: Mapping[str, int] = field(default_factory=dict)
+    changes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    """Each setting's override before and after. None is no override."""
+
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value not in (None, {})}
+
+    @staticmethod
+    def of(stored: Mapping[str, Any]) -> "Entry":
+        return Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
+
+    def covers(self, offset: int) -> bool:
+        return (self.start_offset or 0) <= offset < (self.end_offset or 0)
+
+
+def worst_affected(unread: Mapping[str, int]) -> dict[str, int]:
+    return dict((+Counter(unread)).most_common(MAX_GROUPS))
+
+
+def merged(older: Entry, newer: Entry) -> Entry:
+    reasons = {older.reason, newer.reason}
+    mixed = Cause.SEVERAL if reasons & {Cause.REQUEST, Cause.SEVERAL} else Cause.LIMITS
+    return replace(
+        newer,
+        since_ms=older.since_ms,
+        start_offset=min(older.start_offset or 0, newer.start_offset or 0),
+        end_offset=max(older.end_offset or 0, newer.end_offset or 0),
+        records=(older.records or 0) + (newer.records or 0),
+        size_bytes=(older.size_bytes or 0) + (newer.size_bytes or 0),
+        reason=newer.reason if len(reasons) == 1 else mixed.value,
+        limit=newer.limit if (older.reason, older.limit) == (newer.reason, newer.limit) else None,
+        on_arrival=newer.on_arrival if older.on_arrival == newer.on_arrival else None,
+        client=newer.client if older.client == newer.client else None,
+        unread=worst_affected(Counter(older.unread) + Counter(newer.unread)),
+    )
+
+
+def with_removal(entries: Sequence[Entry], new: Entry, room: int) -> list[Entry]:
+    """One partition's removals with one more. Nothing is dropped, so every removed offset keeps an entry."""
+    if entries and _grounds(entries[-1]) == _grounds(new):
+        return [*entries[:-1], merged(entries[-1], new)]
+    grown = [*entries, new]
+    if len(grown) > room:
+        # The oldest pair of the older half that blurs least: what somebody asked for is worth most.
+        at = min(range(max(1, room // 2)), key=lambda at: _worth(grown[at]) + _worth(grown[at + 1]))
+        grown[at : at + 2] = [merged(grown[at], grown[at + 1])]
+    return grown
+
+
+def _grounds(entry: Entry) -> tuple[object, ...]:
+    return entry.reason, entry.limit, entry.on_arrival, entry.client
+
+
+def _worth(entry: Entry) -> int:
+    return int(entry.reason == Cause.REQUEST)

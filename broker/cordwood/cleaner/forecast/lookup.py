@@ -1,0 +1,81 @@
+"""Finds records in a log, in bounded memory."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.records import Matches, decode_batches, find_key, read_header
+from cordwood.storage import Chunk, LogView
+
+_SAMPLE_BYTES = 4 << 20
+
+
+class Sort(Enum):
+    VALUE = auto()
+    TOMBSTONE = auto()
+    KEYLESS = auto()
+    ABORTED = auto()
+    MARKER = auto()
+
+
+class Found(NamedTuple):
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    sort: Sort
+    horizon_ms: int | None
+
+
+def record_at(view: LogView, offset: int) -> Found | None:
+    """None if compaction has left a gap there."""
+    chunk = view.read(offset, view.end_offset, 1)
+    if chunk is None:
+        return None
+    header = read_header(chunk.data)
+    if header.is_control and header.record_count and header.base_offset == offset:
+        return Found(offset, header.max_timestamp, None, Sort.MARKER, header.delete_horizon)
+    rows = decode_batches(chunk.data[: header.size], offset)[0]
+    if not rows or rows[0][0] != offset:
+        return None
+    _, timestamp_ms, key, value, *_ = rows[0]
+    sort = Sort.KEYLESS if key is None else Sort.TOMBSTONE if value is None else Sort.VALUE
+    if header.is_transactional and _judge(view).is_aborted(header, chunk.data):
+        sort = Sort.ABORTED
+    return Found(offset, timestamp_ms, key, sort, header.delete_horizon)
+
+
+def first_timestamp(view: LogView, start: int) -> int | None:
+    """That of the first record from `start` on."""
+    for part in view.walk(start, view.high_watermark, 1):
+        if isinstance(part, Chunk) and (rows := decode_batches(part.data, start)[0]):
+            return rows[0][1] if rows[0][1] >= 0 else None
+    return None
+
+
+def search(view: LogView, key: bytes, start: int, *, first_only: bool = False) -> Matches:
+    """The key's records from `start` on, leaving out those of aborted transactions."""
+    found, judge = Matches(), _judge(view)
+    for chunk in view.batches(start, view.end_offset):
+        found = found.followed_by(find_key(chunk.data, key, start, view.end_offset, judge.is_aborted))
+        if first_only and found.records:
+            break
+    return found
+
+
+def sample_keyless(view: LogView) -> Matches:
+    """The records without a key near the two ends of the log, which is all of a small one."""
+    found, start = Matches(), view.start_offset
+    for skip_to in (start, view.place_after_bytes(view.size - _SAMPLE_BYTES).offset):
+        start, left = max(start, skip_to), _SAMPLE_BYTES
+        for part in view.walk(start, view.end_offset):
+            if isinstance(part, Chunk):
+                found = found.followed_by(find_key(part.data, None, start, view.end_offset))
+                left -= len(part.data)
+            start = part.next_offset
+            if left <= 0:
+                break
+    return found
+
+
+def _judge(view: LogView) -> TransactionJudge:
+    return TransactionJudge(view.aborted, view.end_offset, sees_whole_log=False)

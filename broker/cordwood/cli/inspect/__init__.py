@@ -1,0 +1,192 @@
+"""`cordwood inspect`: explains a copy of a Kafka log directory under any settings, without a broker."""
+
+import argparse
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cordwood.cleaner import forecast
+from cordwood.cleaner.forecast import Reply, Subject, Voice
+from cordwood.cleaner.planner import Cadence, Pacing
+from cordwood.cli.inspect.kafka_directory import Folder, KafkaDirectory, committed_offsets
+from cordwood.cli.inspect.progress import Progress
+from cordwood.cluster.metadata import INTERNAL_TOPICS, OFFSETS_TOPIC
+from cordwood.config import (
+    BrokerLayers,
+    TopicConfig,
+    check_static,
+    check_topic,
+    resolve_broker,
+    resolve_topic,
+)
+from cordwood.platform import SystemClock
+from cordwood.storage.checkpoint import STATE_FILE
+from cordwood_client.errors import CorruptMessage, GroupIdNotFound, InvalidRequest, UnknownTopicOrPartition
+from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+from cordwood_client.tools.reports import add_json_option, add_subject_options, print_report
+from cordwood_client.tools.runner import run
+
+_INTERNAL_SETTINGS = {"cleanup.policy": "compact", "segment.bytes": "104857600"}
+_KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "inspect",
+        "Explain a copy of a Kafka log directory, and what given settings would remove from it. It only "
+        "reads. Topics' settings are not in the directory, so Kafka's defaults apply where --config is silent.",
+    )
+    parser.add_argument(
+        "log_dir", type=Path, metavar="LOG_DIR", help="one of log.dirs, or a partition's folder"
+    )
+    parser.add_pairs("--config", help="a topic setting, or a broker's log.* setting")
+    parser.add_argument("--topic", help="only this topic")
+    add_subject_options(parser)
+    parser.add_argument(
+        "--at", type=_moment, metavar="TIME", help="judge as of this time, such as 2031-05-17T09:00Z"
+    )
+    add_json_option(parser)
+    arguments = parser.parse(argv)
+    return run(lambda: print_report(_Inspection(arguments).report(), arguments))
+
+
+def _moment(text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time. Write it as 2031-05-17T09:00Z") from None
+    return max(0, int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000))
+
+
+class _Inspection:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments = arguments
+        self._now_ms = SystemClock().now_ms() if arguments.at is None else arguments.at
+        given = with_plain_numbers(arguments.config)
+        static = {name: value for name, value in given.items() if name.startswith("log.")}
+        self._layers = BrokerLayers(check_static({"cordwood.mode": "kafka"}, {}, static).values)
+        self._overrides = check_topic(
+            {name: given[name] for name in given.keys() - static}, self._layers
+        ).values
+        self._directory = KafkaDirectory(arguments.log_dir)
+        self._folders = self._chosen(self._directory.folders)
+        if (self._folders[0].path / STATE_FILE).exists():
+            notice(
+                "Note: this is Cordwood's own directory. Only 'cordwood explain' knows what it has removed."
+            )
+        asks_of_records = arguments.offset is not None or arguments.key is not None
+        self._commit_logs = (
+            []
+            if asks_of_records
+            else [each for each in self._directory.folders if each.topic == OFFSETS_TOPIC]
+        )
+        self._progress = Progress(sum(each.size_bytes() for each in (*self._commit_logs, *self._folders)))
+        self._positions: dict[tuple[str, int], dict[str, int]] = {}
+
+    def report(self) -> Reply:
+        try:
+            self._read_positions()
+            if (self._arguments.offset, self._arguments.key, self._arguments.group) != (None, None, None):
+                return self._narrow_report()
+            topics = [
+                self._topic_report(name) for name in dict.fromkeys(each.topic for each in self._folders)
+            ]
+        finally:
+            self._progress.finish()
+        totals = {name: sum(each["due"][name] for each in topics) for name in ("records_lost", "bytes_lost")}
+        text = "\n\n\n".join(each.pop("text") for each in topics)
+        return {"now_ms": self._now_ms, **totals, "topics": topics, "text": text}
+
+    def _chosen(self, folders: Sequence[Folder]) -> list[Folder]:
+        topic, partition = self._arguments.topic, self._arguments.partition
+        names = {each.topic for each in folders}
+        if topic is not None and topic not in names:
+            near = difflib.get_close_matches(topic, names, n=1)
+            remedy = f"Did you mean {near[0]!r}?" if near else "Leave out --topic to see them all."
+            raise UnknownTopicOrPartition(f"{self._arguments.log_dir} has no topic {topic!r}. {remedy}")
+        wanted = {topic} if topic is not None else (names - INTERNAL_TOPICS) or names
+        chosen = [each for each in folders if each.topic in wanted and partition in (None, each.partition)]
+        if not chosen:
+            raise UnknownTopicOrPartition(
+                f"The copy has no partition {partition}. Another broker may hold it."
+            )
+        return chosen
+
+    def _read_positions(self) -> None:
+        for folder in self._commit_logs:
+            try:
+                view = self._directory.load(folder, self._progress.note).view
+                for group, topic, partition, offset in committed_offsets(view):
+                    groups = self._positions.setdefault((topic, partition), {})
+                    groups.pop(group, None)
+                    if offset is not None and offset >= 0:
+                        groups[group] = offset
+            except CorruptMessage as error:
+                notice(f"Note: some groups are left out. {error}")
+
+    def _config(self, topic: str) -> TopicConfig:
+        assumed: Mapping[str, str] = _INTERNAL_SETTINGS if topic in INTERNAL_TOPICS else {}
+        return resolve_topic({**assumed, **self._overrides}, self._layers)
+
+    def _subject(self, folder: Folder) -> Subject:
+        log = self._directory.load(folder, self._progress.note)
+        if log.ignored_bytes:
+            notice(f"Note: {folder.path.name} ends in {log.ignored_bytes:,} bytes that hold no whole batch.")
+        broker = resolve_broker(self._layers)
+        return Subject(
+            folder.topic,
+            folder.partition,
+            log.view,
+            self._config(folder.topic),
+            log.producers,
+            Pacing(broker.log_cleaner_backoff_ms, last_round_ms=0),
+            Cadence(None, broker),
+            self._now_ms,
+            self._positions.get((folder.topic, folder.partition), {}),
+        )
+
+    def _ask(self, topic: str, question: Callable[[Subject], Reply]) -> list[Reply]:
+        """One partition at a time, so that memory does not grow with the directory."""
+        replies = []
+        for folder in (each for each in self._folders if each.topic == topic):
+            try:
+                replies.append(question(self._subject(folder)))
+            except CorruptMessage as error:
+                replies.append({"partition": folder.partition, "error": error.name, "message": str(error)})
+        return replies
+
+    def _voice(self, topic: str) -> Voice:
+        return Voice(topic, self._config(topic), self._now_ms, of_copy=True)
+
+    def _topic_report(self, topic: str) -> Reply:
+        def question(subject: Subject) -> Reply:
+            untouched = replace(subject, config=resolve_topic(_KEEP_EVERYTHING, self._layers))
+            due = forecast.partition_loss(untouched, subject.config, subject.cadence.broker)
+            return forecast.partition_outlook(subject) | {"due": due}
+
+        return forecast.copy_report(self._voice(topic), self._ask(topic, question))
+
+    def _narrow_report(self) -> Reply:
+        arguments, topic = self._arguments, self._folders[0].topic
+        if any(each.topic != topic for each in self._folders):
+            raise InvalidRequest("The copy holds several topics. Name one with --topic.")
+        voice = self._voice(topic)
+        if arguments.key is not None:
+            found = self._ask(topic, lambda subject: forecast.explain_key(subject, arguments.key))
+            return forecast.key_report(voice, arguments.key, found)
+        if arguments.group is not None:
+            if not any(arguments.group in self._positions.get(each[:2], ()) for each in self._folders):
+                raise GroupIdNotFound(
+                    f"The copy holds no offset of group {arguments.group!r} in {topic!r}. Its part of "
+                    f"{OFFSETS_TOPIC} may be on another broker."
+                )
+            return forecast.group_report(voice, arguments.group, self._ask(topic, forecast.partition_outlook))
+        if len(self._folders) > 1:
+            raise InvalidRequest(
+                f"Each partition of {topic!r} has its own offsets. Name one with --partition."
+            )
+        return forecast.offset_report(
+            voice, forecast.explain_offset(self._subject(self._folders[0]), arguments.offset)
+        )

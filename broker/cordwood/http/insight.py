@@ -1,0 +1,56 @@
+"""Routes for explain, dry run and history."""
+
+from aiohttp import web
+
+from cordwood.http.bodies import INT64, parse_number, query_fields, read_fields, reply
+from cordwood.http.context import service_of
+from cordwood.http.settings import EDIT_FIELDS, broker_of, changes_in
+from cordwood.service.insight import HISTORY_LIMIT
+from cordwood_client.errors import InvalidRequest
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/topics/{topic}/explain")
+async def explain(request: web.Request) -> web.Response:
+    query = query_fields(request, "partition", "offset", "key", "key_hex", "group")
+    report = await service_of(request).insight.explain(
+        request.match_info["topic"],
+        parse_number("The partition", query["partition"]) if "partition" in query else None,
+        parse_number("The offset", query["offset"], INT64) if "offset" in query else None,
+        _key(query.get("key"), query.get("key_hex")),
+        query.get("group"),
+    )
+    return reply(request, report)
+
+
+@routes.post("/v1/topics/{topic}/config/dry-run")
+async def dry_run_topic(request: web.Request) -> web.Response:
+    changes = changes_in(await read_fields(request, *EDIT_FIELDS))
+    return reply(
+        request, await service_of(request).insight.dry_run_topic(request.match_info["topic"], changes)
+    )
+
+
+@routes.post("/v1/brokers/{broker}/config/dry-run")
+async def dry_run_broker(request: web.Request) -> web.Response:
+    changes = changes_in(await read_fields(request, *EDIT_FIELDS))
+    return reply(request, await service_of(request).insight.dry_run_broker(broker_of(request), changes))
+
+
+@routes.get("/v1/history")
+async def history(request: web.Request) -> web.Response:
+    query = query_fields(request, "topic", "limit")
+    limit = parse_number("The limit", query["limit"]) if "limit" in query else HISTORY_LIMIT
+    return reply(request, await service_of(request).insight.history(query.get("topic"), limit))
+
+
+def _key(text: str | None, in_hex: str | None) -> bytes | None:
+    if in_hex is None:
+        return None if text is None else text.encode(errors="surrogateescape")
+    if text is not None:
+        raise InvalidRequest("Give key or key_hex, not both.")
+    try:
+        return bytes.fromhex(in_hex)
+    except ValueError:
+        raise InvalidRequest("key_hex must be pairs of hexadecimal digits.") from None

@@ -1,0 +1,173 @@
+"""Explain, dry run and history. Any broker answers, by asking the leaders of the partitions."""
+
+import asyncio
+import contextlib
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cordwood.cleaner import forecast
+from cordwood.cleaner.entries import Entry, Kind
+from cordwood.cleaner.forecast import Reply, Voice
+from cordwood.cluster import Node, Replica, Topic, history
+from cordwood.cluster.recorder import Holdings, Positions
+from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
+from cordwood.service.groups import Groups
+from cordwood.service.insight.leaders import Leaders, Question
+from cordwood.service.settings import Edit, Settings
+from cordwood_client.errors import CordwoodError, GroupIdNotFound, InvalidRequest, error_named
+
+HISTORY_LIMIT = 100
+_HOLDINGS_SECONDS = 2
+
+
+class Insight:
+    def __init__(self, node: Node, groups: Groups, settings: Settings) -> None:
+        self._node = node
+        self._metadata = node.metadata
+        self._groups = groups
+        self._settings = settings
+        self._leaders = Leaders(node)
+        node.recorder.find_positions = self._positions
+        node.recorder.find_holdings = self._holdings
+
+    async def explain(
+        self,
+        topic: str,
+        partition: int | None = None,
+        offset: int | None = None,
+        key: bytes | None = None,
+        group: str | None = None,
+    ) -> Reply:
+        if sum(each is not None for each in (offset, key, group)) > 1:
+            raise InvalidRequest("Ask about one offset, key or group at a time.")
+        await self._node.refresh()
+        known = self._metadata.topic(topic)
+        asked = known.partitions if partition is None else [self._metadata.partition(topic, partition)]
+        indexes = [each.partition for each in asked]
+        voice = Voice(topic, self._metadata.config(known.id), self._node.clock.now_ms())
+        if offset is not None:
+            if len(indexes) > 1:
+                raise InvalidRequest(
+                    f"Each partition of {topic!r} has its own offsets. Name one, from 0 to {indexes[-1]}."
+                )
+            answers = await self._leaders.ask(topic, indexes, Question.OFFSET, offset)
+            return forecast.offset_report(voice, _complete(answers)[0])
+        if key is not None:
+            return forecast.key_report(voice, key, await self._leaders.ask(topic, indexes, Question.KEY, key))
+        positions = await self._positions(topic)
+        if group is not None and group not in positions:
+            near = difflib.get_close_matches(group[:260], positions, n=1)
+            remedy = f"Did you mean {near[0]!r}?" if near else "List the groups with: consumer-groups --list"
+            raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
+        outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
+        if group is None:
+            return forecast.topic_report(voice, outlooks)
+        return forecast.group_report(voice, group, outlooks)
+
+    async def dry_run_topic(self, topic: str, edit: Edit) -> Reply:
+        await self._node.refresh()
+        checked = self._settings.check_topic_edit(topic, edit)
+        altered = replace(self._metadata.topic(topic), overrides=checked.values)
+        return await self._dry_run([altered], self._metadata.layers, {}) | {"warnings": checked.warnings}
+
+    async def dry_run_broker(self, node_id: int | None, edit: Edit) -> Reply:
+        """None stands for the defaults of all brokers."""
+        await self._node.refresh()
+        checked, metadata = self._settings.check_broker_edit(node_id, edit), self._metadata
+        change: dict[str, Any] = {"cluster" if node_id is None else "broker": checked.values}
+        layers = replace(metadata.layers, **change)
+        # Another broker's own settings may let a default through that this one's override.
+        all_topics = resolve_broker(layers) != metadata.broker_config or len(metadata.known_nodes) > 1
+        topics = [
+            topic
+            for _, topic in sorted(metadata.topics.items())
+            if all_topics
+            or resolve_topic(topic.overrides, layers, internal=topic.internal) != metadata.config(topic.id)
+        ]
+        report = await self._dry_run(topics, layers, {**change, "node_id": node_id}, affected_only=True)
+        return report | {"warnings": checked.warnings}
+
+    async def history(self, topic: str | None = None, limit: int = HISTORY_LIMIT) -> Reply:
+        """A topic's history includes the changes of broker settings, since it may inherit them."""
+        if limit < 1:
+            raise InvalidRequest("The limit must be 1 or more.")
+        await self._node.refresh()
+        metadata, store = self._metadata, self._metadata.store
+        entries = [each for each in history.changes(store) if topic is None or each.topic in (topic, None)]
+        if topic is None:
+            partitions = list(metadata.all_partitions())
+        elif topic in metadata.topics or not any(each.topic for each in entries):
+            partitions = metadata.topic(topic).partitions
+        else:
+            partitions = []  # It was deleted.
+        for partition in partitions:
+            entries += filter(
+                None, [*history.removals(store, partition), history.compaction(store, partition)]
+            )
+            await asyncio.sleep(0)
+        entries.sort(key=_moment)
+        return forecast.history_report(
+            self._node.clock.now_ms(), entries[-limit:], max(0, len(entries) - limit)
+        )
+
+    async def loss_times(self, replica: Replica, offsets: Iterable[int]) -> dict[int, int | None]:
+        """When a reader that stays at each of these offsets first loses a record to a limit."""
+        wanted = list(offsets)
+        return await self._leaders.study(replica, {}, lambda subject: forecast.loss_times(subject, wanted))
+
+    async def _dry_run(
+        self,
+        topics: Iterable[Topic],
+        layers: BrokerLayers,
+        change: Mapping[str, Any],
+        *,
+        affected_only: bool = False,
+    ) -> Reply:
+        now_ms, results = self._node.clock.now_ms(), []
+        for topic in topics:
+            indexes, proposal = range(len(topic.assignment)), {**change, "overrides": dict(topic.overrides)}
+            positions = await self._positions(topic.name)
+            # A partition without an answer might lose anything, so there is no partial dry run.
+            losses = _complete(
+                await self._leaders.ask(topic.name, indexes, Question.LOSS, proposal, positions)
+            )
+            if any(each["affected"] for each in losses) or not affected_only:
+                config = resolve_topic(topic.overrides, layers, internal=topic.internal)
+                results.append((Voice(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses))
+        return forecast.dry_run_report(now_ms, results)
+
+    async def _positions(self, topic: str) -> Positions:
+        return {
+            group: {index: offset for (_, index), offset in offsets.items() if offset >= 0}
+            for group, offsets in (await self._groups.positions(topic)).items()
+        }
+
+    async def _holdings(self, topic: str) -> Holdings | None:
+        """What a topic holds, if all its leaders say so soon. A deletion does not wait for them."""
+        with contextlib.suppress(CordwoodError, TimeoutError):
+            async with asyncio.timeout(_HOLDINGS_SECONDS):
+                indexes, positions = (
+                    range(len(self._metadata.topic(topic).assignment)),
+                    await self._positions(topic),
+                )
+                held = _complete(await self._leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
+            unread = sum((Counter(each["unread"]) for each in held), Counter[str]())
+            return Holdings(
+                sum(each["records"] for each in held), sum(each["size_bytes"] for each in held), unread
+            )
+        return None
+
+
+def _complete(answers: list[Reply]) -> list[Reply]:
+    for answer in answers:
+        if "error" in answer:
+            raise error_named(answer["error"], answer["message"])
+    return answers
+
+
+def _moment(entry: Entry) -> tuple[int, bool]:
+    """Within one millisecond, a change comes before the removals that it may have caused."""
+    return entry.at_ms, entry.kind not in (Kind.CONFIG, Kind.TOPIC_DELETED)

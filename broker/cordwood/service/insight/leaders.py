@@ -1,0 +1,143 @@
+"""Puts a question to the leader of each partition, and answers those that come to this broker."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from enum import StrEnum
+from functools import partial
+from typing import Any, TypeVar
+
+from cordwood.cleaner import forecast
+from cordwood.cleaner.forecast import Reply, Subject
+from cordwood.cluster import Node, Replica, history
+from cordwood.cluster.recorder import Positions
+from cordwood.config import NEVER, resolve_broker, resolve_topic
+from cordwood.service.settling import await_commits
+from cordwood.storage import LogView
+from cordwood_client.errors import CordwoodError
+
+T = TypeVar("T")
+
+_OPERATION = "forecast"
+_ANSWER_SECONDS = 600
+_COMMIT_SECONDS = 1
+_SCANS_AT_ONCE = 2  # The threads are shared with reads and with writes of metadata.
+
+
+class Question(StrEnum):
+    OUTLOOK = "outlook"
+    OFFSET = "offset"
+    KEY = "key"
+    LOSS = "loss"
+    HOLDINGS = "holdings"
+
+
+class Leaders:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._metadata = node.metadata
+        self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
+        node.peers.serve(_OPERATION, self._answer)
+
+    async def ask(
+        self,
+        topic: str,
+        indexes: Iterable[int],
+        question: Question,
+        about: object,
+        positions: Positions | None = None,
+    ) -> list[Reply]:
+        """One reply for each partition, in order. One that cannot be had holds `error` and `message`."""
+        metadata = self._metadata
+        by_leader: dict[int, dict[int, dict[str, int]]] = {}
+        for index in indexes:
+            leader = metadata.state(metadata.partition(topic, index)).leader
+            # Asked about a partition that nobody leads, this broker says why.
+            by_leader.setdefault(metadata.node_id if leader is None else leader, {})[index] = {
+                group: offsets[index] for group, offsets in (positions or {}).items() if index in offsets
+            }
+
+        async def ask_one(leader: int, partitions: dict[int, dict[str, int]]) -> list[Reply]:
+            request = [topic, question.value, about, list(partitions.items())]
+            try:
+                return list(await self._node.peers.call(leader, _OPERATION, request, seconds=_ANSWER_SECONDS))
+            except CordwoodError as error:
+                return [_failure(index, error) for index in partitions]
+
+        answers = await asyncio.gather(*(ask_one(*each) for each in by_leader.items()))
+        return sorted(
+            (reply for replies in answers for reply in replies), key=lambda reply: reply["partition"]
+        )
+
+    async def study(
+        self, replica: Replica, positions: Mapping[str, int], question: Callable[[Subject], T]
+    ) -> T:
+        """Ask something of one of this broker's logs, off the event loop and off the cleaner's thread."""
+        node, log, state = self._node, replica.log, replica.state
+        topic = log.name.rpartition("-")[0]
+        removals = history.removals(self._metadata.store, replica.partition)
+        absent = [each for each in state.replicas if each not in state.isr]
+
+        def with_view(view: LogView) -> T:
+            pacing = node.cleaner.pacing(replica.ward)
+            if not absent:  # Replicas that keep up compact when the leader does.
+                pacing = replace(pacing, removable_below=NEVER, swept_ms=-1)
+            subject = Subject(
+                topic,
+                replica.partition.partition,
+                view,
+                log.config,
+                log.producer_snapshot(),
+                pacing,
+                node.cleaner.cadence,
+                node.clock.now_ms(),
+                positions,
+                removals,
+                absent,
+                [each.message for each in list(replica.ward.setbacks.values())],
+            )
+            return question(subject)
+
+        return await replica.examine(with_view)
+
+    async def _answer(self, request: list[Any]) -> list[Reply]:
+        topic, question, about, partitions = request
+        node, metadata = self._node, self._metadata
+        await node.refresh()
+        ask = self._asker(topic, Question(question), about)
+        held = map(node.replicas.held.get, metadata.topic(topic).partitions)
+        await await_commits(filter(None, held), _COMMIT_SECONDS)
+        replies = []
+        for index, positions in partitions:
+            try:
+                async with self._scans:
+                    replica = node.replicas.leader(metadata.partition(topic, index))
+                    replies.append(await self.study(replica, positions, ask))
+            except CordwoodError as error:
+                replies.append(_failure(index, error))
+        return replies
+
+    def _asker(self, topic: str, question: Question, about: Any) -> Callable[[Subject], Reply]:
+        match question:
+            case Question.OUTLOOK:
+                return forecast.partition_outlook
+            case Question.HOLDINGS:
+                return forecast.partition_holdings
+            case Question.OFFSET:
+                return partial(forecast.explain_offset, offset=about)
+            case Question.KEY:
+                return partial(forecast.explain_key, key=about)
+            case Question.LOSS:
+                # Each leader has its own layers of settings, so each works out what the change means to it.
+                layers = self._metadata.layers
+                layers = replace(layers, cluster=about.get("cluster", layers.cluster))
+                if about.get("node_id") == self._metadata.node_id:
+                    layers = replace(layers, broker=about["broker"])
+                config = resolve_topic(
+                    about["overrides"], layers, internal=self._metadata.topic(topic).internal
+                )
+                return partial(forecast.partition_loss, config=config, broker=resolve_broker(layers))
+
+
+def _failure(index: int, error: CordwoodError) -> Reply:
+    return {"partition": index, "error": error.name, "message": str(error)}

@@ -1,0 +1,57 @@
+"""Prints the broker's own reports: as it worded them, or as JSON."""
+
+import argparse
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from cordwood_client.tools.arguments import Parser
+
+WOULD_LOSE_DATA = 3
+_COMMAND = re.compile(r"^ *\$ cordwood .*$", re.MULTILINE)
+
+
+def add_json_option(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_subject_options(parser: Parser) -> None:
+    """The flags that narrow an explanation from a topic to a part of it."""
+    parser.add_argument("--partition", type=int, metavar="P", help="only this partition")
+    which = parser.add_mutually_exclusive_group().add_argument
+    which("--offset", type=_offset, metavar="N", help="one record, here or gone")
+    which("--key", type=_text_key, metavar="K", help="the records with this key, in every partition")
+    which("--key-hex", dest="key", type=_hex_key, metavar="HEX", help="the same, for a key that is not text")
+    which("--group", metavar="G", help="what a consumer group has yet to read, and when it loses that")
+
+
+def print_report(report: Mapping[str, Any], arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        print(json.dumps({name: value for name, value in report.items() if name != "text"}))
+        return
+    # The commands that it suggests must reach the broker that was asked.
+    given = {
+        flag: getattr(arguments, flag[2:].replace("-", "_"), None)
+        for flag in ("--bootstrap-server", "--command-config")
+    }
+    flags = "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
+    print(_COMMAND.sub(lambda command: command[0] + flags, report["text"]))
+
+
+def _offset(text: str) -> int:
+    if not (text.isascii() and text.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an offset. Give a whole number, 0 or more")
+    return int(text)
+
+
+def _text_key(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _hex_key(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not pairs of hexadecimal digits") from None

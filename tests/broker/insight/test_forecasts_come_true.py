@@ -1,0 +1,132 @@
+"""Over seeded random logs and settings, what is forecast is what the cleaner then does."""
+
+import contextlib
+import random
+
+import pytest
+
+from cordwood.records import Codec
+from support.world import World
+
+TOPIC = "t"
+SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
+SEEDS = range(50)
+
+
+def random_config(rng):
+    choices = {
+        "cordwood.mode": ["kafka", "exact"],
+        "cleanup.policy": ["delete", "compact", "compact,delete"],
+        "retention.ms": [-1, 10 * MINUTE, HOUR, HOUR, DAY],
+        "retention.bytes": [-1, -1, 400, 1500],
+        "internal.segment.bytes": [300, 600, 1 << 20],
+        "segment.ms": [5 * MINUTE, 7 * DAY],
+        "delete.retention.ms": [0, MINUTE, 2 * HOUR],
+        "min.compaction.lag.ms": [0, 0, 5 * MINUTE, 20 * MINUTE],
+        "max.compaction.lag.ms": [None, None, 30 * MINUTE],
+        "min.cleanable.dirty.ratio": [None, None, 0.01, 0.3, 0.7, 1],
+    }
+    return {name: value for name, values in choices.items() if (value := rng.choice(values)) is not None}
+
+
+@contextlib.asynccontextmanager
+async def random_world(seed):
+    """The same seed gives the same broker, down to its segments and its checkpoint."""
+    rng = random.Random(seed)
+    broker = {"log.cleaner.io.buffer.load.factor": rng.choice([0.0000008, 0.9, 0.9])}  # The first is 4 keys.
+    async with World(broker) as world:
+        await world.create(TOPIC, random_config(rng))
+        for _ in range(rng.randint(5, 40)):
+            await random_step(world, rng)
+            await world.settle()
+        yield world, rng
+
+
+async def random_step(world, rng):
+    config, log = world.log(TOPIC).config, world.log(TOPIC)
+    step = rng.choices(["write", "advance", "alter", "clean", "delete"], [30, 10, 1, 1, 1])[0]
+    if step == "write":
+        keys = [
+            b"a",
+            b"b",
+            b"c",
+            b"d",
+            b"e",
+            b"f",
+            *([] if config.compact and config.mode == "kafka" else [None]),
+        ]
+        skews = [0, 0, 0, 0, 0, -3 * MINUTE, -2 * HOUR, 7 * MINUTE]
+        records = [
+            (rng.choice(keys), rng.choice([None, b"", b"v", b"v" * 30]), world.now_ms + rng.choice(skews))
+            for _ in range(rng.randint(1, 3))
+        ]
+        await world.produce(TOPIC, *records, codec=rng.choice([Codec.NONE, Codec.NONE, Codec.LZ4]))
+    elif step == "advance":
+        await world.service.clock.advance(rng.choice([1, 7 * SECOND, 2 * MINUTE, 6 * MINUTE]))
+    elif step == "alter":
+        await world.alter(TOPIC, random_config(rng))
+    elif step == "clean":
+        await world.clean(TOPIC)
+    elif config.delete:
+        await world.delete_records(TOPIC, min(log.start_offset + rng.randint(1, 3), log.high_watermark))
+
+
+async def readable(world):
+    return {record.offset for record in await world.read(TOPIC)}
+
+
+async def advance_to(world, moment_ms):
+    await world.service.clock.advance(moment_ms - world.now_ms)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_each_record_is_present_just_before_its_time_and_gone_at_it(seed):
+    async with random_world(seed) as (world, _):
+        insight, present = world.service.insight, await readable(world)
+        fates = [await insight.explain(TOPIC, offset=each) for each in range(world.log(TOPIC).end_offset)]
+        assert {each["offset"] for each in fates if each["state"] == "retained"} == present
+        assert not any(each["reason"] == "unknown" or each.get("approximate") for each in fates)
+        [outlook] = (await insight.explain(TOPIC))["partitions"]
+        assert outlook["records"] == len(present)
+
+        goes = {each["offset"]: each["removal_at_ms"] for each in fates if each["offset"] in present}
+        passed = {row["next_offset"] - 1: row["removal_at_ms"] for row in outlook["segments"]}
+        moments = {at + step for at in (*goes.values(), *passed.values()) if at for step in (-1, 0)}
+        for moment in sorted({*moments, world.now_ms + 100 * DAY}):
+            await advance_to(world, moment)
+            assert await readable(world) == {offset for offset, at in goes.items() if not at or at > moment}
+            start = world.log(TOPIC).start_offset
+            assert all((start > offset) == bool(at and at <= moment) for offset, at in passed.items())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_a_dry_run_equals_the_real_run(seed):
+    async with random_world(seed) as (changed, rng), random_world(seed) as (unchanged, _):
+        config = {name: str(value) for name, value in random_config(rng).items()}
+        before, files = await readable(changed), changed.log(TOPIC).view()
+        report = await changed.service.insight.dry_run_topic(TOPIC, config)
+        assert changed.log(TOPIC).view() == files
+
+        await changed.service.settings.alter_topic(TOPIC, config)
+        for world in (changed, unchanged):
+            await advance_to(world, report["at_ms"])
+        left, kept = await readable(changed), await readable(unchanged)
+        assert (report["records"], report["records_left"]) == (len(before), len(left))
+        assert report["records_lost"] == len(kept - left)
+        assert report["topics"][0]["partitions"][0]["new_start_offset"] == changed.log(TOPIC).start_offset
+        if kept == before and left < before:
+            [now], [then] = [
+                (await each.service.insight.explain(TOPIC))["partitions"] for each in (changed, unchanged)
+            ]
+            assert report["bytes_lost"] == max(0, then["size_bytes"] - now["size_bytes"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_one_long_jump_equals_many_short_ones(seed):
+    async with random_world(seed) as (once, rng), random_world(seed) as (often, _):
+        for longest in (MINUTE, 5 * MINUTE, HOUR):
+            steps = [rng.randint(1, longest) for _ in range(12)]
+            await once.service.clock.advance(sum(steps))
+            for step in steps:
+                await often.service.clock.advance(step)
+            assert await once.read(TOPIC) == await often.read(TOPIC)
