@@ -6,7 +6,7 @@ import asyncio
 from cordwood.kafka import configs, fetch, groups, metadata, offsets, produce, topics, versions  # noqa: F401
 from cordwood.kafka.api import Session
 from cordwood.kafka.connection import Connection
-from cordwood.kafka.frames import SCRATCH_BYTES
+from cordwood.kafka.frames import Buffers
 from cordwood.service import Service
 
 _CLOSING_SECONDS = 1
@@ -16,7 +16,7 @@ class KafkaDoor:
     def __init__(self, service: Service, listener: str) -> None:
         self._service = service
         self._listener = listener
-        self._scratch = memoryview(bytearray(SCRATCH_BYTES))
+        self._buffers = Buffers()
         self._connections: set[Connection] = set()
 
     async def open(self) -> None:
@@ -24,7 +24,7 @@ class KafkaDoor:
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        connection = Connection(transport, self._service, Session(self._listener, host, port), self._scratch)
+        connection = Connection(transport, self._service, Session(self._listener, host, port), self._buffers)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
         # uvloop chooses between plain and buffered reads only when reading starts.

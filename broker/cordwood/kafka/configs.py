@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cordwood.config import Change, ConfigEntry, Operation, apply_changes
-from cordwood.kafka.api import Call, error_fields, handles
+from cordwood.kafka.api import Call, error_fields, handles, paced
 from cordwood.kafka.messages import Message
 from cordwood.service.settings import Edit
 from cordwood_client.errors import CordwoodError, InvalidRequest
@@ -19,7 +19,7 @@ _BROKER_ID = re.compile(r"-?[0-9]{1,10}")
 async def describe_configs(call: Call, request: Message) -> Message:
     settings, results = call.service.settings, []
     synonyms, documented = request["include_synonyms"], request.get("include_documentation", False)
-    for (kind, name), resource in _distinct(request).items():
+    async for (kind, name), resource in paced(_distinct(request).items()):
         try:
             entries = await (
                 settings.describe_topic(name)
@@ -70,7 +70,7 @@ def entry_fields(entry: ConfigEntry, *, synonyms: bool = False, documented: bool
 async def _alter(call: Call, request: Message, edit_of: Callable[[list[Message]], Edit]) -> Message:
     settings, validate_only, responses = call.service.settings, request["validate_only"], []
     mentions = Counter(map(_identity, request["resources"]))
-    for (kind, name), resource in _distinct(request).items():
+    async for (kind, name), resource in paced(_distinct(request).items()):
         fields = {}
         try:
             if mentions[kind, name] > 1:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from cordwood.cluster import Address
 from cordwood.kafka import dispatch
 from cordwood.kafka.api import Api, Later, Reply, Session
-from cordwood.kafka.frames import Frames
+from cordwood.kafka.frames import Buffers, Frames
 from cordwood.kafka.wire import INT32, BadRequest
 from cordwood.service import Service
 
@@ -36,7 +36,7 @@ class _Owed(NamedTuple):
 
 class Connection(asyncio.BufferedProtocol):
     def __init__(
-        self, transport: asyncio.Transport, service: Service, session: Session, scratch: memoryview
+        self, transport: asyncio.Transport, service: Service, session: Session, buffers: Buffers
     ) -> None:
         config = service.node.static_config
         self._loop = asyncio.get_running_loop()
@@ -45,7 +45,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = transport
         self._service = service
         self._session = session
-        self._frames = Frames(scratch, config.socket_request_max_bytes)
+        self._frames = Frames(buffers, config.socket_request_max_bytes)
         self._backlog: deque[tuple[Api, memoryview]] = deque()
         self._backlog_bytes = 0
         self._owed: deque[_Owed] = deque()

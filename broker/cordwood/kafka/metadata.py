@@ -4,7 +4,7 @@ from collections.abc import Collection
 from itertools import groupby
 
 from cordwood.cluster import PartitionState
-from cordwood.kafka.api import Call, handles
+from cordwood.kafka.api import Call, handles, paced
 from cordwood.kafka.messages import Message
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
@@ -25,7 +25,8 @@ async def metadata(call: Call, request: Message) -> Message:
         auto_create = request.get("allow_auto_topic_creation", True)
         distinct = dict.fromkeys((each["name"], each.get("topic_id")) for each in asked)
         topics = [
-            await _look_up(call, name, topic_id, auto_create=auto_create) for name, topic_id in distinct
+            await _look_up(call, name, topic_id, auto_create=auto_create)
+            async for name, topic_id in paced(distinct)
         ]
     if request.get("include_topic_authorized_operations"):
         topics = [{**topic, "topic_authorized_operations": _TOPIC_OPERATIONS} for topic in topics]
@@ -40,7 +41,7 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
         each.topic.name for each in call.service.topics.all()
     }
     room, topics = max(1, request["response_partition_limit"]), list[Message]()
-    for name in sorted(name for name in names if name >= cursor["topic_name"]):
+    async for name in paced(sorted(name for name in names if name >= cursor["topic_name"])):
         if room == 0:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": 0}}
         topic = await _look_up(call, name, None, auto_create=False)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from cordwood.kafka.api import Call, handles
+from cordwood.kafka.api import Call, handles, paced
 from cordwood.kafka.fetch import READ_COMMITTED
 from cordwood.kafka.messages import Message
 from cordwood.service.fetch import Mark
@@ -87,9 +87,9 @@ async def _each_partition(
 ) -> Message:
     """A reply in the shape of its request. `name` and `index` are this API's words for those fields."""
     topics = []
-    for topic in request["topics"]:
+    async for topic in paced(request["topics"]):
         partitions = []
-        for asked in topic["partitions"]:
+        async for asked in paced(topic["partitions"]):
             try:
                 fields = await answer(topic[name], asked)
             except CordwoodError as error:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from cordwood.cluster.topics import NewTopic
-from cordwood.kafka.api import Call, error_fields, handles
+from cordwood.kafka.api import Call, error_fields, handles, paced
 from cordwood.kafka.configs import entry_fields
 from cordwood.kafka.messages import Message
 from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
@@ -67,7 +67,7 @@ async def _each_topic(topics: list[Message], act: Callable[[Message], Awaitable[
     """One result for each topic. One that is named twice is refused, since the two may disagree."""
     keys = [(each["name"], each.get("topic_id")) for each in topics]
     mentions, results = Counter(keys), []
-    for (name, topic_id), asked in dict(zip(keys, topics, strict=True)).items():
+    async for (name, topic_id), asked in paced(dict(zip(keys, topics, strict=True)).items()):
         try:
             if mentions[name, topic_id] > 1:
                 raise InvalidRequest("Duplicate topic name." if topic_id is None else "Duplicate topic id.")

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
-from cordwood.kafka.frames import Frames
+from cordwood.kafka.frames import Buffers, Frames
 from cordwood.kafka.messages import layout_of
 from cordwood.kafka.wire import MAX_ITEMS, BadRequest, Reader
 from cordwood.service.fetch import Fetched, FetchTarget
@@ -205,20 +205,20 @@ def test_damaged_requests_are_read_or_refused_and_nothing_else(api):
 
 @given(st.lists(st.binary(min_size=8, max_size=600), max_size=6), st.randoms(use_true_random=False))
 def test_frames_survive_any_cuts_and_other_connections(payloads, chance):
-    scratch = memoryview(bytearray(64))
-    frames, received = Frames(scratch, max_bytes=600), []
-    stream = b"".join(map(framed, payloads))
-    while stream:
-        scratch[:] = b"\xee" * len(scratch)
+    buffers, sent = Buffers(scratch_bytes=64), [payloads, payloads[::-1]]
+    connections = [(Frames(buffers, 600), bytearray().join(map(framed, each)), []) for each in sent]
+    while unfinished := [each for each in connections if each[1]]:
+        frames, stream, received = chance.choice(unfinished)
         room = frames.room()
         count = chance.randint(1, min(len(room), len(stream)))
-        room[:count], stream = stream[:count], stream[count:]
+        room[:count] = stream[:count]
+        del stream[:count]
         received += map(bytes, frames.received(count))
-    assert received == payloads
+    assert [received for _, _, received in connections] == sent
 
 
 def test_a_frame_gets_room_only_as_it_arrives():
-    frames = Frames(memoryview(bytearray(64)), max_bytes=100 << 20)
+    frames = Frames(Buffers(), max_bytes=100 << 20)
     frames.room()[:10] = (100 << 20).to_bytes(4) + bytes(6)
     assert list(frames.received(10)) == []
     assert len(frames.room()) < 1000
