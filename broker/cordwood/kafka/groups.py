@@ -9,6 +9,7 @@ from cordwood.kafka.messages import Message
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,
+    InconsistentGroupProtocol,
     InvalidRequest,
     MemberIdRequired,
     UnknownMemberId,
@@ -69,6 +70,8 @@ async def join_group(call: Call, request: Message) -> Message:
 async def sync_group(call: Call, request: Message) -> Message:
     assignments = {each["member_id"]: each["assignment"] for each in request["assignments"]}
     sync = Sync(_caller(request), assignments, request.get("protocol_type"), request.get("protocol_name"))
+    if "protocol_type" in request and None in (sync.protocol_type, sync.protocol):
+        return {"error_code": InconsistentGroupProtocol.code}
     try:
         synced = await call.service.groups.sync(request["group_id"], sync)
     except CordwoodError as error:

@@ -26,7 +26,8 @@ from cordwood.groups.messages import (
     Synced,
 )
 from cordwood.groups.shards import Shard, Shards
-from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError
+from cordwood.service.access import Role, require
+from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError, GroupAuthorizationFailed
 
 T = TypeVar("T")
 
@@ -94,6 +95,8 @@ class Groups:
 
     async def commit(self, group_id: str, caller: Caller, offsets: Mapping[Partition, Commit]) -> Refusals:
         """Returns once the offsets are durable, with the reason for each that was not stored."""
+        if caller.generation < 0:
+            require(Role.READ_WRITE, "set a group's offsets from outside it", GroupAuthorizationFailed)
         await self._learn_of(offsets)
         shard = await self._shards.serving(group_id)
         shard.require_quorum()
@@ -107,9 +110,11 @@ class Groups:
         return await self._decide(group_id, lambda groups, _: groups.describe(group_id))
 
     async def delete(self, group_id: str) -> None:
+        require(Role.ADMIN, "delete a group", GroupAuthorizationFailed)
         await self._decide(group_id, lambda groups, step: groups.delete(step, group_id))
 
     async def delete_offsets(self, group_id: str, partitions: Collection[Partition]) -> Refusals:
+        require(Role.ADMIN, "delete a group's offsets", GroupAuthorizationFailed)
         await self._learn_of(partitions)
         return await self._decide(
             group_id, lambda groups, step: groups.delete_offsets(step, group_id, partitions)

@@ -54,7 +54,8 @@ def test_a_whole_life_at_each_version(wire, shared_broker, level):
     assert [each["metadata"] for each in joined["members"]] == [SUBSCRIPTION]
     member = {"member_id": joined["member_id"]}
     me = {"group_id": group_id, **member, "generation_id": 1, "generation_id_or_member_epoch": 1}
-    synced = call("sync_group", 0, 5, **me, assignments=[{**member, "assignment": ASSIGNMENT}])
+    agreed = {"protocol_type": "consumer", "protocol_name": "range"}
+    synced = call("sync_group", 0, 5, **me, **agreed, assignments=[{**member, "assignment": ASSIGNMENT}])
     assert synced["assignment"] == ASSIGNMENT
     assert call("heartbeat", 0, 4, **me)["error_code"] == 0
 
