@@ -8,8 +8,15 @@ from typing import NamedTuple
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
+from cordwood.service.monitor_traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
-from cordwood_client.errors import CordwoodError, InvalidRequest, OffsetNotAvailable, OffsetOutOfRange
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidRequest,
+    NotLeaderOrFollower,
+    OffsetNotAvailable,
+    OffsetOutOfRange,
+)
 
 START_GRACE_SECONDS = 10
 """In exact mode the start of a busy log keeps moving. A reader sent there must not find itself out of range.
@@ -49,6 +56,8 @@ class Fetched(NamedTuple):
 class Reads:
     def __init__(self, node: Node) -> None:
         self._node = node
+        self.traffic = Traffic(node.metadata)
+        """Counts the reads of a partition that returned data."""
         self._closing = False
         self._alarms: set[Alarm] = set()
 
@@ -67,8 +76,10 @@ class Reads:
         deadline = time.monotonic() + wait_ms / 1000
         max_bytes = min(max_bytes, self._node.metadata.broker_config.fetch_max_bytes)
         while True:
+            began = self.traffic.latency.wants_sample and time.perf_counter()
             with Alarm() as alarm:
                 results: list[Fetched | CordwoodError] = []
+                served: list[tuple[str, int]] = []
                 size, urgent = 0, self._closing or not targets
                 for target in targets:
                     try:
@@ -77,12 +88,15 @@ class Reads:
                         room = min(target.max_bytes, max_bytes - size)
                         fetched = await self._read(replica, target.offset, room, size == 0, read_committed)
                         results.append(fetched)
-                        size += len(fetched.data)
+                        if length := len(fetched.data):
+                            size += length
+                            served.append((replica.partition.topic_id, length))
                         urgent |= fetched.has_more
                     except CordwoodError as error:
                         results.append(error)
                         urgent = True
                 if urgent or size >= min_bytes or time.monotonic() >= deadline:
+                    self._count(served, began)
                     return results
                 self._alarms.add(alarm)
                 try:
@@ -128,12 +142,26 @@ class Reads:
         log = self._leader(topic, partition, leader_epoch).log
         return log.epochs.end_of(epoch, log.end_offset)
 
+    def _count(self, served: list[tuple[str, int]], began: float) -> None:
+        for topic_id, size in served:
+            volume = self.traffic.by_topic_id[topic_id]
+            volume.count += 1
+            volume.size_bytes += size
+        if began and served:
+            self.traffic.latency.sample(began)
+
     def _leader(self, topic: str, partition: int, leader_epoch: int) -> Replica:
         return self._node.replicas.leader(self._node.metadata.partition(topic, partition), leader_epoch)
 
     async def _read(
         self, replica: Replica, offset: int, room: int, at_least_one: bool, read_committed: bool
     ) -> Fetched:
+        if offset > replica.log.end_offset and not self._node.metadata.store.has_lease:
+            # A new leader may have that offset. Told that it is out of range, the reader would reset.
+            raise NotLeaderOrFollower(
+                f"Broker {self._node.node_id} has lost touch with etcd, so it may no longer lead "
+                f"{replica.log.name}. Ask for the metadata again."
+            )
         grace = replica.offered_starts.get(offset, 0) > time.monotonic()
 
         def read(view: LogView) -> Fetched:

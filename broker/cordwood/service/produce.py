@@ -1,6 +1,7 @@
 """Writing a client's batch to a partition."""
 
 import asyncio
+import time
 from typing import NamedTuple
 
 from cordwood.cluster import Node
@@ -10,6 +11,7 @@ from cordwood.cluster.topics import NewTopic, check_name
 from cordwood.config import Mode, TopicConfig, resolve_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, AdmissionRules, Buffer, Codec, admit, read_header, shift_timestamps
+from cordwood.service.monitor_traffic import Traffic
 from cordwood_client.errors import InvalidRequiredAcks, InvalidTopic, NotLeaderOrFollower, RequestTimedOut
 
 ACKS_ALL = -1
@@ -39,10 +41,13 @@ class Produced(NamedTuple):
 class Writes:
     def __init__(self, node: Node) -> None:
         self._node = node
+        self.traffic = Traffic(node.metadata)
+        """Counts records."""
 
     def append(self, topic: str, partition: int, batch: Buffer, acks: int) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
-        node = self._node
+        node, traffic = self._node, self.traffic
+        began = traffic.latency.wants_sample and time.perf_counter()
         _check_request(topic, acks)
         replica = node.replicas.leader(node.metadata.partition(topic, partition))
         log = replica.log
@@ -57,6 +62,11 @@ class Writes:
         appended = replica.append(admitted, needs_quorum=acks == ACKS_ALL)
         commit = replica.committed(appended.next_offset) if acks == ACKS_ALL else None
         append_time = appended.max_timestamp if log.config.log_append_time else None
+        volume = traffic.by_topic_id[replica.partition.topic_id]
+        volume.count += appended.next_offset - appended.base_offset
+        volume.size_bytes += len(admitted)
+        if began:
+            traffic.latency.sample(began, commit)
         return Produced(appended.base_offset, append_time, log.start_offset, commit)
 
     async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:

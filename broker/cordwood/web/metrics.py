@@ -1,0 +1,212 @@
+"""`/metrics`. docs/monitoring.md describes each series. This module is imported at the first scrape."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from cordwood.service import Service
+from cordwood.service.monitor import GroupReading, LogReading, ReplicaReading
+from cordwood.service.monitor_removals import CAUSES, Removed
+from cordwood.service.monitor_traffic import LATENCY_BOUNDS, Latency, Volume
+from cordwood_client.version import VERSION
+
+T = TypeVar("T")
+Table = Sequence[tuple[str, str, Callable[[T], float | None]]]
+"""Name, help and value. A value of None leaves the series out."""
+
+_LOG_GAUGES: Table[LogReading] = (
+    ("log_size_bytes", "Bytes in the replica's segment files.", lambda log: log.size_bytes),
+    ("log_segments", "Segments of the replica.", lambda log: log.segments),
+    ("log_start_offset", "The first readable offset.", lambda log: log.start_offset),
+    ("log_end_offset", "The offset that the next record will get.", lambda log: log.end_offset),
+    (
+        "log_uncompacted_offsets",
+        "Offsets that compaction has yet to cover.",
+        lambda log: log.uncompacted_offsets,
+    ),
+    (
+        "log_tombstone_holdback_offsets",
+        "Compacted offsets whose tombstones must stay until the slowest replica has compacted them too.",
+        lambda log: log.tombstone_holdback_offsets,
+    ),
+)
+_REPLICA_GAUGES: Table[ReplicaReading] = (
+    (
+        "log_oldest_record_age_seconds",
+        "Age of the first readable batch.",
+        lambda it: _seconds(it.oldest_age_ms),
+    ),
+    ("replica_leader", "Whether this broker leads the partition.", lambda it: it.leading),
+    ("replica_offline", "Whether a disk failure has taken the replica out of use.", lambda it: it.offline),
+    ("replica_damaged", "Whether damage was found in the replica.", lambda it: it.damaged),
+    (
+        "partition_in_sync_replicas",
+        "Replicas that are in sync, as the leader sees it.",
+        lambda it: len(it.state.isr) if it.leading else None,
+    ),
+    (
+        "partition_under_replicated",
+        "Whether a replica is out of sync, as the leader sees it.",
+        lambda it: len(it.state.isr) < len(it.state.replicas) if it.leading else None,
+    ),
+)
+_GROUP_GAUGES: Table[GroupReading] = (
+    ("group_lag_offsets", "Readable offsets that the group has not committed.", lambda it: it.lag),
+    (
+        "group_expired_offsets",
+        "How far the group's commit lies before the start of the log.",
+        lambda it: it.expired_offsets,
+    ),
+    (
+        "group_time_to_loss_seconds",
+        "Time until retention removes the first record that the group has not read.",
+        lambda it: _seconds(it.ms_until_loss),
+    ),
+)
+
+
+class _TopicTotals(NamedTuple):
+    name: str
+    written: Volume
+    read: Volume
+    removed: Removed
+
+
+_TOPIC_COUNTERS: Table[_TopicTotals] = (
+    ("produced_records", "Records that clients wrote.", lambda it: it.written.count),
+    ("produced_bytes", "Bytes that clients wrote, as stored.", lambda it: it.written.size_bytes),
+    ("fetches", "Reads of a partition that gave a client data.", lambda it: it.read.count),
+    ("fetched_bytes", "Bytes that clients read, as stored.", lambda it: it.read.size_bytes),
+    (
+        "expired_on_arrival_records",
+        "Removed records that were already past retention.ms when they were written.",
+        lambda it: it.removed.expired_on_arrival,
+    ),
+)
+
+
+async def scrape(service: Service) -> bytes:
+    """Only the readings are taken on the event loop. The series, which grow with them, are built off it."""
+    readings = await service.monitor.replicas()
+    scraped = _Scrape(list(_broker_metrics(service)), _topic_totals(service), readings)
+    registry = CollectorRegistry()
+    registry.register(scraped)
+    return await asyncio.to_thread(_render, registry)
+
+
+def _render(registry: CollectorRegistry) -> bytes:
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _Scrape(Collector):
+    def __init__(
+        self, broker: list[Metric], topics: list[_TopicTotals], replicas: list[ReplicaReading]
+    ) -> None:
+        self._broker, self._topics, self._replicas = broker, topics, replicas
+
+    def collect(self) -> Iterator[Metric]:
+        replicas = [((each.topic.name, str(each.partition)), each) for each in self._replicas]
+        logs = [(labels, each.log) for labels, each in replicas if each.log]
+        groups = [((*labels, group.group), group) for labels, each in replicas for group in each.groups]
+        topics = [((each.name,), each) for each in self._topics]
+        yield from self._broker
+        yield from _families(CounterMetricFamily, _TOPIC_COUNTERS, ("topic",), topics)
+        yield from self._removals({(topic, group) for (topic, _, group), _ in groups})
+        yield from _families(GaugeMetricFamily, _LOG_GAUGES, ("topic", "partition"), logs)
+        yield from _families(GaugeMetricFamily, _REPLICA_GAUGES, ("topic", "partition"), replicas)
+        yield from _families(GaugeMetricFamily, _GROUP_GAUGES, ("topic", "partition", "group"), groups)
+        failing = sum(log.cleaner_failing for _, log in logs)
+        delay_ms = max((log.cleaner_delay_ms for _, log in logs), default=0)
+        yield _gauge(
+            "cleaner_failing_partitions", "Replicas whose cleaning failed and awaits a retry.", failing
+        )
+        yield _gauge(
+            "cleaner_delay_seconds", "How long the most overdue replica has waited.", delay_ms / 1000
+        )
+
+    def _removals(self, readers: set[tuple[str, str]]) -> Iterator[Metric]:
+        """Each series starts at 0, since Prometheus sees no increase in one that appears with a value."""
+        by_cause = ("topic", "reason")
+        records = CounterMetricFamily("cordwood_removed_records", "Records removed.", labels=by_cause)
+        sizes = CounterMetricFamily("cordwood_removed_bytes", "Bytes removed.", labels=by_cause)
+        unread = CounterMetricFamily(
+            "cordwood_expired_unread_records",
+            "Records removed before the group had read them.",
+            labels=("topic", "group"),
+        )
+        lost = dict.fromkeys(sorted(readers), 0)
+        for name, _, _, removed in self._topics:
+            for cause in CAUSES:
+                records.add_metric((name, cause.value), removed.records[cause])
+                sizes.add_metric((name, cause.value), removed.size_bytes[cause])
+            lost.update(((name, group), count) for group, count in removed.unread.copy().items())
+        for labels, count in lost.items():
+            unread.add_metric(labels, count)
+        yield from (records, sizes, unread)
+
+
+def _topic_totals(service: Service) -> list[_TopicTotals]:
+    written, read = service.writes.traffic.by_topic_id, service.reads.traffic.by_topic_id
+    removed = service.monitor.removed.by_topic_id
+    return [
+        _TopicTotals(name, written[topic.id], read[topic.id], removed[topic.id])
+        for name, topic in service.node.metadata.topics.items()
+    ]
+
+
+def _broker_metrics(service: Service) -> Iterator[Metric]:
+    node, metadata = service.node, service.node.metadata
+    info = GaugeMetricFamily("cordwood_info", "This broker.", labels=("version", "node_id", "mode"))
+    info.add_metric((VERSION, str(node.node_id), metadata.broker_config.mode.value), 1)
+    yield info
+    yield _histogram(
+        "produce", "From a write's arrival until it can be answered.", service.writes.traffic.latency
+    )
+    yield _histogram(
+        "fetch", "Time to read the data of a fetch, without its wait.", service.reads.traffic.latency
+    )
+    yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", node.cleaner.is_alive)
+    yield CounterMetricFamily("cordwood_cleaner_failures", "Failed attempts to clean.", node.cleaner.failures)
+    yield _gauge("clock_offset_seconds", "How far the clock was advanced.", node.clock.offset_ms / 1000)
+    yield _gauge(
+        "controller", "Whether this broker is the controller.", metadata.controller_id == node.node_id
+    )
+    yield _gauge("metadata_connected", "Whether this broker is in touch with etcd.", metadata.store.has_lease)
+    yield _gauge("brokers_running", "Brokers that are running.", len(metadata.running_nodes))
+    leaderless = sum(metadata.state(each).leader is None for each in metadata.all_partitions())
+    yield _gauge("offline_partitions", "Partitions of the whole cluster without a leader.", leaderless)
+
+
+def _families(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    table: Table[T],
+    label_names: Sequence[str],
+    rows: Sequence[tuple[Sequence[str], T]],
+) -> Iterator[Metric]:
+    for name, meaning, value_of in table:
+        family = kind(f"cordwood_{name}", meaning, labels=label_names)
+        for labels, row in rows:
+            if (value := value_of(row)) is not None:
+                family.add_metric(labels, value)
+        yield family
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"cordwood_{name}", meaning, value)
+
+
+def _histogram(name: str, meaning: str, latency: Latency) -> Metric:
+    buckets = list(
+        zip([*map(str, map(float, LATENCY_BOUNDS)), "+Inf"], accumulate(latency.counts), strict=True)
+    )
+    return HistogramMetricFamily(f"cordwood_{name}_latency_seconds", meaning, buckets, latency.total_seconds)
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000

@@ -1,0 +1,187 @@
+// Draws partitions on one axis of time. Left of "now" is when records were written; right, when they go.
+
+import { element } from "./dom.js";
+import { counted, due, moment, number, relative, size } from "./words.js";
+
+// Places and widths are percentages of the track.
+const NOW_BESIDE_FUTURE = 66;
+const NOW_ALONE = 96;
+const LEAST_WIDTH = 0.9;
+const PERCENT_PER_TICK = 8;
+const LAST_LABEL_START = 33;
+const GROUPS_SHOWN = 3;
+const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
+const STEPS = [
+  ...[1, 2, 5, 10, 15, 30].flatMap((count) => [count * SECOND, count * MINUTE]),
+  ...[1, 2, 3, 6, 12].map((count) => count * HOUR),
+  ...[1, 2, 5, 10, 30, 90, 365, 1825, 7300].map((count) => count * DAY),
+].sort((a, b) => a - b);
+
+const percent = (value) => `${value.toFixed(2)}%`;
+const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+
+/** The segments that hold something readable. A start that lies within one dates it. */
+function filled({ segments = [], start_offset: start, first_ms: firstMs }) {
+  return segments
+    .filter((each) => each.size_bytes > 0 && each.next_offset > start)
+    .map((each) => (each.base_offset < start ? { ...each, first_ms: firstMs, readable_from: start } : each));
+}
+
+/** Past and future have a scale each: an hour of data may be kept for a month. */
+function makeAxis(partitions, nowMs) {
+  const segments = partitions.flatMap(filled);
+  const dated = segments.map((each) => each.first_ms ?? each.newest_ms).filter((ms) => ms !== null);
+  const removals = segments.map((each) => each.removal_at_ms).filter((ms) => ms !== null);
+  const past = Math.max(10 * SECOND, nowMs - Math.min(nowMs, ...dated)) * 1.02;
+  const future = Math.max(10 * SECOND, Math.max(nowMs, ...removals) - nowMs) * 1.06;
+  const now = removals.length ? NOW_BESIDE_FUTURE : NOW_ALONE;
+  const place = (ms) => now + (ms - nowMs) * (ms <= nowMs ? now / past : (100 - now) / future);
+  const ticks = (length, width, sign) => {
+    const least = (length * PERCENT_PER_TICK) / width;
+    const step = STEPS.find((each) => each >= least) ?? least;
+    return Array.from({ length: Math.floor(length / step) }, (_, at) => nowMs + sign * (at + 1) * step);
+  };
+  const marks = [...ticks(past, now, -1), ...(removals.length ? ticks(future, 100 - now, 1) : [])];
+  return { now, nowMs, place, ticks: marks.filter((ms) => Math.abs(place(ms) - 50) < 47) };
+}
+
+/** Each segment's stretch. Timestamps may coincide or run backwards; bars keep the log's order and stay apart. */
+function layOut(segments, axis) {
+  const least = Math.min(LEAST_WIDTH, axis.now / (2 * segments.length));
+  let edge = 0;
+  const bars = segments.map((segment) => {
+    const place = (ms) => (ms === null ? edge : axis.place(Math.min(ms, axis.nowMs)));
+    const left = Math.max(edge, place(segment.first_ms));
+    edge = Math.max(left + least, place(segment.newest_ms));
+    return { segment, left, right: edge };
+  });
+  edge = axis.now;
+  for (const bar of [...bars].reverse()) {
+    bar.right = Math.min(bar.right, edge);
+    edge = bar.left = Math.min(bar.left, bar.right - least);
+  }
+  return bars;
+}
+
+/** Within a segment, offsets are taken to be spread evenly. */
+function placeOfOffset(bars, offset, axis) {
+  const bar = bars.find(({ segment }) => offset < segment.next_offset);
+  if (!bar) return bars.at(-1)?.right ?? axis.now;
+  const first = bar.segment.readable_from ?? bar.segment.base_offset;
+  const share = (offset - first) / Math.max(1, bar.segment.next_offset - first);
+  return bar.left + clamp(share, 0, 1) * (bar.right - bar.left);
+}
+
+const stretch = (left, right) => ({ left: percent(left), width: percent(Math.max(0, right - left)) });
+
+function describe(segment, compact, nowMs) {
+  const { first_ms: first, newest_ms: newest, removal_at_ms: removal } = segment;
+  const name = segment.count > 1 ? counted(segment.count, "segment") : segment.active ? "Active segment" : "Segment";
+  return [
+    `${name}: offsets ${number(segment.base_offset)} to ${number(segment.next_offset - 1)}`,
+    `${counted(segment.records, "record")}, ${size(segment.size_bytes)}`,
+    segment.readable_from && `Only those from offset ${number(segment.readable_from)} can still be read`,
+    compact && (segment.dirty ? "Dirty: not compacted yet" : "Clean: compacted"),
+    first !== null && `First record: ${moment(first)}, ${relative(first, nowMs)}`,
+    newest !== null && `Newest record: ${moment(newest)}, ${relative(newest, nowMs)}`,
+    removal === null ? "No removal is due" : `Gone ${due(removal, nowMs)}, at ${moment(removal)}`,
+  ].filter(Boolean).join("\n");
+}
+
+function drawSegment({ segment, left, right }, compact, axis) {
+  const tip = describe(segment, compact, axis.nowMs);
+  const kind = compact ? (segment.dirty ? "dirty" : "clean") : "kept";
+  const removal = segment.removal_at_ms;
+  const expiry = removal !== null && { left: percent(axis.place(Math.max(removal, axis.nowMs))) };
+  return element(
+    ".segment",
+    { "data-tip": tip, role: "img", "aria-label": tip },
+    element(`.bar.${kind}.${segment.active ? "active" : ""}`, { style: stretch(left, right) }),
+    expiry && element(".expiry", { style: expiry }),
+  );
+}
+
+function drawGroup([name, group], left, right, nowMs) {
+  const facts = [
+    group.lag ? `${number(group.lag)} behind` : "up to date",
+    group.expired_unread > 0 && `${number(group.expired_unread)} expired unread`,
+    group.loss_at_ms !== null && `loses data ${due(group.loss_at_ms, nowMs)}`,
+  ].filter(Boolean).join(" · ");
+  const side = left > LAST_LABEL_START ? { right: percent(100 - right) } : { left: percent(left) };
+  return element(
+    `.group.${group.expired_unread > 0 ? "losing" : ""}`,
+    { "data-tip": `${name}\nCommitted offset ${number(group.offset)}\n${facts}` },
+    element(".unread", { style: stretch(left, right) }),
+    element(".group-label", { style: side }, element("bdi", name), element("span", facts)),
+  );
+}
+
+function drawGroups(partition, placeOf, axis, allGroups) {
+  const groups = Object.entries(partition.groups).sort(([, a], [, b]) => a.offset - b.offset);
+  const shown = allGroups ? groups : groups.slice(0, GROUPS_SHOWN);
+  const end = placeOf(partition.high_watermark);
+  return [
+    shown.map((each) => drawGroup(each, placeOf(each[1].offset), end, axis.nowMs)),
+    groups.length > shown.length && element("button.more", `Show ${counted(groups.length - shown.length, "more group")}`),
+  ];
+}
+
+function drawPartition(partition, axis, options) {
+  const { compact, cuts, allGroups } = options;
+  const name = element("b", `Partition ${partition.partition}`);
+  if (partition.error) return element(".partition", element(".label", name), element("p.error", partition.message));
+  const bars = layOut(filled(partition), axis);
+  const placeOf = (offset) => placeOfOffset(bars, offset, axis);
+  const cut = cuts.get(partition.partition) ?? 0;
+  const why = [options.delete && partition.retention.message, partition.compaction?.message].filter(Boolean);
+  const offsets = `Starts at offset ${number(partition.start_offset)}, ends at ${number(partition.end_offset)}`;
+  return element(
+    ".partition",
+    element(
+      ".label",
+      { "data-tip": offsets, tabindex: 0 },
+      name,
+      element("span", counted(partition.records, "record")),
+      element("span", size(partition.size_bytes)),
+    ),
+    element(
+      ".lanes",
+      element(
+        ".track",
+        bars.map((bar) => drawSegment(bar, compact, axis)),
+        !bars.length && element("span.empty", "Empty"),
+        bars.length > 0 && cut > partition.start_offset && element(".cut", { style: stretch(bars[0].left, placeOf(cut)) }),
+      ),
+      drawGroups(partition, placeOf, axis, allGroups),
+      bars.length > 0 && element("p.why", element("span", why.join(" "))),
+    ),
+  );
+}
+
+/** `options.cuts` maps a partition to where a dry run would have it start. */
+export function drawTimeline(partitions, nowMs, options) {
+  const axis = makeAxis(partitions, nowMs);
+  const tick = (ms, kind) =>
+    element(`.tick.${kind}`, { style: { left: percent(axis.place(ms)) } }, element("span", relative(ms, nowMs)));
+  return [
+    element(
+      ".grid",
+      { "aria-hidden": "true" },
+      element(".future", { style: stretch(axis.now, 100) }),
+      axis.ticks.map((ms) => tick(ms, "")),
+      tick(nowMs, "now"),
+    ),
+    partitions.map((partition) => drawPartition(partition, axis, options)),
+  ];
+}
+
+export function drawLegend({ compact, cuts }) {
+  const keys = [
+    ...(compact ? [["bar.clean", "clean"], ["bar.dirty", "dirty"]] : [["bar.kept", "segment"]]),
+    [`bar.active.${compact ? "dirty" : "kept"}`, "active"],
+    ["expiry", "when it goes"],
+    ["unread", "unread"],
+    ...(cuts.size ? [["cut", "would go"]] : []),
+  ];
+  return keys.map(([kind, meaning]) => element("li", element(`i.${kind}`), meaning));
+}
