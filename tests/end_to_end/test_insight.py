@@ -1,0 +1,163 @@
+"""explain, dry run, history and the clock, through the installed commands, Admin and HTTP."""
+
+import json
+import shlex
+from datetime import timedelta
+
+import pytest
+
+from cordwood_client import Admin as AsyncAdmin
+from cordwood_client.blocking import Admin, Producer
+from cordwood_client.errors import CordwoodError
+from support.broker import BrokerProcess
+from support.cluster import Cluster, http
+from support.waiting import eventually
+
+DAY = 86_400_000
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    with BrokerProcess(tmp_path_factory.mktemp("broker"), arguments=["--simulated-clock"]) as process:
+        yield process
+
+
+def run(broker, command, status=0):
+    result = broker.run(*shlex.split(command))
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def test_an_operator_rehearses_a_change_makes_it_and_finds_out_where_the_data_went(simulated):
+    with Admin(simulated.address) as admin, Producer(simulated.address) as producer:
+        admin.create_topic("orders", config={"retention.ms": 7 * DAY})
+        for _ in range(3):
+            producer.send("orders", "order").result()
+            admin.advance_clock(timedelta(days=2))
+        admin.alter_group_offsets("billing", {("orders", 0): 1})
+
+    fate = json.loads(run(simulated, "explain --topic orders --offset 0 --json").stdout)
+    assert (fate["state"], fate["reason"]) == ("retained", "retention.ms")
+    assert fate["removal_at_ms"] == fate["timestamp_ms"] + 7 * DAY + 1
+
+    alter = "configs --alter --topic orders --add-config retention.ms="
+    assert "would remove none" in run(simulated, f"{alter}30d --dry-run").stdout
+    loss = json.loads(run(simulated, f"{alter}3d --dry-run --json", status=3).stdout)
+    assert (loss["records_lost"], loss["unread_lost"]) == (2, {"billing": 1})
+    assert loss["bytes_lost"] > 0
+    run(simulated, f"{alter}3d")
+    assert "6d 1h ahead" in run(simulated, "clock advance 1h").stdout
+
+    change, removal = run(simulated, "history --topic orders").stdout.splitlines()
+    assert (
+        "retention.ms=259200000 (3d) (was 604800000), at the request of cordwood-client at 127.0.0.1"
+        in change
+    )
+    assert f"removed offsets 0 to 1, 2 records ({loss['bytes_lost']} bytes)" in removal
+    assert removal.endswith("Not yet read by: billing (1).")
+
+    # The command that it suggests works as printed, and does what it says.
+    text = run(simulated, f"explain --topic orders --offset 2 --bootstrap-server {simulated.address}").stdout
+    suggested = text.splitlines()[-1].removeprefix("  $ cordwood ")
+    assert suggested.endswith(simulated.address)
+    run(simulated, suggested)
+    run(simulated, "clock advance 2d")
+    assert "offset 2: retained" in run(simulated, "explain --topic orders --offset 2").stdout
+
+
+async def test_keys_of_any_bytes_reach_the_broker_from_admin_and_curl(simulated):
+    keys = (b"\xff\x00", "a b&c=é+%".encode(), b"")
+    async with AsyncAdmin(simulated.address) as admin:
+        await admin.create_topic("keys", 2)
+        with Producer(simulated.address) as producer:
+            for key in keys:
+                producer.send("keys", "v", key=key)
+        assert [(await admin.explain("keys", key=key))["records"] for key in keys] == [1, 1, 1]
+    assert (
+        http(simulated.address, "GET", "/v1/topics/keys/explain?key=a+b%26c%3D%C3%A9%2B%25")["records"] == 1
+    )
+    assert "1 record in keys" in run(simulated, "explain --topic keys --key-hex ff00").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("clock advance 7d", "--simulated-clock"),
+        ("clock advance soon", "'soon' is not a duration"),
+        ("clock rewind 1d", "'advance' and a duration"),
+        ("explain --topic nope", "Topic 'nope' does not exist"),
+        ("explain --topic nope --offset x", "'x' is not an offset"),
+        ("history --topic nope", "Topic 'nope' does not exist"),
+        ("configs --describe --topic nope --dry-run", "--dry-run needs --alter"),
+    ],
+)
+def test_bad_input_gets_one_line(shared_broker, command, message):
+    [line] = run(shared_broker, command, status=1).stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("GET", "/v1/topics/t/explain?offset=x", None),
+        ("GET", "/v1/topics/t/explain?key_hex=z", None),
+        ("GET", "/v1/history?limit=0", None),
+        ("POST", "/v1/clock/advance", {"duration_ms": "7d"}),
+        ("POST", "/v1/brokers/default/config/dry-run", {"set": {"log.retention.ms": "soon"}}),
+    ],
+)
+def test_a_bad_request_is_refused(simulated, method, path, body):
+    assert http(simulated.address, method, path, body)["error"] == "INVALID_REQUEST"
+
+
+def test_any_broker_of_a_cluster_answers_for_all_and_the_history_outlives_a_leader(tmp_path):
+    settings = {"offsets.topic.num.partitions": 1}
+    with Cluster(tmp_path, settings=settings, arguments=["--simulated-clock"]) as cluster:
+        cluster.create_topic("t", [[1, 2], [2, 3], [1]], {"retention.ms": 7 * DAY})
+        cluster.create_topic("c", [[1, 2, 3]], {"cleanup.policy": "compact"})
+        with Producer(cluster.bootstrap_servers) as producer, Admin(cluster.bootstrap_servers) as admin:
+            for partition in (0, 0, 1, 2):
+                producer.send("t", "v", key="k", partition=partition).result()
+            for key, value in (("a", "1"), ("a", None), ("b", "1")):
+                producer.send("c", value, key=key).result()
+            admin.alter_group_offsets("g", {("t", 0): 1})
+        assert cluster.ask(3, "GET", "/topics/c/explain?offset=1")["removal_at_ms"] is not None
+
+        advanced = cluster.ask(3, "POST", "/clock/advance", {"duration_ms": 2 * DAY}, timeout=60)
+        assert advanced["offset_ms"] == 2 * DAY
+        for node in cluster.brokers:
+            assert cluster.ask(node, "GET", "/clock")["offset_ms"] == 2 * DAY
+            assert cluster.ask(node, "GET", "/topics/t/explain?key=k")["records"] == 4
+            assert cluster.ask(node, "GET", "/topics/c/explain")["records"] == 1
+        change = {"set": {"retention.ms": DAY, "retention.bytes": 1 << 20}}
+        loss = cluster.ask(3, "POST", "/topics/t/config/dry-run", change)
+        assert (loss["records_lost"], loss["unread_lost"]) == (4, {"g": 1})
+        assert loss["worst_case_disk_bytes"] == 5 * ((1 << 20) + (1 << 20) // 10)
+        own = cluster.ask(
+            2,
+            "POST",
+            "/brokers/2/config/dry-run",
+            {"set": {"log.retention.bytes": 0, "cordwood.mode": "kafka"}},
+        )
+        assert [each["records_lost"] for each in own["topics"][0]["partitions"]] == [0, 1, 0]
+
+        cluster.ask(2, "POST", "/clock/advance", {"duration_ms": 6 * DAY}, timeout=60)
+        cluster[1].stop()
+        eventually(lambda: cluster.ask(3, "GET", "/topics/t/explain?partition=0&offset=1").get("state"))
+        fate = cluster.ask(3, "GET", "/topics/t/explain?partition=0&offset=1")
+        assert (fate["state"], fate["reason"], fate["removed_by"]["unread"]) == (
+            "removed",
+            "retention.ms",
+            {"g": 1},
+        )
+        assert len(cluster.ask(3, "GET", "/history?topic=t")["entries"]) == 3
+        assert ["error" in each for each in cluster.ask(3, "GET", "/topics/t/explain")["partitions"]] == [
+            False,
+            False,
+            True,
+        ]
+        with (
+            Admin(cluster[3].address, {"default.api.timeout.ms": 500}) as admin,
+            pytest.raises(CordwoodError),
+        ):
+            admin.dry_run_topic_config("t", {"retention.ms": 1})
