@@ -14,6 +14,7 @@ from cordwood.http.caller import noting_caller
 from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
 from cordwood.http.guard import guard
+from cordwood.http.sending import in_slices
 from cordwood.service import Service
 
 _ROUTES = tuple(module.routes for module in (produce, fetch, topics, settings, groups, insight, clock))
@@ -38,7 +39,7 @@ class HttpDoor:
     ) -> None:
         config = service.node.static_config
         self.app = web.Application(
-            middlewares=[as_error_bodies, guard(service, listener), noting_caller],
+            middlewares=[in_slices, as_error_bodies, guard(service, listener), noting_caller],
             client_max_size=config.socket_request_max_bytes,
         )
         self.app[SERVICE] = service

@@ -93,13 +93,14 @@ async def _receive(request: web.Request) -> bytes:
                 if size > request.client_max_size:
                     raise _too_large(request)
                 service.buffers.note_request(transport, size)
+        return b"".join(parts)
     except TimeoutError:
         raise InvalidRequest(
             "The body did not arrive within connections.max.idle.ms. Send it again."
         ) from None
     finally:
+        parts.clear()  # aiohttp keeps the error, and with it this frame, until a full garbage collection.
         service.buffers.note_request(transport, 0)
-    return b"".join(parts)
 
 
 def _too_large(request: web.Request) -> MessageTooLarge:
@@ -133,8 +134,6 @@ def reply(request: web.Request, body: object, status: int = 200) -> web.Response
             f"{json.dumps(body, default=_bytes_in_json, separators=(',', ':'))}\n".encode(),
             JSON,
         )
-    if request.transport is not None:
-        service_of(request).buffers.note_reply(request.transport, len(data))
     return web.Response(body=data, status=status, content_type=content_type)
 
 

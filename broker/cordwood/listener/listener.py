@@ -53,7 +53,8 @@ class Listener:
         for door in (http, kafka):
             await door.open()
             self._doors.append(door)
-        self._warn_if_exposed()
+        if warning := exposure(self.endpoint, self._socket.getsockname()[0], self._config.ssl_client_auth):
+            logger.warning("%s", warning)
         idle_seconds = self._config.idle_seconds
         if sys.platform == "linux":
             # Connections inherit it. It ends one whose client has stopped reading, whatever the door is
@@ -73,23 +74,19 @@ class Listener:
             porter.transport.abort()
         await asyncio.gather(*(door.close() for door in self._doors))
 
-    def _warn_if_exposed(self) -> None:
-        endpoint = self.endpoint
-        if ipaddress.ip_address(self._socket.getsockname()[0]).is_loopback:
-            return
-        if not endpoint.needs_sign_in and not (
-            endpoint.uses_tls and self._config.ssl_client_auth == "required"
-        ):
-            logger.warning(
-                "Listener %s on %s is open beyond loopback without sign-in: "
-                "anyone who can reach it may read and "
-                "delete everything. See docs/security.md",
-                *(endpoint.name, self.address),
-            )
-        elif not endpoint.uses_tls:
-            logger.warning(
-                "Listener %s has no TLS, so passwords may cross the network in the clear", endpoint.name
-            )
+
+def exposure(endpoint: Endpoint, bound_to: str, client_auth: str) -> str | None:
+    """What is risky about a listener on that IP address, if anything."""
+    if ipaddress.ip_address(bound_to).is_loopback:
+        return None
+    if not endpoint.needs_sign_in and not (endpoint.uses_tls and client_auth == "required"):
+        return (
+            f"Listener {endpoint.name} on {bound_to} is open beyond loopback without sign-in: anyone who can "
+            "reach it may read and delete everything. See docs/security.md."
+        )
+    if not endpoint.uses_tls:
+        return f"Listener {endpoint.name} has no TLS, so passwords may cross the network in the clear."
+    return None
 
 
 def _bind(endpoint: Endpoint) -> socket.socket:

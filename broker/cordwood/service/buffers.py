@@ -22,7 +22,7 @@ class Buffers:
         self._upper_bound = 0
 
     def note_request(self, transport: asyncio.WriteTransport, size: int) -> None:
-        """The connection now holds `size` bytes of a request. 0 once that is whole."""
+        """The connection now holds `size` bytes for its current request. 0 once it has let them go."""
         before = self._arriving.get(transport)
         if size >= SMALL_BYTES:
             self._arriving[transport] = size
