@@ -1,0 +1,41 @@
+"""The time, CPU and memory that some work costs."""
+
+import threading
+import time
+
+import psutil
+
+MB = 1_000_000
+
+
+def resident_bytes(pids):
+    return sum(psutil.Process(pid).memory_info().rss for pid in pids)
+
+
+class Meter:
+    """Measures the broker's processes, and this one, for the length of a `with` block."""
+
+    def __init__(self, pids, sample_seconds=0.05):
+        self._pids, self._sample_seconds = pids, sample_seconds
+        self._finished = threading.Event()
+        self._sampler = threading.Thread(target=self._watch_memory)
+
+    def __enter__(self):
+        self.peak_bytes = resident_bytes(self._pids)
+        self._sampler.start()
+        self._before = self._readings()
+        return self
+
+    def __exit__(self, *_):
+        spent = (after - before for before, after in zip(self._before, self._readings(), strict=True))
+        self.seconds, self.broker_cpu_seconds, self.client_cpu_seconds = spent
+        self._finished.set()
+        self._sampler.join()
+
+    def _readings(self):
+        broker = sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in self._pids)
+        return time.perf_counter(), broker, time.process_time()
+
+    def _watch_memory(self):
+        while not self._finished.wait(self._sample_seconds):
+            self.peak_bytes = max(self.peak_bytes, resident_bytes(self._pids))

@@ -1,0 +1,46 @@
+"""What a row is given to measure one contender with."""
+
+import contextlib
+import functools
+import tempfile
+import time
+from pathlib import Path
+
+from harness import data, load
+
+
+class Stage(contextlib.ExitStack):
+    def __init__(self, contender, quick):
+        super().__init__()
+        self.contender, self.quick = contender, quick
+        self._root = self.enter_context(tempfile.TemporaryDirectory(prefix="cordwood-bench-"))
+
+    def directory(self):
+        return Path(tempfile.mkdtemp(dir=self._root))
+
+    def scaled(self, amount):
+        return amount // 50 if self.quick else amount
+
+    def repeat(self, run, times=5, warm_ups=1):
+        """The results of `run`, after some that are thrown away."""
+        if self.quick:
+            return [run()]
+        return [run() for _ in range(warm_ups + times)][warm_ups:]
+
+    @functools.cached_property
+    def broker(self):
+        """One warmed-up broker that the rows share. It starts when the first of them asks."""
+        broker = self.contender.running(self.enter_context(self.contender.process(self.directory())))
+        self.warm_up(broker)
+        return broker
+
+    def warm_up(self, broker, replicas=1):
+        """Enough small requests for the JVM to compile its hot paths. Cordwood needs only one pass."""
+        batches = data.stream(self.scaled(10_000_000), 100, 2000)
+        until = time.monotonic() + (15 if broker.is_kafka and not self.quick else 0)
+        while True:
+            with broker.topic(3, replicas=replicas) as topic, load.connections(load.Reader, topic) as readers:
+                load.fill(topic, batches)
+                load.check(readers, batches)
+            if time.monotonic() > until:
+                return

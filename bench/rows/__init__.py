@@ -1,0 +1,15 @@
+"""One module for each kind of row. Its `measure(stage)` yields one contender's figures."""
+
+from rows import client, compaction, latency, memory, produce, read, replication, startup
+
+# Rows that start brokers of their own come first, so that they have the machine to themselves.
+ROWS = {
+    "startup": startup,
+    "replication": replication,
+    "memory": memory,
+    "produce": produce,
+    "read": read,
+    "client": client,
+    "compaction": compaction,
+    "latency": latency,
+}

@@ -1,0 +1,16 @@
+"""The most resident memory while taking large batches at full speed. The startup row has the idle figure."""
+
+from harness import data
+from harness.meter import MB
+from harness.report import Figure, Goal, Sample
+from rows.produce import PRODUCERS, throughput
+
+
+def measure(stage):
+    batches = data.stream(stage.scaled(500 * MB) // PRODUCERS, 100, data.LARGE_BATCH)
+
+    def run():
+        meter = throughput(stage.broker, batches).meter
+        return Sample(meter.peak_bytes / MB, meter)
+
+    yield Figure("Resident memory under load", "MB", Goal(0.2, at_most=True), stage.repeat(run, times=3))

@@ -1,0 +1,36 @@
+"""Produce with acks=all, each connection to a partition of its own."""
+
+import os
+from functools import partial
+
+from harness import data, load
+from harness.meter import MB, Meter
+from harness.report import Figure, Goal, Sample
+
+PRODUCERS = 4
+
+
+def throughput(broker, batches, producers=PRODUCERS, in_flight=load.IN_FLIGHT, **topic_options):
+    with broker.topic(producers, **topic_options) as topic:
+        os.sync()  # So that this run does not pay for writing out the last.
+        with load.connections(load.Writer, topic) as writers, Meter(broker.pids) as meter:
+            load.produce(writers, batches, in_flight)
+        with load.connections(load.Reader, topic) as readers:
+            load.check(readers, batches)
+    return Sample(producers * sum(map(len, batches)) / MB / meter.seconds, meter)
+
+
+def measure(stage):
+    total = stage.scaled(500 * MB)
+    for value_size, record in ((100, "100 B"), (1000, "1 KB")):
+        for batch_bytes, batch in ((data.SMALL_BATCH, "16 KB"), (data.LARGE_BATCH, "1 MB")):
+            run = partial(throughput, stage.broker, data.stream(total // PRODUCERS, value_size, batch_bytes))
+            title = f"Produce {total // MB} MB: {record} records, {batch} batches"
+            yield Figure(title, "MB/s", Goal(1.2), stage.repeat(run))
+
+    # Without its own sync before the reply, Cordwood obeys this setting as Kafka does.
+    synced = {"config": {"flush.messages": 1}, "producers": 16, "in_flight": 1}
+    total = stage.scaled(100 * MB)
+    run = partial(throughput, stage.broker, data.stream(total // 16, 100, data.SMALL_BATCH), **synced)
+    title = f"Produce {total // MB} MB with fsync before the reply: 16 producers, 16 KB batches"
+    yield Figure(title, "MB/s", Goal(2), stage.repeat(run))

@@ -1,0 +1,22 @@
+"""Produce to three brokers that each hold every partition."""
+
+from functools import partial
+
+from harness import data
+from harness.meter import MB
+from harness.report import Figure, Goal
+from rows.produce import throughput
+
+
+def measure(stage):
+    total = stage.scaled(150 * MB)
+    batches = data.stream(total // 3, 100, data.SMALL_BATCH)
+    with stage.contender.cluster(stage.directory()) as cluster:
+        stage.warm_up(cluster, replicas=3)
+        run = partial(
+            throughput, cluster, batches, producers=3, replicas=3, config={"min.insync.replicas": 3}
+        )
+        samples = stage.repeat(run, times=3)
+    yield Figure(
+        f"Produce {total // MB} MB: replication factor 3, acks=all, 16 KB batches", "MB/s", Goal(1), samples
+    )

@@ -1,0 +1,29 @@
+"""From launch to the first acknowledged record, and resident memory just after."""
+
+import time
+
+from harness import data, load
+from harness.meter import MB, resident_bytes
+from harness.report import Figure, Goal, Sample
+
+
+def measure(stage):
+    batches = data.encode(range(1), 100, data.SMALL_BATCH)
+
+    def start_again():
+        process.stop()
+        started = time.perf_counter()
+        process.start()
+        broker = stage.contender.running(process)
+        with broker.topic() as topic:
+            load.fill(topic, batches)
+            seconds = time.perf_counter() - started
+            with load.connections(load.Reader, topic) as readers:
+                load.check(readers, batches)
+        return Sample(seconds), Sample(resident_bytes(broker.pids) / MB)
+
+    # The first start is not timed, since Kafka's includes formatting its storage.
+    with stage.contender.process(stage.directory()) as process:
+        times, sizes = zip(*stage.repeat(start_again, times=3, warm_ups=0), strict=True)
+    yield Figure("Start to first acknowledged record", "s", Goal(0.1, at_most=True), times)
+    yield Figure("Resident memory, idle", "MB", Goal(0.2, at_most=True), sizes)

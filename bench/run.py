@@ -1,0 +1,52 @@
+"""Measure Apache Kafka and Cordwood in turn, with the same clients and data, and print the ratios.
+
+"Cordwood" answers before it syncs, as Kafka does. "Cordwood, defaults" syncs first. Data goes under TMPDIR.
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import time
+
+from cordwood.records import COMPILED
+from harness import report
+from harness.brokers import CORDWOOD, CORDWOOD_DEFAULTS, KAFKA
+from harness.stage import Stage
+from rows import ROWS
+from support.kafka import KAFKA_VERSION
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--quick", action="store_true", help="only check that each row works")
+    arguments = parser.parse_args()
+    if unknown := sorted(set(arguments.rows) - set(ROWS)):
+        parser.error(f"there is no row {unknown[0]!r}. Choose from {', '.join(ROWS)}.")
+    arguments.rows = [name for name in ROWS if name in (arguments.rows or ROWS)]
+    needed = ["java", "mvn", *(["etcd"] if "replication" in arguments.rows else [])]
+    if missing := [program for program in needed if not shutil.which(program)]:
+        parser.error(f"install {' and '.join(missing)} to run these rows.")
+    return arguments
+
+
+def main():
+    arguments, started = parse_arguments(), time.monotonic()
+    figures = {}
+    for contender in (KAFKA, CORDWOOD, CORDWOOD_DEFAULTS):
+        with Stage(contender, arguments.quick) as stage:
+            for name in arguments.rows:
+                print(f"{time.monotonic() - started:4.0f} s  {contender.name}: {name}", file=sys.stderr)
+                figures.setdefault(contender.name, []).extend(ROWS[name].measure(stage))
+    kernel = "compiled kernel" if COMPILED else "WITHOUT the compiled kernel"
+    print(f"Kafka {KAFKA_VERSION}; Python {platform.python_version()}, {kernel}")
+    print(f"{platform.platform()}, {os.cpu_count()} cores; {time.monotonic() - started:.0f} s in all")
+    if arguments.quick:
+        print("A quick run is small and cold: its figures mean nothing.")
+    print(report.table(figures))
+
+
+if __name__ == "__main__":
+    main()
