@@ -116,6 +116,9 @@ class LogDisk:
         with self.offline_on_error():
             publish_draft(self._directory.fs, draft, self._directory.path / STATE_FILE)
         self._sequence = state.sequence
+
+    def confirm(self, state: LogState) -> None:
+        """Tell the next start that `state` is durable, and that the active segment's file agrees with it."""
         with contextlib.suppress(OSError):
             # The first is synced, so that a state which is later lost cannot pass for one never saved.
             self._mark.write(Synced(state.sequence, state.end_offset), sync=state.sequence == 1)

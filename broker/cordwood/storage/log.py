@@ -296,6 +296,7 @@ class Log:
 
     def _save(self, state: LogState) -> None:
         self._disk.save(state)
+        self._disk.confirm(state)
         self._saved_at = (state.end_offset, state.high_watermark)
         with self._lock:
             self.unrecoverable_tail &= self.end_offset > state.end_offset
@@ -318,7 +319,7 @@ class Log:
         with self._disk.offline_on_error():
             # Lowered first, or a crash would make the missing tail look like damage.
             self._disk.lower_mark(min(self.synced_offset, state.end_offset))
-            self._save(state)
+            self._disk.save(state)
             with self._lock:
                 for segment in discarded:
                     segment.files.retire()
@@ -328,3 +329,4 @@ class Log:
             file.truncate(active.size)
             file.sync()
             self._disk.sync_names()
+        self._disk.confirm(state)

@@ -24,7 +24,7 @@ _CLEANED_FILE = re.compile(rf"(\d{{20}})\.log\.(\d+){re.escape(CLEANED_SUFFIX)}"
 
 
 class Tail(NamedTuple):
-    """A segment file that goes on past the saved state."""
+    """A segment file that may differ from what is durable."""
 
     path: Path
     synced_bytes: int
@@ -38,7 +38,7 @@ class Survey:
     rebuilding: bool
     """There is no usable state, so nothing vouches for gaps and epochs."""
     changed: bool
-    """`state` is not the one on disk."""
+    """`state` is not the one on disk, or that one may so far be only in the page cache."""
     damage: list[Damage] = field(default_factory=list)
     unfinished_swaps: list[SegmentFiles] = field(default_factory=list)
     """Committed output of the cleaner. Its `path` is still the temporary one."""
@@ -70,7 +70,7 @@ def survey_log(directory: LogDirectory, index_interval: int, clock: BrokerClock,
     state.start_offset = max(state.start_offset, start_offset)
     # Without a state even the mark is in doubt, and doubt is no reason to cut any segment but the last.
     synced_offset = max(synced.point if synced else 0, state.end_offset, *(bases if rebuilding else ()))
-    survey = Survey(state, rebuilding, changed=rebuilding)
+    survey = Survey(state, rebuilding, changed=rebuilding or state.sequence > expected)
     surveyor = _Surveyor(directory, index_interval, clock, survey, synced_offset, bases)
     surveyor.sort_files(names)
     surveyor.read_tail()
@@ -177,6 +177,8 @@ class _Surveyor:
         if size < segment.size:
             self._keep_damage(_lost_end(segment, size, "the file is cut short"))
         if size <= segment.size:
+            if self.survey.changed:  # A truncation may have been killed before it synced the file.
+                self.survey.tails.append(Tail(self.directory.segment_path(segment.base_offset), size, size))
             return True
         self.survey.changed = True
         segment.files.pinned_index = segment.sparse_index()

@@ -166,7 +166,21 @@ class LogView:
                 bounds = max(self.start_offset, segment.base_offset), min(end, self.upper_bound(slot))
                 for chunk in self.batches(*bounds):
                     newest = max(newest, *(header.max_timestamp for _, header in iter_headers(chunk.data)))
-        return self.record_at_time(newest, end) if newest >= 0 else None
+        if newest < 0:
+            return None
+        # A header may speak of a record that is before the start of the log, or was compacted away.
+        return self.record_at_time(newest, end) or self._newest_by_decoding(end)
+
+    def _newest_by_decoding(self, end: int) -> TimedOffset | None:
+        best = TimedOffset(-1, -1, -1)
+        for chunk in self.batches(self.start_offset, end):
+            for at, header in iter_headers(chunk.data):
+                if header.max_timestamp > best.timestamp:
+                    rows = decode_batches(chunk.data[at : at + header.size], self.start_offset)[0]
+                    for offset, timestamp, *_, leader_epoch in rows:
+                        if timestamp > best.timestamp:
+                            best = TimedOffset(offset, timestamp, leader_epoch)
+        return best if best.offset >= 0 else None
 
     def count_records(self, start: int, end: int) -> int:
         """How many records have offsets in that range, not counting gaps and markers."""
