@@ -1,14 +1,12 @@
 """One log on a disk in memory, with no broker around it."""
 
-from cordwood.cleaner.compaction import Compaction, RoundResult
-from cordwood.cleaner.planner import Pacing
-from cordwood.cleaner.planner.verdicts import Requested, Round
 from cordwood.config import BrokerLayers, resolve_topic
 from cordwood.platform import BrokerClock
-from cordwood.records import decode_batches, encode_batch
-from cordwood.storage import DataDirectory, Identity, find_damage, open_log
+from cordwood.records import KeyMap, compact_batches, decode_batches, encode_batch
+from cordwood.storage import DataDirectory, Identity, Rewrite, find_damage, open_log
 from support.clock import START_MS, ManualClock
 from support.memory_fs import MemoryFileSystem
+from support.record_batches import compaction_rules
 from support.world import DATA
 
 FOLDER = DATA / "events-0"
@@ -60,9 +58,18 @@ def commit(log, *records, **options):
 
 
 def compact(log):
+    """Keep the last record of each key, rewriting each segment on its own."""
     log.roll()
-    verdict = Round(log.cleaned_to, log.end_offset, Requested())
-    Compaction(log, log.config, Pacing(0, 0), 1000, START_MS, lambda _: None, RoundResult()).run(verdict)
+    view, key_map = log.view(), KeyMap(0, 1000)
+    for chunk in view.batches(0, view.end_offset):
+        key_map.add(chunk.data)
+    rules = compaction_rules(end_offset=view.end_offset, keep_headers=frozenset([view.end_offset - 1]))
+    for segment in view.segments[:-1]:
+        with Rewrite(log, [segment]) as output:
+            for chunk in view.batches(segment.base_offset, segment.summary.next_offset):
+                output.append(compact_batches(chunk.data, key_map, rules).data)
+            output.commit()
+    log.mark_cleaned(view.end_offset)
 
 
 def rows_in(data, start=0):

@@ -258,7 +258,8 @@ class MemoryFileSystem:
         with self._lock:
             parent = self._root
             for name in Path(path).parts[1:-1]:
-                parent = parent.durable[name] = parent.entries.setdefault(name, _Directory())
+                parent.durable[name] = parent.entries.setdefault(name, _Directory())
+                parent = parent.entries[name]
             parent.change({Path(path).name: None if data is None else _Inode(data)})
             parent.sync()
 
