@@ -25,7 +25,7 @@ def test_strings_mean_the_same_as_numbers_and_booleans():
         ({"acks": 2}, "one of all, -1, 1, 0"),
         ({"retries": True}, "whole number"),
         ({"retries": -1}, "at least 0"),
-        ({"security.protocol": "SSL"}, "one of plaintext"),
+        ({"security.protocol": "TLS"}, "one of plaintext, ssl"),
         ({"enable.idempotence": True, "acks": 1}, "needs acks=all"),
         ({"enable.idempotence": "true", "retries": 0}, "needs retries above 0"),
         ({"enable.idempotence": True, "max.in.flight.requests.per.connection": 6}, "at most 5"),
