@@ -140,6 +140,8 @@ class Reads:
     def end_of_epoch(self, topic: str, partition: int, epoch: int, leader_epoch: int = -1) -> tuple[int, int]:
         """The greatest epoch not above `epoch` that wrote here (-1 if none), and the offset where it ends."""
         log = self._leader(topic, partition, leader_epoch).log
+        if not 0 <= epoch <= log.epochs.latest:
+            return -1, -1  # Kafka's answer for an epoch that it does not know.
         return log.epochs.end_of(epoch, log.end_offset)
 
     def _count(self, served: list[tuple[str, int]], began: float) -> None:

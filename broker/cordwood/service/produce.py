@@ -11,8 +11,15 @@ from cordwood.cluster.topics import NewTopic, check_name
 from cordwood.config import Mode, TopicConfig, resolve_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, AdmissionRules, Buffer, Codec, admit, read_header, shift_timestamps
+from cordwood.service.access import Role, require
 from cordwood.service.monitor_traffic import Traffic
-from cordwood_client.errors import InvalidRequiredAcks, InvalidTopic, NotLeaderOrFollower, RequestTimedOut
+from cordwood_client.errors import (
+    InvalidRequiredAcks,
+    InvalidTopic,
+    NotLeaderOrFollower,
+    RequestTimedOut,
+    TopicAuthorizationFailed,
+)
 
 ACKS_ALL = -1
 _WALL_TIME_WINDOW_MS = 60_000
@@ -83,10 +90,12 @@ class Writes:
             await ensure_topic(self._node, NewTopic(topic))
 
     async def new_producer_id(self) -> int:
+        require(Role.READ_WRITE, "write to a topic")
         return await self._node.new_producer_id()
 
 
 def _check_request(topic: str, acks: int) -> None:
+    require(Role.READ_WRITE, "write to a topic", TopicAuthorizationFailed)
     if acks not in (ACKS_ALL, 0, 1):
         raise InvalidRequiredAcks(f"acks must be 0, 1 or all (-1), not {acks}.")
     if topic in INTERNAL_TOPICS:
