@@ -124,12 +124,15 @@ class Wire:
         self.socket.sendall(frame)
         return struct.unpack_from(">i", frame, 8)[0]
 
-    def receive(self, api, version):
-        """The correlation id and the fields of the next reply."""
+    def receive_frame(self):
         size = self._incoming.read(4)
         if not size:
             raise ConnectionError("the broker closed the connection")
-        return decode_reply(api, version, self._incoming.read(*struct.unpack(">i", size)))
+        return self._incoming.read(*struct.unpack(">i", size))
+
+    def receive(self, api, version):
+        """The correlation id and the fields of the next reply."""
+        return decode_reply(api, version, self.receive_frame())
 
     def call(self, api, version, /, **fields):
         sent = self.send(api, version, **fields)

@@ -3,10 +3,10 @@
 import asyncio
 
 # Importing a module of handlers is what registers them.
-from cordwood.kafka import configs, fetch, groups, metadata, offsets, produce, topics, versions  # noqa: F401
-from cordwood.kafka.api import Session
+from cordwood.kafka import configs, fetch, groups, metadata, offsets, produce, sasl, topics, versions  # noqa: F401
 from cordwood.kafka.connection import Connection
-from cordwood.kafka.frames import Buffers
+from cordwood.kafka.frames import ReadSpace
+from cordwood.kafka.session import Session
 from cordwood.service import Service
 
 _CLOSING_SECONDS = 1
@@ -15,8 +15,8 @@ _CLOSING_SECONDS = 1
 class KafkaDoor:
     def __init__(self, service: Service, listener: str) -> None:
         self._service = service
-        self._listener = listener
-        self._buffers = Buffers()
+        self._endpoint = next(each for each in service.node.static_config.listeners if each.name == listener)
+        self._space = ReadSpace()
         self._connections: set[Connection] = set()
 
     async def open(self) -> None:
@@ -24,7 +24,8 @@ class KafkaDoor:
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        connection = Connection(transport, self._service, Session(self._listener, host, port), self._buffers)
+        session = Session(self._endpoint.name, host, port, must_sign_in=self._endpoint.needs_sign_in)
+        connection = Connection(transport, self._service, session, self._space)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
         # uvloop chooses between plain and buffered reads only when reading starts.

@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from cordwood.kafka.messages import Message, layout_of
+from cordwood.kafka.session import Session
 from cordwood.kafka.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.caller import note_caller
@@ -19,15 +19,6 @@ _TURN_SECONDS = 0.002
 _MAX_ERROR_LENGTH = 2000
 
 
-@dataclass(slots=True)
-class Session:
-    """All that the broker knows about one connection."""
-
-    listener: str
-    host: str
-    port: int
-
-
 class Call(NamedTuple):
     service: Service
     session: Session
@@ -36,10 +27,10 @@ class Call(NamedTuple):
 
 
 Reply: TypeAlias = list[bytes | memoryview]
-"""What follows the correlation id, in pieces, so that records need not be copied."""
+"""What follows the correlation id, in pieces so that records need not be copied. Empty if none is due."""
 Later: TypeAlias = Callable[[], Awaitable[Reply]]
-Starter: TypeAlias = Callable[[Call, Reader], Reply | Later | None]
-"""Reads what follows the client id, and keeps no view of it. None means that no reply is due."""
+Starter: TypeAlias = Callable[[Call, Reader], Reply | Later]
+"""Reads what follows the client id, and keeps no view of it."""
 Handler: TypeAlias = Callable[[Call, Message], Awaitable[Message]]
 
 
@@ -53,6 +44,7 @@ class Api(NamedTuple):
     """Takes effect as it starts, so the next of its kind need not wait for its reply."""
     long_poll: bool = False
     """Only waits, so it is cancelled when its client leaves. Other requests run to their end."""
+    before_sign_in: bool = False
 
     @property
     def title(self) -> str:
@@ -67,7 +59,7 @@ def register(api: Api) -> None:
 
 
 def handles(
-    name: str, *, key: int, versions: tuple[int, int], long_poll: bool = False
+    name: str, *, key: int, versions: tuple[int, int], long_poll: bool = False, before_sign_in: bool = False
 ) -> Callable[[Handler], Handler]:
     """Serve an API from the first of `versions` to the last. The handler puts its errors in its reply."""
 
@@ -86,7 +78,8 @@ def handles(
 
             return answer
 
-        register(Api(name, key, range(versions[0], versions[1] + 1), start, long_poll=long_poll))
+        served = range(versions[0], versions[1] + 1)
+        register(Api(name, key, served, start, long_poll=long_poll, before_sign_in=before_sign_in))
         return handler
 
     return declare

@@ -1,17 +1,18 @@
 """Describing the cluster, its topics and this broker's disk."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import groupby
 
 from cordwood.cluster import PartitionState
 from cordwood.kafka.api import Call, handles, paced
 from cordwood.kafka.messages import Message
+from cordwood.service.access import Role, allows
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
 
-# One bit for each ACL operation that applies to the resource. With no access control, all are allowed.
-_TOPIC_OPERATIONS = sum(1 << operation for operation in (3, 4, 5, 6, 7, 8, 10, 11))
-_CLUSTER_OPERATIONS = sum(1 << operation for operation in (5, 7, 8, 9, 10, 11, 12))
+# Kafka's numbers for the ACL operations that each role adds.
+_TOPIC_OPERATIONS = {Role.READ_ONLY: (3, 8, 10), Role.READ_WRITE: (4,), Role.ADMIN: (5, 6, 7, 11)}
+_CLUSTER_OPERATIONS = {Role.READ_ONLY: (8, 10), Role.READ_WRITE: (12,), Role.ADMIN: (5, 7, 9, 11)}
 _BROKER_ENDPOINTS = 1
 _MISMATCHED_ENDPOINT_TYPE = 114
 
@@ -29,7 +30,7 @@ async def metadata(call: Call, request: Message) -> Message:
             async for name, topic_id in paced(distinct)
         ]
     if request.get("include_topic_authorized_operations"):
-        topics = [{**topic, "topic_authorized_operations": _TOPIC_OPERATIONS} for topic in topics]
+        topics = [{**topic, "topic_authorized_operations": _allowed(_TOPIC_OPERATIONS)} for topic in topics]
     return {**_cluster(call, request, "node_id"), "topics": topics}
 
 
@@ -47,7 +48,9 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
         topic = await _look_up(call, name, None, auto_create=False)
         first = max(0, cursor["partition_index"]) if name == cursor["topic_name"] else 0
         rest = topic["partitions"][first:]
-        topics.append({**topic, "partitions": rest[:room], "topic_authorized_operations": _TOPIC_OPERATIONS})
+        topics.append(
+            {**topic, "partitions": rest[:room], "topic_authorized_operations": _allowed(_TOPIC_OPERATIONS)}
+        )
         if len(rest) > room:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": first + room}}
         room -= len(rest)
@@ -92,7 +95,7 @@ def _cluster(call: Call, request: Message, id_field: str) -> Message:
         "brokers": [{id_field: node_id, **address._asdict()} for node_id, address in cluster.brokers.items()],
     }
     if request.get("include_cluster_authorized_operations"):
-        return {**fields, "cluster_authorized_operations": _CLUSTER_OPERATIONS}
+        return {**fields, "cluster_authorized_operations": _allowed(_CLUSTER_OPERATIONS)}
     return fields
 
 
@@ -129,3 +132,7 @@ def _partition(index: int, state: PartitionState, running: Collection[int]) -> M
         "last_known_elr": (),
         "offline_replicas": [node for node in state.replicas if node not in running],
     }
+
+
+def _allowed(operations: Mapping[Role, tuple[int, ...]]) -> int:
+    return sum(1 << each for role, added in operations.items() if allows(role) for each in added)

@@ -8,7 +8,14 @@ from cordwood.kafka.api import Api, Call, Later, Reply, error_text, handles, reg
 from cordwood.kafka.messages import Message
 from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Reader
 from cordwood.service.produce import Produced
-from cordwood_client.errors import CordwoodError, NotLeaderOrFollower, StorageError, UnsupportedVersion
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidRequest,
+    NotLeaderOrFollower,
+    StorageError,
+    UnknownTopicOrPartition,
+    UnsupportedVersion,
+)
 
 _STORAGE_ERROR_SINCE = 4
 _LOG_START_SINCE = 5
@@ -24,7 +31,7 @@ Batches: TypeAlias = list[tuple[str, list[tuple[int, memoryview | None]]]]
 Results: TypeAlias = list[tuple[str, list[tuple[int, Produced | CordwoodError]]]]
 
 
-def produce(call: Call, reader: Reader) -> Reply | Later | None:
+def produce(call: Call, reader: Reader) -> Reply | Later:
     acks, timeout_ms, batches = read_request(reader, call.version)
     append = call.service.writes.append
     results: Results = []
@@ -44,7 +51,7 @@ def produce(call: Call, reader: Reader) -> Reply | Later | None:
         if failure:
             # Closing is the only way to tell this producer that it should look at the metadata again.
             raise BadRequest(f"a write with acks=0 failed with {failure.name}: {str(failure).rstrip('.')}")
-        return None
+        return []
     if not must_wait:
         return write_reply(results, call.version)
     deadline = time.monotonic() + timeout_ms / 1000
@@ -62,6 +69,8 @@ register(Api("produce", key=0, versions=range(3, 10), start=produce, pipelined=T
 @handles("init_producer_id", key=22, versions=(0, 4))
 async def init_producer_id(call: Call, request: Message) -> Message:
     try:
+        if request["transactional_id"] == "":
+            raise InvalidRequest("transactional.id is empty. Remove it.")
         if request["transactional_id"] is not None:
             raise UnsupportedVersion("Transactions are not supported. Remove transactional.id.")
         return {"producer_id": await call.service.writes.new_producer_id(), "producer_epoch": 0}
@@ -108,7 +117,7 @@ def write_reply(results: Results, version: int) -> Reply:
                 append_time = -1 if outcome.log_append_time is None else outcome.log_append_time
                 fields, message = (index, 0, outcome.base_offset, append_time, outcome.log_start_offset), None
             else:
-                fields, message = (index, _code(outcome, version), -1, -1, -1), error_text(outcome)
+                fields, message = (index, _code(outcome, version), -1, -1, -1), _message(outcome)
             parts.append(
                 _RESULT.pack(*fields) if version >= _LOG_START_SINCE else _OLD_RESULT.pack(*fields[:-1])
             )
@@ -117,6 +126,11 @@ def write_reply(results: Results, version: int) -> Reply:
         parts.append(encoding.end)
     parts += _NOT_THROTTLED, encoding.end
     return [b"".join(parts)]
+
+
+def _message(error: CordwoodError) -> str | None:
+    # Clients answer this one by asking for metadata, and its text is costly: it looks for a similar name.
+    return None if isinstance(error, UnknownTopicOrPartition) else error_text(error)
 
 
 def _code(error: CordwoodError, version: int) -> int:

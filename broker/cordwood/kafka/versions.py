@@ -5,7 +5,7 @@ from cordwood.kafka.messages import Message, layout_of
 from cordwood_client.errors import UnsupportedVersion
 
 
-@handles("api_versions", key=API_VERSIONS_KEY, versions=(0, 4))
+@handles("api_versions", key=API_VERSIONS_KEY, versions=(0, 4), before_sign_in=True)
 async def api_versions(call: Call, request: Message) -> Message:
     return {"api_keys": [_advertised(APIS[key]) for key in sorted(APIS)]}
 

@@ -6,7 +6,7 @@ from typing import Any
 INT16 = Struct(">h")
 INT32 = Struct(">i")
 
-MAX_ITEMS = 200_000
+MAX_ITEMS = 100_000
 """Array items and tagged fields in one request. Each becomes an object far larger than its bytes."""
 _MAX_STRING_BYTES = 32_767
 _MAX_VARINT_BYTES = 5
@@ -19,13 +19,13 @@ class BadRequest(Exception):
 class Reader:
     """Reads one frame from front to back, and trusts no length or count in it."""
 
-    __slots__ = ("_data", "_items_left", "_position", "flexible")
+    __slots__ = ("_data", "_position", "flexible", "items")
 
     def __init__(self, data: memoryview) -> None:
         self.flexible = False
         self._data = data
         self._position = 0
-        self._items_left = MAX_ITEMS
+        self.items = 0
 
     def unpack(self, layout: Struct) -> tuple[Any, ...]:
         return layout.unpack_from(self._data, self._advance(layout.size))
@@ -91,8 +91,8 @@ class Reader:
     def _admit(self, count: int) -> int:
         if count > len(self._data) - self._position:
             raise BadRequest(f"it announces {count:,} items, which its {len(self._data):,} bytes cannot hold")
-        self._items_left -= count
-        if self._items_left < 0:
+        self.items += count
+        if self.items > MAX_ITEMS:
             raise BadRequest(f"it has more than {MAX_ITEMS:,} items")
         return count
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
-from cordwood.kafka.frames import Buffers, Frames
+from cordwood.kafka.frames import Frames, ReadSpace
 from cordwood.kafka.messages import layout_of
 from cordwood.kafka.wire import MAX_ITEMS, BadRequest, Reader
 from cordwood.service.fetch import Fetched, FetchTarget
@@ -167,7 +167,7 @@ def test_unknown_tagged_fields_are_skipped():
     [
         (1, b"\x7f\xff\xff\xff", "announces 2,147,483,647 items"),
         (9, b"\x01\x00\x00\x00\xff\xff\xff\xff\x07", "announces 2,147,483,647 items"),
-        (1, (MAX_ITEMS + 1).to_bytes(4) + bytes(2 * MAX_ITEMS + 2), "more than 200,000 items"),
+        (1, (MAX_ITEMS + 1).to_bytes(4) + bytes(2 * MAX_ITEMS + 2), "more than 100,000 items"),
         (9, b"\xff" * 9, "varint of more than 5 bytes"),
         (1, b"\0\0\0\x01\x00\x09short", "in the middle of a field"),
         (1, b"\0\0\0\x01\x00\x01\xff", "not UTF-8"),
@@ -203,24 +203,24 @@ def test_damaged_requests_are_read_or_refused_and_nothing_else(api):
                 assert isinstance(request, dict | tuple)
 
 
-@given(st.lists(st.binary(min_size=8, max_size=600), max_size=6), st.randoms(use_true_random=False))
+@given(st.lists(st.binary(max_size=600), max_size=6), st.randoms(use_true_random=False))
 def test_frames_survive_any_cuts_and_other_connections(payloads, chance):
-    buffers, sent = Buffers(scratch_bytes=64), [payloads, payloads[::-1]]
-    connections = [(Frames(buffers, 600), bytearray().join(map(framed, each)), []) for each in sent]
+    space, sent = ReadSpace(scratch_bytes=64), [payloads, payloads[::-1]]
+    connections = [(Frames(space), bytearray().join(map(framed, each)), []) for each in sent]
     while unfinished := [each for each in connections if each[1]]:
         frames, stream, received = chance.choice(unfinished)
         room = frames.room()
         count = chance.randint(1, min(len(room), len(stream)))
         room[:count] = stream[:count]
         del stream[:count]
-        received += map(bytes, frames.received(count))
+        received += map(bytes, frames.received(count, 600))
     assert [received for _, _, received in connections] == sent
 
 
 def test_a_frame_gets_room_only_as_it_arrives():
-    frames = Frames(Buffers(), max_bytes=100 << 20)
+    frames = Frames(ReadSpace())
     frames.room()[:10] = (100 << 20).to_bytes(4) + bytes(6)
-    assert list(frames.received(10)) == []
+    assert list(frames.received(10, 100 << 20)) == []
     assert len(frames.room()) < 1000
 
 

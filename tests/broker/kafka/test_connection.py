@@ -12,10 +12,12 @@ import pytest
 import uvloop
 
 from cordwood.config import check_static
+from cordwood.kafka import connection
 from cordwood.kafka.connection import MAX_OWED_REPLIES
 from cordwood.listener import run_broker
 from cordwood.platform import LocalFileSystem, SystemClock
 from support.record_batches import batch
+from support.security import Secrets
 from support.waiting import PATIENCE_SECONDS, eventually
 from support.wire import Wire, fetch_request, framed, produce_request
 
@@ -69,8 +71,8 @@ def start(request, tmp_path, caplog):
         stack.callback(disk.may_sync.set)
         running = started.result(PATIENCE_SECONDS)
 
-        def connect():
-            return stack.enter_context(Wire(str(running.addresses[0])))
+        def connect(listener=0):
+            return stack.enter_context(Wire(str(running.addresses[listener])))
 
         connect().create_topic("t")
         node = running.service.node
@@ -189,9 +191,9 @@ def test_a_bad_frame_closes_only_its_connection_with_one_line(start, caplog):
     bystander = broker.connect()
     write = bystander.frame("produce", 9, **produce_request("t", SMALL))
     bad_frames = {
-        (10_001).to_bytes(4): "announces 10,001 bytes, and socket.request.max.bytes is 10,000",
+        (10_001).to_bytes(4): "announces 10,001 bytes, and the limit is 10,000",
         b"\xff\xff\xff\xff": "announces -1 bytes",
-        framed(b""): "announces 0 bytes",
+        framed(b""): "ends after 0 bytes",
         framed(b"\x03\xe7" + bytes(8)): "API key 999 is not supported",
         framed(b"\x00\x03\x00\x63" + bytes(6)): "Metadata v99 is not supported",
         framed(b"\x00\x00\x00\x02" + bytes(20)): "Produce v2 is not supported, only v3 to",
@@ -227,3 +229,12 @@ def test_a_silent_connection_is_closed_even_in_the_middle_of_a_frame(start):
     wire = start({"connections.max.idle.ms": "2000"}).connect()
     wire.socket.sendall(wire.frame("api_versions", 0)[:-1])
     assert wire.is_closed_by_broker()
+
+
+def test_a_client_that_never_signs_in_is_closed_however_busy_it_is(start, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(connection, "SIGN_IN_SECONDS", 0.3)
+    users = Secrets(tmp_path_factory.mktemp("secrets")).users
+    listeners = "PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0"
+    wire = start({"listeners": listeners, "cordwood.users.file": str(users)}).connect(listener=1)
+    with pytest.raises(ConnectionError):
+        eventually(lambda: not wire.call("api_versions", 0))

@@ -31,7 +31,6 @@ RECORDS = [
     [PADDING, None, []],
 ]
 _numbers = itertools.count()
-pytestmark = pytest.mark.filterwarnings("ignore:(read|open)_text is deprecated")  # From kafka-python.
 
 
 @pytest.fixture(params=CLIENTS, ids=lambda kind: kind.__name__)

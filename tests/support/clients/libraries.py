@@ -57,8 +57,8 @@ def _collect(count, poll):
 class Confluent:
     codecs = ALL_CODECS
 
-    def __init__(self, address):
-        self._config = {"bootstrap.servers": address}
+    def __init__(self, address, properties=None):
+        self._config = {"bootstrap.servers": address, **(properties or {})}
 
     def produce(self, topic, records, codec):
         options = {"compression.type": codec, "enable.idempotence": True, "linger.ms": 50}

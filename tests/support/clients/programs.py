@@ -21,7 +21,7 @@ _BUILD_COMMANDS = {
     "franz-go": ["go", "build", "-buildvcs=false", "-o", "driver", "."],
     "kafkajs": ["npm", "install", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"],
 }
-_PATIENCE_SECONDS = 180
+_PATIENCE_SECONDS = 120
 _NULL = "<null>"
 
 
@@ -80,9 +80,9 @@ class KafkaJs(_Driver):
 class Kcat:
     codecs = ALL_CODECS
 
-    def __init__(self, address):
+    def __init__(self, address, properties=None):
         require("kcat")
-        self._command = ["kcat", "-b", address]
+        self._command = ["kcat", "-b", address, *_repeated("-X", *_pairs(properties or {}))]
 
     def produce(self, topic, records, codec):
         for key, value, headers in records:  # Headers are given for a whole run.

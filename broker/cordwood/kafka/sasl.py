@@ -1,0 +1,104 @@
+"""Signing in with SASL: PLAIN and SCRAM. A connection gets one attempt."""
+
+import asyncio
+import logging
+
+from cordwood.kafka.api import Call, Later, Reply, error_fields, handles
+from cordwood.kafka.messages import Message
+from cordwood.kafka.session import Session, SignInStep
+from cordwood.service.access import Account, Accounts
+from cordwood.service.access.scram import ScramExchange, wrong_password
+from cordwood_client.errors import IllegalSaslState, SaslAuthenticationFailed, UnsupportedSaslMechanism
+
+logger = logging.getLogger(__name__)
+
+_FAILURE_SECONDS = 0.1
+
+
+@handles("sasl_handshake", key=17, versions=(0, 1), before_sign_in=True)
+async def sasl_handshake(call: Call, request: Message) -> Message:
+    session, mechanism = call.session, request["mechanism"]
+    if not session.must_sign_in or session.sign_in_step:
+        session.ends = session.must_sign_in
+        return {"error_code": IllegalSaslState.code}
+    enabled = call.service.node.static_config.sasl_enabled_mechanisms
+    if mechanism not in enabled:
+        await _turn_away(session)
+        return {"error_code": UnsupportedSaslMechanism.code, "mechanisms": enabled}
+    accounts = call.service.accounts
+    session.sign_in_step = _plain(accounts) if mechanism == "PLAIN" else _scram(accounts, mechanism)
+    session.bare_tokens = call.version == 0
+    return {"mechanisms": enabled}
+
+
+@handles("sasl_authenticate", key=36, versions=(0, 2), before_sign_in=True)
+async def sasl_authenticate(call: Call, request: Message) -> Message:
+    try:
+        return {"auth_bytes": await _answer(call.session, request["auth_bytes"])}
+    except (IllegalSaslState, SaslAuthenticationFailed) as error:
+        return error_fields(error)
+
+
+def answer_bare_token(session: Session, token: bytes) -> Later:
+    async def answer() -> Reply:
+        try:
+            return [await _answer(session, token)]
+        except SaslAuthenticationFailed:
+            return []  # This form has no way to carry an error.
+
+    return answer
+
+
+async def _answer(session: Session, token: bytes) -> bytes:
+    if session.sign_in_step is None:
+        session.ends = session.must_sign_in
+        raise IllegalSaslState("No sign-in is under way. It starts with SaslHandshake, on a SASL listener.")
+    try:
+        reply, account = await session.sign_in_step(token)
+    except SaslAuthenticationFailed:
+        await _turn_away(session)
+        raise
+    if account:
+        session.account, session.sign_in_step = account, None
+        session.must_sign_in = session.bare_tokens = False
+    return reply
+
+
+async def _turn_away(session: Session) -> None:
+    # The name stays out of the log too: people type passwords there.
+    logger.warning("A sign-in from %s failed", session.client)
+    session.ends = True
+    await asyncio.sleep(_FAILURE_SECONDS)
+
+
+def _plain(accounts: Accounts) -> SignInStep:
+    async def step(token: bytes) -> tuple[bytes, Account]:
+        try:
+            acting_for, name, password = token.decode().split("\0")
+        except ValueError:
+            raise SaslAuthenticationFailed(
+                "The PLAIN message is malformed. Check the client's sasl.mechanism."
+            ) from None
+        if acting_for not in ("", name):
+            raise SaslAuthenticationFailed("Acting for another user is not supported.")
+        return b"", await accounts.sign_in(name, password)
+
+    return step
+
+
+def _scram(accounts: Accounts, mechanism: str) -> SignInStep:
+    exchange = ScramExchange(mechanism, lambda name: accounts.credential(name, mechanism))
+    challenged, account = False, None
+
+    async def step(token: bytes) -> tuple[bytes, Account | None]:
+        nonlocal challenged, account
+        if not challenged:
+            challenge = exchange.challenge(token)
+            challenged, account = True, accounts.account(exchange.user)
+            return challenge, None
+        signature = exchange.conclude(token)
+        if account is None or account.revoked:
+            raise wrong_password()
+        return signature, account
+
+    return step
