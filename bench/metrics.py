@@ -44,9 +44,7 @@ def main():
         timed(metrics)
         scrapes, busy = waits_during(lambda: [timed(metrics) for _ in range(SCRAPES)], health)
         _, idle = waits_during(lambda: time.sleep(sum(scrapes)), health)
-    print(
-        f"a scrape of {PARTITIONS:,} partitions, each with a lagging group: {statistics.median(scrapes):.2f} s"
-    )
+    print(f"a scrape of {PARTITIONS:,} partitions with a group: {statistics.median(scrapes):.2f} s")
     for name, summary in (("median", statistics.median), ("longest", max)):
         during, before = summary(busy), summary(idle)
         print(f"{name} wait of another client: {during * 1000:.1f} ms, {during / before:.1f}x that when idle")

@@ -126,14 +126,18 @@ function drawGroups(partition, placeOf, axis, allGroups) {
   ];
 }
 
-function drawPartition(partition, axis, options) {
-  const { compact, cuts, allGroups } = options;
+/** The cleaner's reasons, in the broker's own words. */
+function reasons(partition, options) {
+  if (!partition?.records) return "";
+  return [options.delete && partition.retention.message, partition.compaction?.message].filter(Boolean).join(" ");
+}
+
+function drawPartition(partition, why, axis, { compact, cuts, allGroups }) {
   const name = element("b", `Partition ${partition.partition}`);
   if (partition.error) return element(".partition", element(".label", name), element("p.error", partition.message));
   const bars = layOut(filled(partition), axis);
   const placeOf = (offset) => placeOfOffset(bars, offset, axis);
   const cut = cuts.get(partition.partition) ?? 0;
-  const why = [options.delete && partition.retention.message, partition.compaction?.message].filter(Boolean);
   const offsets = `Starts at offset ${number(partition.start_offset)}, ends at ${number(partition.end_offset)}`;
   return element(
     ".partition",
@@ -153,7 +157,7 @@ function drawPartition(partition, axis, options) {
         bars.length > 0 && cut > partition.start_offset && element(".cut", { style: stretch(bars[0].left, placeOf(cut)) }),
       ),
       drawGroups(partition, placeOf, axis, allGroups),
-      bars.length > 0 && element("p.why", element("span", why.join(" "))),
+      why && element("p.why", element("span", why)),
     ),
   );
 }
@@ -171,7 +175,10 @@ export function drawTimeline(partitions, nowMs, options) {
       axis.ticks.map((ms) => tick(ms, "")),
       tick(nowMs, "now"),
     ),
-    partitions.map((partition) => drawPartition(partition, axis, options)),
+    partitions.map((partition, at) => {
+      const why = reasons(partition, options);
+      return drawPartition(partition, why === reasons(partitions[at - 1], options) ? "" : why, axis, options);
+    }),
   ];
 }
 
