@@ -78,8 +78,9 @@ class DataDirectory:
                 f"The data directory {path} is in use by another broker. Stop that one {remedy}."
             ) from None
         except OSError as error:
+            remedy = "Check its permissions" if must_exist else "Choose another with --data-dir"
             raise StorageError(
-                f"Cannot use {path} as the data directory: {error.strerror}. Choose another with --data-dir."
+                f"Cannot use {path} as the data directory: {error.strerror}. {remedy}."
             ) from None
 
     def open_ledger(self, identity: Identity) -> Ledger:

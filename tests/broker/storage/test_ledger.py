@@ -42,9 +42,11 @@ def test_a_commit_is_all_or_nothing(make, record_property):
     after = {"c": [1, 2], "d": "z" * 200}
     for crash in crashes:
         with crash.blamed() as fs:
-            found = values_on(fs)
+            found = (ledger := Ledger(fs, PATH, create=False)).values()
             assert found in ((before, after) if crash.call else (after,))
             assert values_on(fs.after_power_cut(0)) == found
+            ledger.commit({"e": 1})
+            assert values_on(fs.after_power_cut(0)) == {**found, "e": 1}
     record_property("crashes", len(crashes))
 
 
