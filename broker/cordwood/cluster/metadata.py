@@ -60,6 +60,19 @@ class Change:
     """The first part of each key that changed."""
 
 
+class _MissingTopic(UnknownTopicOrPartition):
+    """Worded on demand: most replies carry only the code, and the search for a near name is slow."""
+
+    def __init__(self, shown: str, known: Collection[str]) -> None:
+        super().__init__(shown)
+        self._shown, self._known = shown, known
+
+    def __str__(self) -> str:
+        near = difflib.get_close_matches(self._shown, list(self._known), n=1, cutoff=0.75)
+        remedy = f"Did you mean {near[0]!r}?" if near else "Create it, or list the topics with: topics --list"
+        return f"Topic {self._shown!r} does not exist. {remedy}"
+
+
 class Metadata:
     def __init__(self, store: Store, node_id: int, static: Mapping[str, str]) -> None:
         self.store = store
@@ -108,10 +121,7 @@ class Metadata:
     def topic(self, name: str) -> Topic:
         if topic := self.topics.get(name):
             return topic
-        shown = name[:_MAX_QUOTED]
-        near = difflib.get_close_matches(shown, self.topics, n=1, cutoff=0.75)
-        remedy = f"Did you mean {near[0]!r}?" if near else "Create it, or list the topics with: topics --list"
-        raise UnknownTopicOrPartition(f"Topic {shown!r} does not exist. {remedy}")
+        raise _MissingTopic(name[:_MAX_QUOTED], self.topics)
 
     def partition(self, name: str, index: int) -> PartitionId:
         topic = self.topic(name)
