@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 WORKERS ?= 4
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard broker/cordwood/records/*.pyx broker/cordwood/records/kernel/*)
 
-.PHONY: demo test lint bench install clean
+.PHONY: demo test lint fuzz bench install clean
 
 demo: install
 	$(BIN)/cordwood demo
@@ -22,6 +22,9 @@ lint: $(VENV)/.developing
 bench: $(VENV)/.developing
 	$(BIN)/python bench/run.py $(ARGS)
 
+fuzz: $(VENV)/.fuzzing
+	$(BIN)/python fuzz/run.py $(ARGS)
+
 install: $(VENV)/.installed
 
 clean:
@@ -34,6 +37,10 @@ $(BIN)/python:
 $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
+
+$(VENV)/.fuzzing: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	@touch $@ $(VENV)/.installed
 
 $(VENV)/.developing: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
