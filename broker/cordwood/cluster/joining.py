@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from cordwood.cluster.background import RETRY_SECONDS
 from cordwood.cluster.etcd import EtcdStore
-from cordwood.cluster.etcd.gateway import EtcdUnavailable
+from cordwood.cluster.etcd.gateway import EtcdRefused, EtcdUnavailable
 from cordwood.cluster.etcd.store import EtcdRegressed
 from cordwood.cluster.membership import Membership, agree_on_cluster, check_fits
 from cordwood.cluster.metadata import Metadata
@@ -21,6 +22,8 @@ from cordwood.storage import DataDirectory, Identity, Ledger, new_id
 from cordwood_client.errors import CordwoodError, StorageError
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ETCD_PATIENCE_SECONDS = 15
 _REVISION_SECONDS = 1
@@ -86,31 +89,31 @@ async def open_home(
 
     store = EtcdStore(config, halt)
     cleanup.push_async_callback(store.close)
-    await _await_etcd(store)
-    cluster_id = await agree_on_cluster(store, directory.identity, path)
+    await patiently(store.open)
+    cluster_id = await patiently(lambda: agree_on_cluster(store, directory.identity, path))
     remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
     # Before the first write to etcd, or each refused start would bring its revision nearer to the floor.
     if store.mirrored_revision < remembered.get(_ETCD_REVISION, 0):
         raise EtcdRegressed.behind(store.mirrored_revision, remembered[_ETCD_REVISION])
     metadata = Metadata(store, config.node_id, static)
     membership = Membership(metadata, halt)
-    await membership.claim()
+    await patiently(membership.claim)
     identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
     ledger = await asyncio.to_thread(directory.open_ledger, identity)
     lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
     return Home(directory, ledger, identity, metadata, membership, lost)
 
 
-async def _await_etcd(store: EtcdStore) -> None:
-    """etcd is often started at the same moment."""
-    deadline, warned = time.monotonic() + _ETCD_PATIENCE_SECONDS, False
+async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step of the start while etcd is away. It is often starting at the same moment."""
+    deadline = None
     while True:
         try:
-            return await store.open()
+            return await step()
         except EtcdUnavailable as error:
-            if time.monotonic() > deadline:
+            if isinstance(error, EtcdRefused) or (deadline and time.monotonic() > deadline):
                 raise
-            if not warned:
+            if deadline is None:
+                deadline = time.monotonic() + _ETCD_PATIENCE_SECONDS
                 logger.warning("%s Trying for %d s", error, _ETCD_PATIENCE_SECONDS)
-            warned = True
             await asyncio.sleep(RETRY_SECONDS)

@@ -1,23 +1,16 @@
 """A broker's place in the cluster: whose it is, that its id is its own, and that it is ready for work."""
 
-import asyncio
-import logging
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from cordwood.cluster import keys
 from cordwood.cluster.background import Chore
+from cordwood.cluster.etcd import EtcdStore
 from cordwood.cluster.metadata import Address, Change, Metadata
 from cordwood.cluster.store import ABSENT, Store
 from cordwood.config import BrokerConfig
 from cordwood.storage import Identity, new_id
 from cordwood_client.errors import CordwoodError, InvalidConfig
-
-logger = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.1
-_EXPIRY_SLACK_SECONDS = 3  # etcd looks for expired leases only now and then, and extends them when it elects.
 
 
 def check_fits(identity: Identity, config: BrokerConfig, path: Path) -> None:
@@ -63,13 +56,10 @@ class Membership:
         metadata.listeners.append(self._note)
 
     async def claim(self) -> None:
-        """A broker that was killed leaves its claim behind until its lease runs out, so wait that long."""
-        seconds = self._metadata.broker_config.broker_session_timeout_ms / 1000 + _EXPIRY_SLACK_SECONDS
-        deadline = time.monotonic() + seconds
+        """A broker that was killed leaves its claim behind until its lease runs out, so wait for that."""
         while not await self._hold(self._claim):
-            if time.monotonic() > deadline:
+            if not isinstance(self._store, EtcdStore) or await self._store.is_kept_alive(self._claim):
                 raise self._duplicate()
-            await asyncio.sleep(_POLL_SECONDS)
 
     def has_new_disk(self, identity: Identity) -> bool:
         known = self._store.get(keys.node(identity.node_id))
@@ -82,8 +72,12 @@ class Membership:
             "peer_listener": self._metadata.broker_config.inter_broker_listener_name
             or next(iter(advertised)),
         }
-        # A lone broker's address may change at each start, and nobody else needs to remember it.
-        await self._store.commit({keys.node(identity.node_id): record}, {}, leased=not identity.clustered)
+        store, changes = self._store, {keys.node(identity.node_id): record}
+        while True:
+            await self.claim()  # It may have been lost while the logs were being opened.
+            # A lone broker's address may change at each start, and nobody else needs to remember it.
+            if await store.commit(changes, store.unchanged(self._claim), leased=not identity.clustered):
+                break
         self._identity = identity
         await self._rejoin()
 

@@ -61,6 +61,11 @@ class Lease:
             if before != self.id:
                 on_regained()
 
+    async def seconds_granted(self, lease_id: str) -> int:
+        """Of any broker's lease. 0 if it has run out."""
+        reply = await self._gateway.call("lease/timetolive", {"ID": lease_id}, self._seconds, repeatable=True)
+        return int(reply.get("grantedTTL", 0))
+
     async def revoke(self) -> None:
         if self.is_valid:
             self._valid_until = 0.0

@@ -22,6 +22,8 @@ _CALL_SECONDS = 3
 _WATCH_PATIENCE_SECONDS = 1
 _CHECK_SECONDS = 1
 _RELIST_SECONDS = 60
+_POLL_SECONDS = 0.1
+_EXPIRY_SLACK_SECONDS = 3  # etcd looks for expired leases only now and then, and adds an election's time.
 
 
 class EtcdRegressed(InvalidConfig):
@@ -46,7 +48,7 @@ class EtcdStore(Store):
         self._prefix = config.etcd_prefix
         successor = self._prefix[:-1] + chr(ord(self._prefix[-1]) + 1)
         self._whole = {"key": encoded(self._prefix), "range_end": encoded(successor)}
-        self._gateway = Gateway(config.etcd_endpoints)
+        self._gateway = Gateway(config)
         self._lease = Lease(self._gateway, config)
         self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
@@ -103,6 +105,25 @@ class EtcdStore(Store):
                 or (self.mirrored_revision >= last_commit and len(self.entries) == count)
             )
         )
+
+    async def is_kept_alive(self, key: str) -> bool:
+        """Wait until a leased key is gone, or has outlived its lease's time, so somebody is renewing it."""
+        revision, term, deadline = self.revision(key), None, 0.0
+        while self.revision(key) == revision:
+            asked_at = time.monotonic()
+            reply, _ = await self._call("kv/range", {"key": self._key(key)}, repeatable=True)
+            if not reply.get("kvs"):
+                await self.catch_up()
+                break
+            # Whenever etcd restarts or elects a leader, every lease starts over.
+            if term != reply["header"]["raft_term"]:
+                term = reply["header"]["raft_term"]
+                seconds = await self._lease.seconds_granted(reply["kvs"][0]["lease"])
+                deadline = time.monotonic() + seconds + _EXPIRY_SLACK_SECONDS
+            elif asked_at > deadline:
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
 
     def adopt(self, revision: int, found: Mapping[str, Entry]) -> None:
         """Become a copy of all that etcd held at `revision`, unless the mirror is past that."""

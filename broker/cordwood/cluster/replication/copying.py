@@ -27,6 +27,8 @@ class Copier:
         self.resume_at = 0.0
         self.checked = replica.log.size == 0
         """All that was on disk at the start has been read back and found sound."""
+        self.cleared_of: str | None = None
+        """The cleaner's complaint when that was last done."""
         self._metadata = metadata
         # Recovery leaves a log empty if its start moved past its end. It then knows no producers or epochs.
         self._needs_restart = replica.log.size == 0 and replica.log.end_offset > 0

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from functools import partial
 
+from cordwood.cleaner.worker import COMPACTION
 from cordwood.cluster import keys
 from cordwood.cluster.background import RETRY_SECONDS, Chore, Tasks
 from cordwood.cluster.metadata import Change, Metadata
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _CALL_SECONDS = 5
 _CHECK_BYTES = 64 << 20
+_SUSPICION_SECONDS = 2
 
 
 class Followers:
@@ -39,8 +41,8 @@ class Followers:
     def start(self) -> None:
         self._replicas.listeners.append(self._assigning.request)
         self._metadata.listeners.append(self._note)
-        for chore in (self._assigning, self._checking):
-            self._tasks.start(chore.run())
+        self._tasks.start(self._assigning.run())
+        self._tasks.start(self._checking.run(lambda: _SUSPICION_SECONDS))
         self._assigning.request()
 
     def _note(self, change: Change) -> None:
@@ -65,9 +67,15 @@ class Followers:
         self._checking.request()
 
     async def _check_logs(self) -> None:
-        """Recovery reads only a log's tail. Before a copy is counted on again, all of it is read."""
+        """Recovery reads only a log's tail. Before a copy is counted on again, all of it is read.
+
+        So is one that the cleaner fails on: no client reads a follower, and it would hold tombstones back.
+        """
         for replica, copier in list(self._copiers.items()):
-            if copier.checked or replica.damaged or self._metadata.node_id in replica.state.isr:
+            setback = replica.ward.setbacks.get(COMPACTION)
+            suspicion = setback.message if setback else None
+            counted_on = copier.checked or self._metadata.node_id in replica.state.isr
+            if replica.damaged or (counted_on and suspicion in (None, copier.cleared_of)):
                 continue
             try:
                 offset: int | None = 0
@@ -79,7 +87,7 @@ class Followers:
                 if not replica.log.failure:
                     raise
             else:
-                copier.checked = True
+                copier.checked, copier.cleared_of = True, suspicion
                 self._assigning.request()
 
 
