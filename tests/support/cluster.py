@@ -1,12 +1,15 @@
 """Real etcd and real brokers as processes on loopback, with a proxy on each link that a test may break."""
 
 import base64
+import contextlib
 import json
 import shutil
 import signal
+import ssl
 import subprocess
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from pathlib import Path
 
@@ -34,17 +37,20 @@ HASTY = {
 }
 """Every timeout is short. On a slow machine some run out unbidden, which a test must tolerate."""
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+_TRUSTING_NOBODY = ssl.SSLContext(
+    ssl.PROTOCOL_TLS_CLIENT
+)  # Spares each call loading the system's authorities.
 
 
-def http(address, method, path, body=None, timeout=10):
+def http(address, method, path, body=None, timeout=10, *, tls=None, headers=None):
     """The JSON reply, whatever its status. None if there is none."""
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(
-        f"http://{address}{path}", data, {"Content-Type": "application/json"}, method=method
-    )
+    url = f"{'https' if tls else 'http'}://{address}{path}"
+    headers = {"Content-Type": "application/json", **(headers or {})}
+    request = urllib.request.Request(url, data, headers, method=method)
+    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls or _TRUSTING_NOBODY)
     try:
-        with _DIRECT.open(request, timeout=timeout) as response:
+        with urllib.request.build_opener(*handlers).open(request, timeout=timeout) as response:
             return json.load(response)
     except urllib.error.HTTPError as error:
         with error:
@@ -54,12 +60,14 @@ def http(address, method, path, body=None, timeout=10):
 
 
 class EtcdMember:
-    def __init__(self, directory, name):
+    def __init__(self, directory, name, flags):
         self.name = name
         self.data_dir = Path(directory) / name
         self.log_path = Path(directory) / f"{name}.log"
         self.port, self.peer_port = reserve_port(), reserve_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.url = f"{'https' if 'cert-file' in flags else 'http'}://{self.address}"
+        self._flags = flags
         self.peer_url = f"http://127.0.0.1:{self.peer_port}"
         self.members = [self]
         self.process = None
@@ -68,11 +76,12 @@ class EtcdMember:
         flags = {
             "name": self.name,
             "data-dir": self.data_dir,
-            "listen-client-urls": f"http://{self.address}",
-            "advertise-client-urls": f"http://{self.address}",
+            "listen-client-urls": self.url,
+            "advertise-client-urls": self.url,
             "listen-peer-urls": self.peer_url,
             "initial-advertise-peer-urls": self.peer_url,
             "initial-cluster": ",".join(f"{each.name}={each.peer_url}" for each in self.members),
+            **self._flags,
         }
         if len(self.members) == 1:  # It has nobody to wait for before it elects itself.
             flags |= {"heartbeat-interval": 20, "election-timeout": 200}
@@ -88,9 +97,12 @@ class EtcdMember:
 
 
 class Etcd:
-    def __init__(self, directory, size=1):
+    def __init__(self, directory, size=1, flags=None, tls=None):
+        """`tls` is the context with which to call it, if the flags make it serve HTTPS."""
         require("etcd")
-        self.members = [EtcdMember(directory, f"etcd{index}") for index in range(size)]
+        self.root_password = None
+        self._tls = tls
+        self.members = [EtcdMember(directory, f"etcd{index}", flags or {}) for index in range(size)]
         for member in self.members:
             member.members = self.members
 
@@ -102,7 +114,7 @@ class Etcd:
 
     @property
     def urls(self):
-        return ",".join(f"http://{member.address}" for member in self.members)
+        return ",".join(member.url for member in self.members)
 
     def start(self):
         for member in self.members:
@@ -120,7 +132,15 @@ class Etcd:
             member.process.send_signal(number)
 
     def call(self, path, **body):
-        replies = (http(member.address, "POST", f"/v3/{path}", body, timeout=2) for member in self.members)
+        headers = {}
+        if self.root_password:
+            signed_in = self._post("auth/authenticate", {"name": "root", "password": self.root_password})
+            headers = {"Authorization": signed_in["token"]} if signed_in else {}
+        return self._post(path, body, headers)
+
+    def _post(self, path, body, headers=None):
+        options = {"timeout": 5, "tls": self._tls, "headers": headers}
+        replies = (http(member.address, "POST", f"/v3/{path}", body, **options) for member in self.members)
         return next((reply for reply in replies if reply and "header" in reply), None)
 
     def get(self, key):
@@ -130,8 +150,9 @@ class Etcd:
     def put(self, key, value):
         assert self.call("kv/put", key=encoded(f"/cordwood/{key}"), value=encoded(json.dumps(value)))
 
-    def delete(self, key):
-        assert self.call("kv/deleterange", key=encoded(f"/cordwood/{key}"))
+    def delete(self, key, **range_end):
+        bounds = {name: encoded(f"/cordwood/{end}") for name, end in {"key": key, **range_end}.items()}
+        assert self.call("kv/deleterange", **bounds)
 
     def revoke_lease_of(self, key):
         if pair := self._pair(key):
@@ -140,6 +161,12 @@ class Etcd:
     def revoke_all_leases(self):
         for lease in (self.call("lease/leases") or {}).get("leases", ()):
             self.call("lease/revoke", ID=lease["ID"])
+
+    def compact(self):
+        self.call("kv/compaction", revision=self.revision(), physical=True)
+
+    def revision(self):
+        return int(self.call("kv/range", key=encoded("?"))["header"]["revision"])
 
     def _pair(self, key):
         reply = eventually(lambda: self.call("kv/range", key=encoded(f"/cordwood/{key}")))
@@ -186,6 +213,11 @@ class Cluster:
     @property
     def bootstrap_servers(self):
         return ",".join(broker.address for broker in self.brokers.values())
+
+    def controller_first(self):
+        """The brokers' ids. A test that freezes the controller without ending its lease stops elections."""
+        controller = eventually(lambda: self.etcd.get("controller"))
+        return sorted(self.brokers, key=lambda node: node != controller)
 
     def add_broker(self, node):
         port, etcd, settings = reserve_port(), self.etcd.urls, dict(self._settings)
@@ -251,15 +283,26 @@ class Cluster:
     def ask(self, node, method, path, body=None, timeout=30):
         return http(self.brokers[node].address, method, f"/v1{path}", body, timeout)
 
+    @contextlib.contextmanager
+    def in_background(self, call, *arguments):
+        """A future for a request that will wait."""
+        with ThreadPoolExecutor(1) as pool:
+            yield pool.submit(call, *arguments)
+
+    def catch_up(self, node):
+        """Return once the broker knows all that etcd holds now, as it must before any admin request."""
+        assert "id" in self.ask(node, "POST", "/topics", {"name": "never-made", "validate_only": True})
+
     def create_topic(self, name, assignment, config=None):
         """`assignment` gives each partition's brokers. Returns once all of them are in sync."""
         node = next(node for node, broker in self.brokers.items() if broker.running)
         body = {"name": name, "assignment": assignment, "config": config or {}}
         reply = self.ask(node, "POST", "/topics", body)
         assert "id" in reply, reply
-        for partition, replicas in enumerate(assignment):
+        folders = [self.folder(node, name, at) for at, nodes in enumerate(assignment) for node in nodes]
+        eventually(lambda: all(folder.exists() for folder in folders))
+        for partition in range(len(assignment)):
             self.await_in_sync(name, partition)
-            eventually(lambda: all(self.folder(node, name, partition).exists() for node in replicas))  # noqa: B023
 
     def state(self, topic, partition=0):
         """The partition's state as etcd has it: `leader`, `epoch`, `isr`, `eligible` and so on."""

@@ -156,9 +156,8 @@ def _keeps_state(history, committed, node, log):
     for key, latest in {entry.key: entry for entry in committed}.items():
         if latest.value is None and key in state:
             yield Violation("resurrected", f"broker {node} has {state[key]}, deleted at {latest.offset}")
-        elif latest.value is not None and state.get(key) != latest:
-            if key in state or key not in maybe_deleted:
-                yield Violation("lost", f"broker {node} has {state.get(key)} in place of {latest}")
+        elif latest.value is not None and state.get(key, latest if key in maybe_deleted else None) != latest:
+            yield Violation("lost", f"broker {node} has {state.get(key)} in place of {latest}")
 
 
 def _replay(entries):

@@ -16,7 +16,13 @@ class Proxy:
         self.target_port = target_port
         self.lose_reply: Callable[[bytes], bool] = lambda request: False
         """Given the start of a request whose reply has come, says whether to cut the connection instead."""
+        self.mute: Callable[[bytes], bool] = lambda request: False
+        """Given the start of a request, says whether to keep that connection open and pass nothing on."""
         self.replies_lost = 0
+        self.held_requests = bytearray()
+        """What has arrived since requests were last held."""
+        self.held_replies_due = 0
+        """How many of those requests have not been answered yet."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
@@ -38,6 +44,7 @@ class Proxy:
     def hold(self, *, requests: bool = True, replies: bool = True) -> None:
         """Pass nothing on in these directions until `restore`, but keep the connections open."""
         if requests:
+            self.held_requests.clear()
             self._requests_flow.clear()
         if replies:
             self._replies_flow.clear()
@@ -93,13 +100,30 @@ class Proxy:
 
     def _relay(self, client: socket.socket, server: socket.socket) -> None:
         unanswered: list[bytes] = []
+        was_held = threading.Event()
 
         def note_request(data: bytes) -> bool:
+            if self.mute(data):
+                while client.recv(1 << 16):
+                    pass
+                return False
             if not unanswered:
                 unanswered.append(data)
+            if not self._requests_flow.is_set():
+                with self._lock:
+                    self.held_requests += data
+                    self.held_replies_due += not was_held.is_set()
+                    was_held.set()
             return self._requests_flow.wait()
 
+        def note_answered() -> None:
+            with self._lock:
+                self.held_replies_due -= was_held.is_set()
+                was_held.clear()
+
         def allow_reply(_: bytes) -> bool:
+            if self._requests_flow.is_set():
+                note_answered()
             with self._lock:
                 lost = bool(unanswered) and self.lose_reply(unanswered.pop())
                 self.replies_lost += lost
@@ -109,6 +133,7 @@ class Proxy:
         replies.start()
         self._pump(client, server, note_request)
         replies.join()
+        note_answered()
 
     def _pump(self, source: socket.socket, sink: socket.socket, allow: Callable[[bytes], bool]) -> None:
         with contextlib.suppress(OSError):

@@ -36,6 +36,17 @@ class Witness:
 
         eventually(lambda: expected.items() <= described().items())
 
+    def drop_follower(self, leader, follower):
+        """Put it out of sync, though ready to join again once the leader's peer link is restored."""
+        cluster = self.cluster
+        cluster.peer_links[leader].cut()
+        cluster.pause(follower)  # Or it might be back before the controller has missed it.
+        cluster.expire(follower)
+        self.await_state(isr=[leader])
+        cluster.resume(follower)
+        eventually(lambda: cluster.etcd.get(f"ready/{follower}"))
+        cluster.catch_up(leader)
+
     def prepare(self, *keys, tombstone=False):
         # Separate requests promise no order among themselves, so each counts as its own producer.
         producer = f"request{len(self.history.writes)}"
@@ -94,6 +105,9 @@ class Witness:
         reply = self.cluster.ask(node, "POST", f"/topics/{self.topic}/clean", {})
         assert "partitions" in reply, reply
         return reply["partitions"]
+
+    def await_stored(self, node, keys):
+        eventually(lambda: self.stored_keys(node) == keys)
 
     def stored_keys(self, node):
         return [entry.key.decode() for entry in self.cluster.records(node, self.topic)]

@@ -43,11 +43,8 @@ def leadership_goes_back_and_forth(cluster):
 def the_only_replica_in_sync_dies(cluster):
     witness = Witness(cluster, [1, 2])
     witness.write("on both")
-    cluster.peer_links[1].cut()
-    cluster.expire(2)
-    witness.await_state(isr=[1])
+    witness.drop_follower(1, 2)
     witness.write("on the leader alone")
-    eventually(lambda: cluster.etcd.get("ready/2"))
     cluster.crash(1)
     eventually(lambda: witness.state()["leader"] != 1)
     witness.attempt(2, "on the stale one")

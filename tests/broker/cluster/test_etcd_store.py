@@ -1,0 +1,194 @@
+"""The store against real etcd, which ignores fields that it does not know: so every comparison loses once."""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+
+import pytest
+
+from cordwood.cluster import keys
+from cordwood.cluster.etcd import EtcdStore
+from cordwood.cluster.etcd.gateway import EtcdUnavailable
+from cordwood.cluster.etcd.store import EtcdRegressed
+from cordwood.cluster.store import ABSENT
+from cordwood.config import BrokerLayers, resolve_broker
+from support.cluster import Etcd
+from support.ports import reserve_port
+from support.proxy import Proxy
+from support.waiting import until
+
+_PREFIXES = (f"/test{number}/" for number in itertools.count())
+
+
+@pytest.fixture(scope="module")
+def etcd(tmp_path_factory):
+    with Etcd(tmp_path_factory.mktemp("etcd")) as running:
+        yield running
+
+
+@pytest.fixture
+def link(etcd):
+    with Proxy(etcd.members[0].port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def open_store(etcd, link):
+    """Opens stores that share their keys. Each notes the changes that it announces, and why it halts."""
+    prefix = next(_PREFIXES)
+
+    async def open_one(*addresses, session_ms=60_000):
+        static = {
+            "cordwood.etcd": ",".join(f"http://{each}" for each in addresses) or etcd.urls,
+            "cordwood.etcd.prefix": prefix,
+            "broker.session.timeout.ms": str(session_ms),
+            "broker.heartbeat.interval.ms": "100",
+        }
+        halts, changes = [], []
+        store = EtcdStore(resolve_broker(BrokerLayers(static)), halts.append)
+        store.halts, store.changes = halts, changes
+        store.on_change = lambda changed: changes.append(set(changed))
+        stack.push_async_callback(store.close)
+        await store.open()
+        return store
+
+    async with contextlib.AsyncExitStack() as stack:
+        yield open_one
+        link.restore()
+
+
+async def test_each_kind_of_comparison_wins_and_loses(open_store):
+    one, other = await open_store(), await open_store()
+    assert await one.commit({"a": 1}, {"a": ABSENT})
+    assert not await other.commit({"a": 2}, {"a": ABSENT})
+    assert other.get("a") == 1, "the loser is told what won"
+
+    before = other.unchanged("a")
+    assert await one.commit({"a": 1}, before)
+    assert not await other.commit({"a": 3}, before)
+    assert not await other.commit({"a": None}, before)
+    assert not await other.commit({"b": 1}, {"b": ABSENT, **before})
+    assert not await other.commit({"b": 1}, before, leased=True)
+
+    before = other.unchanged("a")
+    assert await one.commit({"a": None}, before)
+    assert not await other.commit({"a": 4}, before)
+    assert (other.get("a"), other.get("b")) == (None, None)
+
+
+async def test_of_many_racing_increments_none_is_lost(open_store):
+    async def increment(store):
+        for _ in range(10):
+            while not await store.commit({"n": store.get("n", 0) + 1}, store.unchanged("n")):
+                pass
+
+    stores = [await open_store() for _ in range(3)]
+    await asyncio.gather(*map(increment, stores))
+    await stores[0].catch_up()
+    assert stores[0].get("n") == 30
+
+
+async def test_a_commit_whose_reply_is_lost_is_not_repeated_and_loses_to_itself(open_store, link):
+    store = await open_store(link.address, link.address)
+    link.lose_reply = lambda request: request.startswith(b"POST /v3/kv/txn")
+    with pytest.raises(EtcdUnavailable):
+        await store.commit({"a": 1}, {"a": ABSENT})
+    link.lose_reply = lambda request: False
+    assert not await store.commit({"a": 1}, {"a": ABSENT})
+    assert store.get("a") == 1
+
+
+async def test_leased_keys_go_with_their_owner(open_store):
+    owner, other = await open_store(), await open_store()
+    await owner.commit({"leased": 1}, {}, leased=True)
+    await owner.commit({"lasting": 1}, {})
+    await owner.close()
+    await other.catch_up()
+    assert (other.get("leased"), other.get("lasting")) == (None, 1)
+
+
+async def test_a_lease_is_doubted_before_etcd_drops_it_and_then_taken_anew(open_store, link):
+    owner, other = await open_store(link.address, session_ms=2000), await open_store()
+    await owner.commit({"leased": 1}, {}, leased=True)
+    await other.catch_up()
+    link.hold()
+    await until(lambda: other.get("leased") is None)
+    assert not owner.has_lease
+    link.restore()
+    await until(lambda: owner.has_lease)
+    assert await owner.commit({"leased": 2}, {"leased": ABSENT}, leased=True)
+
+
+async def test_a_cut_watch_resumes_where_it_was(open_store, link):
+    reader, writer = await open_store(link.address), await open_store()
+    link.cut()
+    await writer.commit({"a": 1, "b": 1}, {})
+    await writer.commit({"a": None}, {})
+    link.restore()
+    await until(lambda: reader.entries == writer.entries)
+
+
+async def test_a_compacted_watch_is_replaced_by_a_listing(open_store, etcd, link):
+    reader, writer = await open_store(link.address), await open_store()
+    await writer.commit({"doomed": 1}, {})
+    await reader.catch_up()
+    link.cut()
+    await writer.commit({"doomed": None}, {})
+    await writer.commit({"new": 1}, {})
+    etcd.compact()
+    link.restore()
+    await until(lambda: reader.entries == writer.entries)
+    await writer.commit({"watched again": 1}, {})
+    await until(lambda: reader.get("watched again"))
+
+
+@pytest.mark.parametrize("change", ["commit", "expiry"])
+async def test_a_silent_watch_is_noticed(open_store, link, change):
+    link.mute = lambda request: request.startswith(b"POST /v3/watch")
+    reader, writer = await open_store(link.address), await open_store()
+    await writer.commit({"leased": 1}, {}, leased=True)
+    await reader.catch_up()
+    assert reader.get("leased") == 1
+    await (writer.commit({"leased": None}, {}) if change == "commit" else writer.close())
+    await until(lambda: reader.get("leased") is None, seconds=30)  # Sooner than the listing on a timer.
+
+
+async def test_endpoints_that_are_dead_or_hung_are_passed_over(open_store, etcd):
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        addresses = f"127.0.0.1:{reserve_port()}", f"127.0.0.1:{hung.getsockname()[1]}"
+        store = await open_store(*addresses, etcd.members[0].address)
+        assert await store.commit({"a": 1}, {})
+
+
+async def test_a_server_that_is_not_etcd_is_named(open_store, broker):
+    with pytest.raises(EtcdUnavailable, match=f"Cannot use etcd at http://{broker.address}"):
+        await open_store(broker.address)
+
+
+async def test_the_largest_commit_arrives_whole_through_the_watch(open_store):
+    reader, writer = await open_store(), await open_store()
+    changes = {f"key{number}": "x" * 8000 for number in range(writer.max_operations)}
+    assert await writer.commit(changes, writer.unchanged(*changes))
+    await until(lambda: reader.entries == writer.entries)
+    assert [each >= changes.keys() for each in reader.changes if each & changes.keys()] == [True]
+
+
+async def test_a_listing_has_no_limit(open_store):
+    writer = await open_store()
+    for chunk in range(3):
+        await writer.commit({f"{chunk}/{number}": "x" * 3000 for number in range(100)}, {})
+    assert (await open_store()).entries == writer.entries
+
+
+async def test_the_loss_of_the_cluster_id_halts_and_changes_nothing(open_store):
+    store, vandal = await open_store(), await open_store()
+    await store.commit({keys.CLUSTER_ID: "id", "topic": 1}, {})
+    with pytest.raises(EtcdRegressed):
+        await vandal.catch_up()
+        await vandal.commit({keys.CLUSTER_ID: None, "topic": None}, {})
+    await until(lambda: store.halts)
+    assert store.get("topic") == 1
+    assert not store.has_lease
+    with pytest.raises(EtcdRegressed):
+        await store.commit({"a": 1}, {})
