@@ -113,7 +113,8 @@ def test_a_bad_request_is_refused(simulated, method, path, body):
 def test_any_broker_of_a_cluster_answers_for_all_and_the_history_outlives_a_leader(tmp_path):
     settings = {"offsets.topic.num.partitions": 1}
     with Cluster(tmp_path, settings=settings, arguments=["--simulated-clock"]) as cluster:
-        cluster.create_topic("t", [[1, 2], [2, 3], [1]], {"retention.ms": 7 * DAY})
+        cluster.create_topic("t", [[1, 2], [2, 3], [1, 3]], {"retention.ms": 7 * DAY})
+        cluster.create_topic("unreplicated", [[1], [2]])
         cluster.create_topic("c", [[1, 2, 3]], {"cleanup.policy": "compact"})
         with Producer(cluster.bootstrap_servers) as producer, Admin(cluster.bootstrap_servers) as admin:
             for partition in (0, 0, 1, 2):
@@ -132,14 +133,15 @@ def test_any_broker_of_a_cluster_answers_for_all_and_the_history_outlives_a_lead
         change = {"set": {"retention.ms": DAY, "retention.bytes": 1 << 20}}
         loss = cluster.ask(3, "POST", "/topics/t/config/dry-run", change)
         assert (loss["records_lost"], loss["unread_lost"]) == (4, {"g": 1})
-        assert loss["worst_case_disk_bytes"] == 5 * ((1 << 20) + (1 << 20) // 10)
+        assert loss["worst_case_disk_bytes"] == 6 * ((1 << 20) + (1 << 20) // 10)
         own = cluster.ask(
             2,
             "POST",
             "/brokers/2/config/dry-run",
             {"set": {"log.retention.bytes": 0, "cordwood.mode": "kafka"}},
         )
-        assert [each["records_lost"] for each in own["topics"][0]["partitions"]] == [0, 1, 0]
+        [affected] = (each for each in own["topics"] if each["records_lost"])
+        assert [each["records_lost"] for each in affected["partitions"]] == [0, 1, 0]
 
         cluster.ask(2, "POST", "/clock/advance", {"duration_ms": 6 * DAY}, timeout=60)
         cluster[1].stop()
@@ -151,13 +153,10 @@ def test_any_broker_of_a_cluster_answers_for_all_and_the_history_outlives_a_lead
             {"g": 1},
         )
         assert len(cluster.ask(3, "GET", "/history?topic=t")["entries"]) == 3
-        assert ["error" in each for each in cluster.ask(3, "GET", "/topics/t/explain")["partitions"]] == [
-            False,
-            False,
-            True,
-        ]
+        partly = cluster.ask(3, "GET", "/topics/unreplicated/explain")
+        assert ["error" in each for each in partly["partitions"]] == [True, False]
         with (
             Admin(cluster[3].address, {"default.api.timeout.ms": 500}) as admin,
             pytest.raises(CordwoodError),
         ):
-            admin.dry_run_topic_config("t", {"retention.ms": 1})
+            admin.dry_run_topic_config("unreplicated", {"retention.ms": 1})

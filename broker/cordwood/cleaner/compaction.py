@@ -37,9 +37,9 @@ def key_map_capacity(broker: BrokerConfig) -> int:
 
 
 def compaction_rules(
-    config: TopicConfig, producers: Producers, pacing: Pacing, verdict: Round, end: int, now_ms: int
+    config: TopicConfig, producers: Producers, pacing: Pacing, stable_offset: int, end: int, now_ms: int
 ) -> CompactionRules:
-    # A producer's last header keeps its sequence for replicas. The round's last lets readers reach its end.
+    # A producer's last header keeps its sequence for replicas. The log's last lets readers reach its end.
     last_batches = (each.batches[-1] if each.batches else each for each in producers.by_id.values())
     return CompactionRules(
         end_offset=end,
@@ -47,7 +47,7 @@ def compaction_rules(
         horizon_ms=now_ms + config.delete_retention_ms,
         removable_below=min(end, pacing.removable_below),
         drop_keyless=config.mode is Mode.KAFKA,
-        keep_headers=frozenset((verdict.end - 1, *(last.last_offset for last in last_batches))),
+        keep_headers=frozenset((stable_offset - 1, *(last.last_offset for last in last_batches))),
     )
 
 
@@ -87,7 +87,7 @@ class Compaction:
         key_map = self._map_keys(view, verdict) if verdict.start < verdict.end else None
         end = self.result.end = min(key_map.end_offset, verdict.end) if key_map else verdict.end
         rules = compaction_rules(
-            self.config, self.log.producer_snapshot(), self.pacing, verdict, end, self.now_ms
+            self.config, self.log.producer_snapshot(), self.pacing, view.stable_offset, end, self.now_ms
         )
         judge = TransactionJudge(view.aborted, end, sees_whole_log=key_map is not None)
         # Oldest first: whenever this stops, no tombstone has outlived a value that it deletes.

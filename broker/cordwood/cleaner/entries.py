@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -60,7 +60,8 @@ class Entry:
     """Each setting's override before and after. None is no override."""
 
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value not in (None, {})}
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return {name: value for name, value in values if value not in (None, {})}
 
     @staticmethod
     def of(stored: Mapping[str, Any]) -> "Entry":

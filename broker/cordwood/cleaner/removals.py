@@ -1,7 +1,8 @@
 """What the cleaner reports to the layer above, which makes each move of a log's start durable."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import RoundResult
@@ -9,7 +10,7 @@ from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind, worst_affected
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms
 from cordwood.cleaner.planner.verdicts import Expired, OverSize, RemovalReason, Remove
 from cordwood.config import Mode, TopicConfig
-from cordwood.storage import LogView
+from cordwood.storage import DamagedLog, LogView
 
 SECONDS_SINCE_1970 = range(10**8, 10**10)
 """Read as seconds these are the years 1973 to 2286; as milliseconds, the first months of 1970."""
@@ -48,17 +49,11 @@ class Removal:
     def entry(self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]) -> Entry:
         """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
         start, end = self.verdict.start, self.verdict.end
-        unread = {
-            group: self.records if offset <= start else self.view.count_records(offset, end)
-            for group, offset in positions.items()
-            if offset < end
-        }
         cause, limit = cause_of(self.verdict.reason)
-        arrival = self._arrival()
-        return Entry(
+        entry = Entry(
             Kind.REMOVAL.value,
-            self._moment(end - 1, now_ms),
-            self._moment(start, now_ms),
+            now_ms,
+            now_ms,
             topic,
             self.partition.partition,
             start_offset=start,
@@ -67,10 +62,24 @@ class Removal:
             size_bytes=self.size_bytes,
             reason=cause.value,
             limit=limit,
-            on_arrival=arrival.value if arrival else None,
             client=client,
-            unread=worst_affected(unread),
         )
+        # The rest needs the log, and a segment that cannot be read must not stop its own removal.
+        with contextlib.suppress(OSError, DamagedLog):
+            unread = {
+                group: self.records if offset <= start else self.view.count_records(offset, end)
+                for group, offset in positions.items()
+                if offset < end
+            }
+            entry = replace(entry, unread=worst_affected(unread))
+            arrival = self._arrival()
+            entry = replace(
+                entry,
+                at_ms=self._moment(end - 1, now_ms),
+                since_ms=self._moment(start, now_ms),
+                on_arrival=arrival.value if arrival else None,
+            )
+        return entry
 
     def _moment(self, offset: int, now_ms: int) -> int:
         """A jump of the clock expires many batches in one move. Each is dated when it came due."""

@@ -192,7 +192,7 @@ class Worker:
         try:
             if removals := [removal for _, _, removals in plans for removal in removals]:
                 self._recorder.move_starts(removals)
-        except (CordwoodError, StaleView) as error:
+        except Exception as error:  # Raised again below for each log concerned, which reports and retries it.
             failure = error
         for ward, plan, removals in plans:
             with self._attempt(ward, RETENTION):

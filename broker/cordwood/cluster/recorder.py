@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_KEYS_PER_PARTITION = 5  # Its start, and two of the history for each of its two limits.
+_KEYS_PER_PARTITION = 7  # Its start, and two of the history for each of up to three removals.
+_PARTITIONS_PER_TURN = 50
 _LOOKUP_SECONDS = 0.25
 
 Positions: TypeAlias = Mapping[str, Mapping[int, int]]
@@ -74,7 +75,9 @@ class MetadataRecorder:
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
         expect = store.unchanged(keys.ADMIN)
         changes: dict[str, Any] = {}
-        for moves in by_partition:
+        for count, moves in enumerate(by_partition, 1):
+            if count % _PARTITIONS_PER_TURN == 0:
+                await asyncio.sleep(0)  # What changes meanwhile fails the commit.
             last = moves[-1][0]
             self._require_current(last)
             changes[keys.start(last.partition)] = last.verdict.end
@@ -150,7 +153,7 @@ class MetadataRecorder:
 
 def _warn_once(entry: Entry, recorded: Sequence[Entry]) -> None:
     if entry in recorded:  # Else it was merged into an entry that has had its warning.
-        cause = "look like seconds, not milliseconds" if entry.on_arrival == Arrival.SECONDS else "are older"
+        cause = "look like seconds" if entry.on_arrival == Arrival.SECONDS else "lie too far back"
         logger.warning(
             "%d record(s) of %s-%d had passed retention.ms when they arrived, and were removed: "
             "their timestamps %s. Fix the producer, or set message.timestamp.type=LogAppendTime.",

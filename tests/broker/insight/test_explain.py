@@ -17,8 +17,8 @@ async def test_it_names_the_record_that_holds_a_segment_the_setting_and_the_reme
     await world.jump(2 * DAY)
     assert (await world.insight.explain("t", offset=0))["text"].splitlines() == [
         "t-0 offset 0: retained, dated 2023-11-14 22:13:20 UTC.",
-        "  It goes in 5d (2023-11-27 22:13:50 UTC), by retention.ms. Offset 1, dated 2023-11-20 22:13:20 UTC, "
-        "holds it: it is the newest in its segment, and segments go whole.",
+        "  It goes in 5d (2023-11-27 22:13:50 UTC), by retention.ms. Offset 1, dated 2023-11-20 22:13:20 "
+        "UTC, holds it: it is the newest in its segment, and segments go whole.",
         "  Setting: retention.ms=604800000 (7d), set for all brokers as log.retention.hours=168.",
         "  To keep it longer:",
         "  $ cordwood configs --alter --topic t --add-config retention.ms=1209600000",

@@ -4,7 +4,7 @@ from cordwood.cleaner.entries import Cause
 from cordwood.cleaner.forecast import lookup, reasons, words
 from cordwood.cleaner.forecast.lookup import Found, Sort
 from cordwood.cleaner.forecast.mistakes import notes_on_record
-from cordwood.cleaner.forecast.rehearsal import QUICK_BUDGET_BYTES, Departure, Rehearsal
+from cordwood.cleaner.forecast.rehearsal import Departure, Rehearsal
 from cordwood.cleaner.forecast.subject import Reply, Subject
 from cordwood.cleaner.forecast.words import Finding
 from cordwood.cleaner.planner import first_dirty
@@ -89,7 +89,8 @@ def _before_the_start(subject: Subject, offset: int) -> Reply:
 def _retained(subject: Subject, found: Found, newer: int | None) -> Reply:
     config, offset = subject.config, found.offset
     doomed = _doom(subject, found, newer) if config.compact else None
-    with Rehearsal.thorough(subject) if doomed else Rehearsal(subject, QUICK_BUDGET_BYTES) as rehearsal:
+    # A newer value usually settles it without a round. A tombstone takes one to date it and one to go.
+    with Rehearsal.thorough(subject, 2 if doomed and newer is None else 0) as rehearsal:
         departure = None
         if doomed:
             departure = rehearsal.record_goes(offset, newer)

@@ -11,6 +11,8 @@ from cordwood.config import BrokerConfig, Mode, TopicConfig
 from cordwood.records import BatchHeader, decode_batches, iter_headers
 from cordwood.storage import LogView
 
+_FULL_ROUNDS = 8
+
 
 def partition_loss(subject: Subject, config: TopicConfig, broker: BrokerConfig) -> Reply:
     """Compare two futures, with and without the change, at the moment when the cleaner has acted on it."""
@@ -21,7 +23,7 @@ def partition_loss(subject: Subject, config: TopicConfig, broker: BrokerConfig) 
         pacing=replace(subject.pacing, backoff_ms=broker.log_cleaner_backoff_ms, swept_ms=-1),
     )
     now_ms, view = subject.now_ms, subject.view
-    with Rehearsal.thorough(changed) as new, Rehearsal.thorough(subject) as old:
+    with Rehearsal.thorough(changed, _FULL_ROUNDS) as new, Rehearsal.thorough(subject, _FULL_ROUNDS) as old:
         new.run_until(changed.cadence.next_pass(now_ms, now_ms, config) or now_ms)
         if config.mode is Mode.EXACT:
             new.run_until(now_ms + broker.log_cleaner_backoff_ms)  # A round may wait that long to start.

@@ -43,8 +43,9 @@ class Rehearsal:
         self._next_ms = self._pass_for(self.now_ms)
 
     @staticmethod
-    def thorough(subject: Subject) -> "Rehearsal":
-        return Rehearsal(subject, 4 * (subject.view.size + QUICK_BUDGET_BYTES))
+    def thorough(subject: Subject, full_rounds: int) -> "Rehearsal":
+        """With the budget for that many rounds over the whole log, or for very many over a small one."""
+        return Rehearsal(subject, full_rounds * subject.view.size + 4 * QUICK_BUDGET_BYTES)
 
     def __enter__(self) -> Self:
         return self
@@ -143,7 +144,8 @@ class Rehearsal:
     def _compact(self) -> bool:
         if self._stalled or not isinstance(verdict := self.plan_round(), Round):
             return False
-        self._budget_bytes -= max(self.view.place_of(verdict.end).bytes_before, _MIN_ROUND_BYTES)
+        rewritten = sum(segment.size for segment in self.view.segments if segment.base_offset < verdict.end)
+        self._budget_bytes -= max(rewritten, _MIN_ROUND_BYTES)
         if self._budget_bytes < 0 or self._is_decisive(verdict):
             self._stalled = verdict
             self.approximate |= not self._is_decisive(verdict)

@@ -228,7 +228,7 @@ def _shrinks_enough_ms(
 
     Without this deadline, a jump of the clock would start that round later than real time does.
     """
-    if not config.delete or config.retention_ms is None:
+    if not config.delete or config.retention_ms is None or config.min_cleanable_dirty_ratio == 1:
         return None
     must_go = end.bytes_before - int(
         (end.bytes_before - oldest.bytes_before) / config.min_cleanable_dirty_ratio

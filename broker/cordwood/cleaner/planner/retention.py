@@ -43,16 +43,18 @@ def deciding_timestamp(log: LogView, config: TopicConfig, offset: int) -> int:
     segments = log.segments[log.slot_of(log.start_offset) : log.slot_of(offset) + 1]
     if config.mode is Mode.KAFKA:
         return max(segment.newest_ms for segment in segments)
-    own = log.place_of(offset)
+    last = log.place_of(offset)
+    end = last.next_offset
+    if last.offset > offset and (first := log.place_of(log.start_offset)).offset < last.offset:
+        last, end = first, last.offset  # The start passes a gap along with the batch before it.
 
     def none_newer(timestamp_ms: int) -> bool:
-        return log.first_as_new_as(timestamp_ms + 1, log.start_offset).offset >= own.offset
+        return log.first_as_new_as(timestamp_ms + 1, log.start_offset).offset >= end
 
-    if none_newer(own.timestamp_ms):
-        return own.timestamp_ms
-    candidates = range(
-        own.timestamp_ms + 1, max(max(each.newest_ms, each.last_write_ms) for each in segments)
-    )
+    if none_newer(last.timestamp_ms):
+        return last.timestamp_ms
+    highest_ms = max(max(each.newest_ms, each.last_write_ms) for each in segments)
+    candidates = range(last.timestamp_ms + 1, highest_ms)
     return candidates.start + bisect_left(candidates, True, key=none_newer)
 
 
@@ -75,12 +77,15 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
             removals.append(Remove(start, end, reason))
             start = end
 
+    def remove_expired() -> None:
+        if limit_ms is not None:
+            young = log.first_as_new_as(now_ms - limit_ms, start)
+            # A gap that compaction left at the start is nothing to remove.
+            if young.offset > start and young.offset > log.place_of(start).offset:
+                remove_before(young.offset, Expired(limit_ms))
+
     limit_ms, limit_bytes = config.retention_ms, config.retention_bytes
-    if limit_ms is not None:
-        young = log.first_as_new_as(now_ms - limit_ms, start)
-        # A gap that compaction left at the start is nothing to remove.
-        if young.offset > start and young.offset > log.place_of(start).offset:
-            remove_before(young.offset, Expired(limit_ms))
+    remove_expired()
     if limit_bytes is not None and log.size > limit_bytes and sized_to > start:
         total = log.place_of(sized_to).bytes_before
         size = total - log.place_of(start).bytes_before
@@ -89,6 +94,7 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
             remove_before(
                 min(log.place_after_bytes(total - limit_bytes).offset, newest), OverSize(size, limit_bytes)
             )
+            remove_expired()  # What just went may have held older batches back.
 
     oldest = log.place_of(start)
     if unsettled:

@@ -36,7 +36,7 @@ def main(argv: list[str]) -> int:
     parser = Parser(
         "inspect",
         "Explain a copy of a Kafka log directory, and what given settings would remove from it. It only "
-        "reads. Topics' settings are not in the directory, so Kafka's defaults apply where --config is silent.",
+        "reads. Topics' settings are not in the directory: without --config, Kafka's defaults apply.",
     )
     parser.add_argument(
         "log_dir", type=Path, metavar="LOG_DIR", help="one of log.dirs, or a partition's folder"
