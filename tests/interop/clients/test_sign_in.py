@@ -28,13 +28,13 @@ def address(secrets):
 @pytest.mark.parametrize("kind", [Confluent, Kcat])
 def test_a_writer_produces_and_a_reader_consumes_in_a_group(secrets, address, kind, mechanism):
     writer, reader = (
-        kind(address, secrets.properties(user) | {"sasl.mechanism": mechanism})
+        kind(address, secrets.properties(user) | {"sasl.mechanism": mechanism, "enable.idempotence": "false"})
         for user in ("read-write", "read-only")
     )
     topic = f"{kind.__name__}-{mechanism}"
     writer.produce(topic, RECORDS, "none")
     assert [row[2:] for row in reader.consume(topic, 2, f"readers-of-{topic}", 0, 1 << 20)] == RECORDS
-    with pytest.raises(Exception, match=r"(Topic|Cluster) authorization failed"):
+    with pytest.raises(Exception, match=r"Topic authorization failed"):
         reader.produce(topic, RECORDS[:1], "none")
 
 
@@ -62,7 +62,9 @@ def test_javas_tools_sign_in_by_each_mechanism(secrets, address):
 def test_a_wrong_password_is_reported_as_such(secrets, address, mechanism):
     errors = []
     wrong = {"sasl.mechanism": mechanism, "sasl.password": "guess", "error_cb": errors.append}
-    producer = confluent_kafka.Producer({"bootstrap.servers": address, **secrets.properties(), **wrong})
-    eventually(lambda: producer.poll(0.1) and errors)
+    with confluent_kafka.Producer(
+        {"bootstrap.servers": address, **secrets.properties(), **wrong}
+    ) as producer:
+        eventually(lambda: producer.poll(0.1) and errors)
     assert errors[0].code() == confluent_kafka.KafkaError._AUTHENTICATION
     assert "Invalid username or password" in errors[0].str()

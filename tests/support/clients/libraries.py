@@ -62,11 +62,12 @@ class Confluent:
 
     def produce(self, topic, records, codec):
         options = {"compression.type": codec, "enable.idempotence": True, "linger.ms": 50}
-        producer, errors = confluent_kafka.Producer(self._config | options), []
-        producer.list_topics(topic, PATIENCE_SECONDS)
-        for record in records:
-            producer.produce(topic, **_fields(*record), on_delivery=lambda error, _: errors.append(error))
-        assert producer.flush(PATIENCE_SECONDS) == 0
+        errors = []
+        with confluent_kafka.Producer(options | self._config) as producer:
+            producer.list_topics(topic, PATIENCE_SECONDS)
+            for record in records:
+                producer.produce(topic, **_fields(*record), on_delivery=lambda error, _: errors.append(error))
+            assert producer.flush(PATIENCE_SECONDS) == 0
         for error in filter(None, errors):
             raise confluent_kafka.KafkaException(error)
 
@@ -151,8 +152,10 @@ class KafkaPython:
             else:
                 consumer.assign([partition := kafka.TopicPartition(topic, 0)])
                 consumer.seek(partition, offset)
+            # One long poll, since kafka-python can lose its assignment when a poll ends during the join.
+            wait_ms = PATIENCE_SECONDS * 1000
             return _collect(
-                count, lambda: [_row_of(each) for run in consumer.poll(100).values() for each in run]
+                count, lambda: [_row_of(each) for run in consumer.poll(wait_ms).values() for each in run]
             )
 
     def create(self, topic, partitions, config):
