@@ -10,7 +10,7 @@ from cordwood.cluster import keys
 from cordwood.cluster.background import Tasks
 from cordwood.cluster.controller import Controller
 from cordwood.cluster.folders import Folders
-from cordwood.cluster.joining import Home, open_home
+from cordwood.cluster.joining import Home, open_home, patiently
 from cordwood.cluster.metadata import Address, Change, Metadata
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.recorder import MetadataRecorder
@@ -78,7 +78,7 @@ class Node:
         self.tasks.start(self.replicas.chore.run())
         if self.identity.clustered:
             await self._prepare_replication()
-        await home.membership.announce(self.identity, advertised)
+        await patiently(lambda: home.membership.announce(self.identity, advertised))
         self.tasks.start(home.membership.chore.run())
         self.tasks.start(self._controller.run())
         await self.settled()
@@ -154,10 +154,10 @@ class Node:
 
     async def _prepare_replication(self) -> None:
         """Open the logs, and own up to any loss before this broker can be elected."""
-        await self.peers.agree_on_secret()
+        await patiently(self.peers.agree_on_secret)
         self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
         while not self.replicas.all_tried:
-            await self.metadata.store.catch_up()
+            await patiently(self.metadata.store.catch_up)
             await self.replicas.chore.done()
         for replica in self.replicas.held.values():
             if replica.log.epochs.latest > max(replica.state.epoch, 0):
@@ -168,10 +168,10 @@ class Node:
                 )
         if self._home.may_have_lost_writes:
             self.replicas.lost.update(self.replicas.held, self.replicas.offline)
-        await self._replication.reports.send()
+        await patiently(self._replication.reports.send)
         await self._home.note_running()
         # Claimed now, so that new producers can start while etcd is away.
-        await self._claim_producer_ids()
+        await patiently(self.new_producer_id)
         self._replication.start()
         self.tasks.start(self._home.remember_revisions())
 
