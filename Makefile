@@ -5,13 +5,19 @@ BIN := $(VENV)/bin
 WORKERS ?= 4
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard broker/cordwood/records/*.pyx broker/cordwood/records/kernel/*)
 
-.PHONY: demo test lint fuzz bench install clean
+.PHONY: demo test test-faults test-chaos lint fuzz bench install clean
 
 demo: install
 	$(BIN)/cordwood demo
 
 test: $(VENV)/.developing
 	$(BIN)/pytest -n $(WORKERS) --dist loadgroup -rs $(ARGS)
+
+test-faults: $(VENV)/.developing
+	FAULT_ROUNDS=10 $(BIN)/pytest -n $(WORKERS) --timeout 0 tests/broker/storage tests/broker/test_model.py
+
+test-chaos: $(VENV)/.developing
+	CHAOS_SEEDS=1,2,3,4,5 CHAOS_STEPS=60 $(BIN)/pytest -s --timeout 0 tests/broker/cluster/test_chaos.py
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .
