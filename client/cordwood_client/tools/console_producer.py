@@ -100,7 +100,7 @@ def _produce(arguments: argparse.Namespace) -> int:
 def _keyless_warning(topic: str, config: Mapping[str, object]) -> str | None:
     if "compact" not in str(config["cleanup.policy"]):
         return None
-    fate = "are refused" if config.get("cordwood.mode") == "kafka" else "are never compacted"
+    fate = "are refused" if config.get("cordwood.mode", "kafka") == "kafka" else "are never compacted"
     return (
         f"Warning: topic {topic} is compacted, and records without a key {fate}. "
         "To send lines such as key:value, add --property parse.key=true --property key.separator=:"
