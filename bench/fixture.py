@@ -1,5 +1,6 @@
 """How soon a test's broker is ready, and what the plugin costs a pytest run that wants none."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -74,5 +75,8 @@ def measure_plugin(directory):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
+        # An installed package has its bytecode, which a work tree may lack.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(name, "bytecode"))
         measure_plugin(Path(name))
         measure_broker(Path(name))

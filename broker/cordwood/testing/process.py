@@ -6,6 +6,7 @@ frozen clocks. A process costs its imports, so under pytest one is kept for the 
 
 import contextlib
 import json
+import os
 import selectors
 import subprocess
 import sys
@@ -31,6 +32,8 @@ class HostProcess:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 bufsize=0,
+                # aiohttp parses the system's certificates on import, which this broker has no use for.
+                env={**os.environ, "SSL_CERT_FILE": os.devnull},
                 start_new_session=True,  # Ctrl-C at a debugger's prompt is not for the broker.
             )
 

@@ -47,7 +47,7 @@ def test_traffic_is_counted_by_topic_and_timed(cordwood_broker):
         assert metrics.value(f"{name}_latency_seconds_sum") > 0
 
 
-def test_latency_goes_on_being_sampled_and_covers_the_wait_for_the_disk(broker):
+def test_latency_goes_on_being_sampled_when_writes_wait_for_the_disk(broker):
     def count():
         http(broker.address, "POST", "/v1/topics/orders/partitions/0/records", {"records": [{"value": "x"}]})
         return Metrics(broker.address).value("produce_latency_seconds_count") >= 3
