@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cordwood_client.errors import LeaderNotAvailable, UnknownTopicOrPartition
 from cordwood_client.model import Group, GroupListing, TopicPartition
 from cordwood_client.tools.arguments import notice
-from cordwood_client.tools.tables import Column, print_table
+from cordwood_client.tools.tables import Column, print_table, printable
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
@@ -18,7 +18,7 @@ _CONSUMER_ID, _HOST = Column("CONSUMER-ID", grows=True), Column("HOST", grows=Tr
 
 def print_listing(groups: Sequence[GroupListing], *, with_state: bool, with_type: bool) -> None:
     if not (with_state or with_type):
-        print(*(f"{group.group_id}\n" for group in groups), sep="", end="")
+        print(*(f"{printable(group.group_id)}\n" for group in groups), sep="", end="")
         return
     longest = max((len(group.group_id) for group in groups), default=0)
     columns = [Column("GROUP", max(15, longest) + 10)]
@@ -30,9 +30,9 @@ def print_listing(groups: Sequence[GroupListing], *, with_state: bool, with_type
 
 def note_state(group: Group) -> None:
     if group.state == "Empty":
-        notice(f"\nConsumer group '{group.group_id}' has no active members.")
+        notice(f"\nConsumer group '{printable(group.group_id)}' has no active members.")
     elif group.state != "Stable":
-        notice(f"\nWarning: Consumer group '{group.group_id}' is rebalancing.")
+        notice(f"\nWarning: Consumer group '{printable(group.group_id)}' is rebalancing.")
 
 
 def print_offsets(admin: "Admin", group: Group, *, verbose: bool) -> None:
@@ -102,11 +102,12 @@ def _end_and_lag(
         start = admin.offset(*partition, "earliest") or 0
         if offset >= start:
             return end, end - offset
-        as_kafka = admin.topic_config(partition.topic)["cordwood.mode"] == "kafka"
+        as_kafka = admin.topic_config(partition.topic).get("cordwood.mode", "kafka") == "kafka"
     except (UnknownTopicOrPartition, LeaderNotAvailable, IndexError):
         return None, None
     notice(
-        f"Note: {start - offset} offset(s) of {partition} expired unread by group '{group.group_id}'"
+        f"Note: {start - offset} offset(s) of {partition} expired unread "
+        f"by group '{printable(group.group_id)}'"
         f"{', and LAG includes them' if as_kafka else ''}. "
         f"See why with: cordwood explain --topic {partition.topic}"
     )
