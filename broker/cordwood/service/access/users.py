@@ -13,6 +13,7 @@ from cordwood_client.errors import InvalidConfig
 
 ROLES = {role.label: role for role in Role}
 _ITERATIONS = range(4096, 16385)
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
 
 class User(NamedTuple):
@@ -26,17 +27,17 @@ def new_user(role: Role, password: str) -> User:
 
 def read_users(path: Path) -> dict[str, User]:
     try:
-        stored = json.loads(path.read_bytes())
-        return {name: _user(entry) for name, entry in stored["users"].items()}
+        entries = json.loads(path.read_bytes())["users"].items()
     except OSError as error:
         raise InvalidConfig(
             f"Cannot read the users file {path}: {error.strerror}. Make it with: "
             "cordwood users FILE --add NAME"
         ) from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InvalidConfig(
-            f"{path} is not a valid users file. Change it only with: cordwood users"
-        ) from None
+    except json.JSONDecodeError as error:
+        raise _invalid(path, f"line {error.lineno} is not JSON ({error.msg})") from None
+    except (*_MALFORMED, RecursionError):
+        raise _invalid(path, 'it has no map of "users"') from None
+    return {name: _user(path, name, entry) for name, entry in entries}
 
 
 def encode_users(users: Mapping[str, User]) -> str:
@@ -55,7 +56,24 @@ def _text(credential: Credential) -> str:
     return ":".join([str(credential.iterations), *(base64.b64encode(part).decode() for part in parts)])
 
 
-def _user(entry: Mapping[str, str]) -> User:
+def _invalid(path: Path, flaw: str) -> InvalidConfig:
+    return InvalidConfig(f"{path} is not a valid users file: {flaw}. Change it only with: cordwood users")
+
+
+def _user(path: Path, name: str, entry: Mapping[str, str]) -> User:
+    if not name.isprintable():
+        raise _invalid(path, f"{name!r} cannot be a user's name")
+    try:
+        role = ROLES[entry["role"]]
+    except _MALFORMED:
+        raise _invalid(path, f"the role of {name!r} must be one of {', '.join(ROLES)}") from None
+    try:
+        return User(role, _credentials(entry))
+    except _MALFORMED:
+        raise _invalid(path, f"a password hash of {name!r} is missing or damaged") from None
+
+
+def _credentials(entry: Mapping[str, str]) -> dict[str, Credential]:
     credentials = {}
     for mechanism in DIGESTS:
         iterations, *parts = entry[mechanism].split(":")
@@ -63,4 +81,4 @@ def _user(entry: Mapping[str, str]) -> User:
         if int(iterations) not in _ITERATIONS:
             raise ValueError(iterations)
         credentials[mechanism] = Credential(salt, int(iterations), stored_key, server_key)
-    return User(ROLES[entry["role"]], credentials)
+    return credentials
