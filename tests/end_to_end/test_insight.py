@@ -160,3 +160,10 @@ def test_any_broker_of_a_cluster_answers_for_all_and_the_history_outlives_a_lead
             pytest.raises(CordwoodError),
         ):
             admin.dry_run_topic_config("unreplicated", {"retention.ms": 1})
+
+        with Producer(cluster[3].address) as producer:
+            offset = producer.send("c", None, key="b").result().offset
+        cluster.ask(3, "POST", "/clock/advance", {"duration_ms": 2 * DAY}, timeout=60)
+        fate = cluster.ask(3, "GET", f"/topics/c/explain?offset={offset}")
+        assert (fate["state"], fate["reason"], fate["removal_at_ms"]) == ("retained", "replica-away", None)
+        assert "unless broker 1 catches up" in fate["message"]

@@ -122,6 +122,8 @@ cdef inline bint is_in_place(Verifier* verifier, int64_t base_offset, int64_t la
     cdef int64_t position = wrapping_sum(verifier.position, verifier.size)
     cdef int64_t relative_last = wrapping_difference(last_offset, verifier.base_offset)
     cdef Cursor* index = &verifier.index
+    if relative_last > INT32_MAX:
+        return False
     if verifier.has_index:
         while index.end - index.at >= OFFSET_ENTRY_SIZE and load32(index.at + 4) < position:
             index.at += OFFSET_ENTRY_SIZE
@@ -129,7 +131,7 @@ cdef inline bint is_in_place(Verifier* verifier, int64_t base_offset, int64_t la
             return relative_last == load32(index.at)
         if verifier.exact or verifier.size > 0:
             return base_offset == verifier.next_offset
-    return base_offset >= verifier.next_offset and relative_last <= INT32_MAX
+    return base_offset >= verifier.next_offset
 
 
 cdef inline bint has_epoch(Cursor epochs, int64_t offset, int32_t epoch) noexcept nogil:

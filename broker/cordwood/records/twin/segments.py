@@ -71,10 +71,10 @@ def verify(
         if indexed is not None:
             placed = relative_last == indexed
         elif index is None or (size == 0 and not exact):
-            placed = header.base_offset >= next_offset and relative_last < 2**31
+            placed = header.base_offset >= next_offset
         else:
             placed = header.base_offset == next_offset
-        if fault := _fault(view[size:end], header, placed, epochs):
+        if fault := _fault(view[size:end], header, placed and relative_last < 2**31, epochs):
             return Verified(size, next_offset, fault.value)
         size, next_offset = end, header.next_offset
     return Verified(size, next_offset, None)
