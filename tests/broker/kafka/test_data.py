@@ -113,9 +113,11 @@ def test_offsets_are_found_by_mark_and_by_time(wire, topic):
 
 def test_an_epoch_ends_where_the_log_does(wire, topic):
     wire.produce(topic, batch(0, ("a", "1"), ("b", "2")))
-    asked = [{"topic": topic, "partitions": [{"partition": index, "leader_epoch": 0} for index in (0, 5)]}]
+    partitions = [{"partition": index, "leader_epoch": epoch} for index, epoch in ((0, 0), (1, 3), (5, 0))]
+    asked = [{"topic": topic, "partitions": partitions}]
     assert wire.call("offset_for_leader_epoch", 4, topics=asked)["topics"][0]["partitions"] == [
         {"error_code": 0, "partition": 0, "leader_epoch": 0, "end_offset": 2},
+        {"error_code": 0, "partition": 1, "leader_epoch": -1, "end_offset": -1},
         {"error_code": 3, "partition": 5, "leader_epoch": -1, "end_offset": -1},
     ]
 
