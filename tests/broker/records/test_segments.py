@@ -41,6 +41,7 @@ def test_a_partial_batch_is_no_fault(verify, tail):
         (altered(pair(102), last_offset_delta=-1), "negative offset delta or record count"),
         (pair(101), "wrong base offset"),
         (pair(103), "wrong base offset"),
+        (altered(pair(102), last_offset_delta=2**31 - 1), "wrong base offset"),
         (pair(102, epoch=1), "wrong leader epoch"),
     ],
 )
