@@ -1,7 +1,6 @@
 """`consumer-groups --reset-offsets`: works out a group's new offsets."""
 
 import argparse
-import csv
 import re
 import time
 from collections.abc import Iterable
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import TopicPartition
+from cordwood_client.properties import read_text
 from cordwood_client.tools.arguments import duration_ms, notice
+from cordwood_client.tools.offset_plan import parse_plan
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
@@ -53,7 +54,7 @@ def partitions_named(admin: "Admin", topic: str, indexes: Iterable[int] | None) 
 
 def plan_reset(admin: "Admin", group_id: str, arguments: argparse.Namespace) -> dict[TopicPartition, int]:
     if arguments.from_file is not None:
-        wanted = _read_plan(arguments.from_file, group_id)
+        wanted = parse_plan(read_text(arguments.from_file), arguments.from_file, group_id)
         return {partition: _clamped(admin, partition, wanted[partition]) for partition in sorted(wanted)}
     committed = admin.group_offsets(group_id)
     named = {partition for topic in arguments.topic for partition in partitions_named(admin, *topic)}
@@ -86,20 +87,6 @@ def _clamped(admin: "Admin", partition: TopicPartition, offset: int) -> int:
     if nearest != offset:
         notice(f"Note: {partition} runs from {start} to {end}, so {offset} becomes {nearest}.")
     return nearest
-
-
-def _read_plan(path: str, group_id: str) -> dict[TopicPartition, int]:
-    """Lines are `topic,partition,offset`, with the group in front if the file covers several."""
-    plan = {}
-    with open(path, newline="", encoding="utf-8", errors="replace") as file:
-        for number, row in enumerate(csv.reader(file), 1):
-            if not row:
-                continue
-            if len(row) not in (3, 4) or not all(re.fullmatch(r"\s*-?\d+\s*", each) for each in row[-2:]):
-                raise InvalidRequest(f"Line {number} of {path} must be [group,]topic,partition,offset.")
-            if len(row) == 3 or row[0] == group_id:
-                plan[TopicPartition(row[-3].strip(), int(row[-2]))] = int(row[-1])
-    return plan
 
 
 def _time_ms(text: str) -> int:

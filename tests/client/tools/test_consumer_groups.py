@@ -75,7 +75,7 @@ def test_an_export_can_be_applied_to_another_group(tool, admin, group, tmp_path)
     tool(f"--reset-offsets --group {group}-copy --from-file {plan} --execute")
     assert admin.group_offsets(f"{group}-copy") == {(group, 0): 5}
     plan.write_text("topic,partition,offset\n")
-    assert "Line 1" in tool(f"--reset-offsets --group {group} --from-file {plan}", 1).err
+    assert "has no offsets" in tool(f"--reset-offsets --group {group} --from-file {plan}", 1).err
 
 
 def test_a_group_can_be_changed_only_once_its_members_have_gone(tool, shared_broker, admin, group):
