@@ -24,7 +24,7 @@ from cordwood_client.tools.offset_reset import (
     topic_argument,
 )
 from cordwood_client.tools.runner import run
-from cordwood_client.tools.tables import Column, print_table
+from cordwood_client.tools.tables import Column, print_table, printable
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
@@ -137,7 +137,7 @@ def _describe(admin: "Admin", arguments: argparse.Namespace) -> bool:
         try:
             group = admin.describe_group(group_id)
         except GroupIdNotFound:
-            print(f"\nError: Consumer group '{group_id}' does not exist.")
+            print(f"\nError: Consumer group '{printable(group_id)}' does not exist.")
             found_all = False
             continue
         group_reports.note_state(group)
@@ -155,9 +155,9 @@ def _delete(admin: "Admin", arguments: argparse.Namespace) -> bool:
     for group_id in _group_ids(admin, arguments):
         try:
             admin.delete_group(group_id)
-            deleted.append(f"'{group_id}'")
+            deleted.append(f"'{printable(group_id)}'")
         except (GroupIdNotFound, NonEmptyGroup) as error:
-            failures.append(f"* Group '{group_id}' could not be deleted due to: {error}")
+            failures.append(f"* Group '{printable(group_id)}' could not be deleted due to: {error}")
     if not failures:
         print(f"Deletion of requested consumer groups ({', '.join(deleted)}) was successful.")
         return True
@@ -177,7 +177,7 @@ def _reset(admin: "Admin", arguments: argparse.Namespace) -> bool:
             plans[group_id] = plan_reset(admin, group_id, arguments)
         else:
             print(
-                f"\nError: Assignments can only be reset if the group '{group_id}' is inactive, "
+                f"\nError: Assignments can only be reset if the group '{printable(group_id)}' is inactive, "
                 f"but the current state is {state}."
             )
     for group_id, plan in plans.items() if arguments.execute else ():
@@ -210,7 +210,7 @@ def _delete_offsets(admin: "Admin", arguments: argparse.Namespace) -> bool:
     if any(failures.values()):
         print("\nError: Encountered some partition-level error, see the follow-up details.\n")
     else:
-        print(f"Request succeeded for deleting offsets from group {group_id}.\n")
+        print(f"Request succeeded for deleting offsets from group {printable(group_id)}.\n")
     rows = [(*where, f"Error: {error}" if error else "Successful") for where, error in failures.items()]
     print_table([TOPIC, PARTITION, Column("STATUS")], rows)
     return not any(failures.values())

@@ -11,9 +11,14 @@ class Column(NamedTuple):
     """To fit its longest cell. Otherwise a long cell pushes the rest of its row along."""
 
 
+def printable(name: str) -> str:
+    """Any client can name a group or a member, and must not thereby steer someone's terminal."""
+    return name if name.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
 def print_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> None:
     """A cell that is None or empty shows as a dash."""
-    texts = [["-" if cell in (None, "") else str(cell) for cell in row] for row in rows]
+    texts = [["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows]
     widths = [
         max([column.width, *(len(row[place]) for row in texts if column.grows)])
         for place, column in enumerate(columns)
