@@ -1,0 +1,91 @@
+"""Every version of every request. Produce and Fetch, which are read by hand, must agree with their schema."""
+
+import dataclasses
+import importlib
+from typing import get_args, get_origin
+
+from cordwood.kafka import fetch, produce
+from cordwood.kafka.api import APIS
+from cordwood.kafka.messages import _structure, layout_of
+from cordwood.kafka.wire import BadRequest, Reader
+from cordwood_client.errors import InvalidTopic
+from targets.inputs import pick, split
+
+_SAMPLES = {"string": "näme", "bytes": b"bytes", "records": b"batch", "uuid": "A" * 21 + "Q", "bool": True}
+
+
+def _schema(api, version):
+    layout_of(api, version)
+    package = importlib.import_module(f"kio.schema.{api}.v{version}")
+    return getattr(package, min(package.__all__))
+
+
+_REQUESTS = [
+    (api.name, version, schema := _schema(api.name, version), _structure(schema).write)
+    for _, api in sorted(APIS.items())
+    for version in api.versions
+]
+
+
+def seeds():
+    for choice, (_, _, schema, write) in enumerate(_REQUESTS):
+        yield choice.to_bytes(2) + b"\0" * schema.__flexible__ + write(_sample(schema, None))
+
+
+def check(data):
+    choice, data = split(data, 2)
+    api, version, schema, write = pick(_REQUESTS, int.from_bytes(choice))
+    message = _read(api, version, data)
+    if message is not None:
+        assert _read(api, version, b"\0" * schema.__flexible__ + write(message)) == message
+    if api in _BY_HAND:
+        try:
+            _BY_HAND[api](Reader(memoryview(data)), version, message)
+        except BadRequest:
+            assert message is None
+
+
+def _read(api, version, data):
+    reader, layout = Reader(memoryview(data)), layout_of(api, version)
+    reader.flexible = layout.flexible
+    try:
+        reader.skip_tags()
+        return layout.read_request(reader)
+    except BadRequest:
+        return None
+
+
+def _produce(reader, version, message):
+    acks, timeout_ms, batches = produce.read_request(reader, version)
+    assert (acks, timeout_ms) == (message["acks"], message["timeout"])
+    assert batches == [
+        (topic["name"], [(each["index"], each["records"]) for each in topic["partition_data"]])
+        for topic in message["topic_data"]
+    ]
+    refusals = [(topic, [(index, InvalidTopic(topic)) for index, _ in each]) for topic, each in batches]
+    produce.write_reply(refusals, version)
+
+
+def _fetch(reader, version, message):
+    request = fetch.read_request(reader, version)
+    fetch.write_reply(request, [InvalidTopic("")] * len(request.targets), version)
+    if message is not None:  # The end of a fetch is left unread, so only the schema can fault it.
+        assert [target[:4] for target in request.targets] == [
+            (topic["topic"], each["partition"], each["fetch_offset"], each["partition_max_bytes"])
+            for topic in message["topics"]
+            for each in topic["partitions"]
+        ]
+
+
+def _sample(annotation, kind):
+    if type(None) in get_args(annotation):
+        return _sample(get_args(annotation)[0], kind)
+    if get_origin(annotation) is tuple:
+        return [_sample(get_args(annotation)[0], kind)] * 2
+    if dataclasses.is_dataclass(annotation):
+        fields = dataclasses.fields(annotation)
+        return {field.name: _sample(field.type, field.metadata.get("kafka_type")) for field in fields}
+    return _SAMPLES.get(kind, 1)
+
+
+_BY_HAND = {"produce": _produce, "fetch": _fetch}
