@@ -15,6 +15,7 @@ pytestmark = pytest.mark.xdist_group("http-guard")
 ROLES = list(PASSWORDS)
 RECORDS = "/v1/topics/{topic}/partitions/{partition}/records"
 MEMBER = {"member_id": "nobody", "generation": 1}
+PRODUCER = {"producer_id": 0, "producer_epoch": 0}
 # What each route that is not a GET takes, and the least role that it needs.
 WRITES = {
     ("POST", "/v1/metadata"): ("read-only", {}),
@@ -31,6 +32,11 @@ WRITES = {
         "read-write",
         {"offsets": [{"topic": "t", "partition": 0, "offset": 0}]},
     ),
+    ("POST", "/v1/transactions/{name}/init"): ("read-write", {}),
+    ("POST", "/v1/transactions/{name}/partitions"): ("read-write", {**PRODUCER, "partitions": []}),
+    ("POST", "/v1/transactions/{name}/groups"): ("read-write", {**PRODUCER, "group_id": "g"}),
+    ("POST", "/v1/transactions/{name}/commit"): ("read-write", PRODUCER),
+    ("POST", "/v1/transactions/{name}/abort"): ("read-write", PRODUCER),
     ("POST", "/v1/topics"): ("admin", {"name": "new"}),
     ("POST", "/v1/topics/{topic}/partitions"): ("admin", {"count": 2}),
     ("PATCH", "/v1/topics/{topic}/config"): ("admin", {"set": {"retention.ms": 10**9}}),
