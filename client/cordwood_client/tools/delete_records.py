@@ -59,7 +59,7 @@ def parse_offsets(text: str, source: str) -> dict[TopicPartition, int]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     for name, value in pairs:
-        if fields[name] != value:
+        if fields[name] is not value and fields[name] != value:
             raise ValueError(f'"{name}" is given twice in one object')
     return fields
 
