@@ -1,9 +1,12 @@
 """`log.state`: all that is known of a log up to a synced point. Replacing it commits a change of segments."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Any
 
 from cordwood.records import SegmentSummary
+from cordwood.records.header import INT64_MAX, MAX_BASE_OFFSET
 from cordwood.storage.durable import frame, unframe
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.index import IndexStamp
@@ -60,9 +63,34 @@ def decode_state(data: bytes, directory: LogDirectory) -> LogState | None:
     """None if the file is empty, damaged or something else."""
     found = unframe(data)
     try:
-        return _decode(found[0], directory) if found else None
+        state = _decode(found[0], directory) if found else None
+        return state if state and _makes_sense(state) else None
     except (KeyError, TypeError, ValueError):
         return None
+
+
+def _makes_sense(state: LogState) -> bool:
+    """A checksum shows only that these are the bytes that were written."""
+    segments, producers = state.segments, state.producers
+    known = [*producers.by_id.values(), *(each.before for each in producers.undo if each.before is not None)]
+    marks = (state.sequence, state.start_offset, state.high_watermark, state.cleaned_to)
+    rows: Iterable[Iterable[object]] = chain(
+        (marks, producers.by_id, *state.epochs.starts, *producers.aborted),
+        (each[:2] for each in producers.undo),
+        ((each.epoch, *each[2:], *chain(*each.batches)) for each in known),
+        ((each.base_offset, each.first_write_ms, each.last_write_ms, *each.summary) for each in segments),
+        ((each.files.generation, *each.files.stamp) for each in segments),
+    )
+    return (
+        all(type(number) is int and ~INT64_MAX <= number <= INT64_MAX for row in rows for number in row)
+        and bool(segments and state.epochs.starts)
+        and all(0 <= mark <= MAX_BASE_OFFSET for mark in marks)
+        and all(0 <= epoch < 2**31 for _, epoch in state.epochs.starts)
+        and all(one[0] < two[0] for one, two in pairwise(state.epochs.starts))
+        and all(0 <= each.base_offset <= each.summary.next_offset <= MAX_BASE_OFFSET for each in segments)
+        and all(0 <= each.size < 2**32 for each in segments)
+        and all(one.summary.next_offset <= two.base_offset for one, two in pairwise(segments))
+    )
 
 
 def _decode(stored: dict[str, Any], directory: LogDirectory) -> LogState:

@@ -11,6 +11,7 @@ import msgpack
 
 from cordwood.platform import File, FileSystem
 from cordwood.records import crc32c
+from cordwood.records.header import MAX_BASE_OFFSET
 
 _FRAME = struct.Struct(">II")  # Payload length, then the checksum of the payload.
 _MARK = struct.Struct(">qq")
@@ -113,7 +114,8 @@ class SyncedMark:
     def read(self) -> Synced | None:
         match unframe(read_file(self._fs, self._path)):
             case (bytes(payload), _) if len(payload) == _MARK.size:
-                return Synced(*_MARK.unpack(payload))
+                synced = Synced(*_MARK.unpack(payload))
+                return synced if all(0 <= number <= MAX_BASE_OFFSET for number in synced) else None
         return None
 
     def write(self, synced: Synced, *, sync: bool = False) -> None:

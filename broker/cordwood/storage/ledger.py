@@ -27,11 +27,15 @@ def read_ledger(fs: FileSystem, path: Path) -> LedgerContents:
     """The first frame holds a sequence number and the whole map; each later one holds a commit."""
     data = read_file(fs, path)
     match unframe(data):
-        case ([int(sequence), dict(values)], int(snapshot_bytes)):
+        case ([int(sequence), dict(values)], int(snapshot_bytes)) if 0 <= sequence < 2**62 and _is_map(
+            values
+        ):
             end = snapshot_bytes
         case _:
             raise _unusable(path, "is missing or damaged")
     while found := unframe(data, end):
+        if not _is_map(found[0]):
+            raise _unusable(path, f"is damaged at byte {end}")
         changes, end = found
         _apply(changes, values)
     synced = max(_mark_of(fs, path).read() or Synced(0, 0), Synced(sequence, snapshot_bytes))
@@ -111,6 +115,10 @@ class Ledger:
         self._file, self._size = file, size
         with contextlib.suppress(OSError):  # An older mark is still a true one.
             self._mark.write(Synced(self._sequence, size))
+
+
+def _is_map(stored: object) -> bool:
+    return isinstance(stored, dict) and all(isinstance(key, str) for key in stored)
 
 
 def _apply(changes: Mapping[str, Any], values: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cordwood.platform import File, FileSystem
 from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
 from cordwood.storage.durable import read_file
-from cordwood.storage.index import IndexCache, IndexStamp, SparseIndex
+from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY, IndexCache, IndexStamp, SparseIndex
 from cordwood.storage.reserve import Reserve
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage, Scanner
 
@@ -81,7 +81,8 @@ class SegmentFiles:
             for suffix, size in zip(INDEX_SUFFIXES, (stamp.offset_bytes, stamp.time_bytes), strict=True)
         )
         found = IndexStamp(len(offsets), crc32c(offsets), len(times), crc32c(times))
-        return SparseIndex(self.base_offset, offsets, times) if found == stamp else None
+        is_whole = len(offsets) % OFFSET_ENTRY.size == len(times) % TIME_ENTRY.size == 0
+        return SparseIndex(self.base_offset, offsets, times) if found == stamp and is_whole else None
 
     def save_index(self, index: SparseIndex, old: IndexStamp, sizes: tuple[int, int], *, sync: bool) -> None:
         """Write what the index has gained since `old`, up to those sizes."""
