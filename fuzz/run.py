@@ -47,8 +47,10 @@ def fuzz(name: str, seconds: int, seed: int) -> bool:
     shutil.rmtree(corpus, ignore_errors=True)
     corpus.mkdir(parents=True)
     options = [f"-max_total_time={seconds}", f"-seed={seed}", f"-artifact_prefix={WORK / name}/"]
+    # Sound seeds often take one path, and libFuzzer would keep only the shortest of those.
+    options += ["-keep_seed=1", "-print_final_stats=1"]
     with log.open("w") as output:
-        status = session(name, [str(corpus), *options, "-print_final_stats=1"], output)
+        status = session(name, [str(corpus), *options], output)
     text = log.read_text(errors="replace")
     inputs, edges = (
         int([0, *re.findall(label + r": +(\d+)", text)][-1]) for label in ("number_of_executed_units", "cov")
