@@ -15,6 +15,8 @@ from cordwood_client.settings import ProducerSettings
 Data = bytes | bytearray | memoryview | str | None
 Headers = Mapping[str, Data] | Sequence[tuple[str, Data]]
 
+CLOSED = "This producer is closed. Make a new one."
+
 # About what the batch format adds to a record, and to each of its headers.
 _RECORD_OVERHEAD = 10
 _HEADER_OVERHEAD = 4
@@ -37,7 +39,7 @@ class Accumulator:
         self._batch_size = min(settings.batch_size, self._largest)
         self._lock = threading.Lock()
         self._free = settings.buffer_memory
-        self._closed = False
+        self._refusal: str | None = None
         self._sticky: dict[str, StickyPartitioner] = defaultdict(lambda: StickyPartitioner(self._batch_size))
         self._waiting: dict[TopicPartition, deque[Batch]] = defaultdict(deque)
         self._open: dict[tuple[str, int], Batch] = {}
@@ -69,8 +71,8 @@ class Accumulator:
         timestamp = time.time_ns() // 1_000_000 if timestamp is None else _checked_timestamp(timestamp)
         known = self._topics.get(topic)
         with self._lock:
-            if self._closed:
-                raise IllegalState("This producer is closed. Make a new one.")
+            if self._refusal:
+                raise IllegalState(self._refusal)
             if known is None or size > self._free:
                 return None
             count = len(known.partitions)
@@ -139,9 +141,18 @@ class Accumulator:
                     self._on_change(batch.partition)
             return list(self._unsettled)
 
-    def close(self) -> None:
+    def refuse(self, reason: str | None) -> None:
+        """Take no more records, for this reason. None lets them in again."""
         with self._lock:
-            self._closed = True
+            if self._refusal != CLOSED:
+                self._refusal = reason
+
+    def take_all(self) -> list[Batch]:
+        """Remove the batches that wait, and return all that have no outcome yet."""
+        with self._lock:
+            self._waiting.clear()
+            self._open.clear()
+            return list(self._unsettled)
 
 
 def _as_bytes(data: object, part: str) -> bytes:

@@ -3,7 +3,8 @@
 import functools
 import time
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from cordwood_client import admin, consumer, producer
@@ -12,7 +13,7 @@ from cordwood_client.batches import Delivery
 from cordwood_client.client import Client, Servers
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.loop_thread import LoopThread
-from cordwood_client.model import Record, TopicPartition
+from cordwood_client.model import GroupMetadata, Record, TopicPartition
 from cordwood_client.settings import Properties
 
 __all__ = ["Admin", "Consumer", "Producer"]
@@ -125,6 +126,22 @@ class Producer(_Blocking[producer.Producer]):
 
     partition_count = _blocking(producer.Producer.partition_count)
     flush = _blocking(producer.Producer.flush)
+    init_transactions = _blocking(producer.Producer.init_transactions)
+    begin_transaction = _blocking(producer.Producer.begin_transaction)
+    send_offsets_to_transaction = _blocking(producer.Producer.send_offsets_to_transaction)
+    commit_transaction = _blocking(producer.Producer.commit_transaction)
+    abort_transaction = _blocking(producer.Producer.abort_transaction)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commits at the end of the block, or aborts on a failure. The first calls `init_transactions`."""
+        self._thread.run(self._twin._enter_transaction())
+        try:
+            yield
+            self.commit_transaction()
+        except Exception:
+            self._thread.run(self._twin._abort_if_possible())
+            raise
 
     def close(self, timeout: float | None = None) -> None:
         """Flush, for at most `timeout` seconds, and release the connections. Raises as `flush` does."""
@@ -156,6 +173,10 @@ class Consumer(_Blocking[consumer.Consumer]):
 
     def assignment(self) -> list[TopicPartition]:
         return self._twin.assignment()
+
+    def group_metadata(self) -> GroupMetadata:
+        """For `Producer.send_offsets_to_transaction`, so that the offsets are refused after a rebalance."""
+        return self._twin.group_metadata()
 
     def position(self, partition: tuple[str, int]) -> int:
         """The offset from which the next record of the partition will come."""

@@ -19,7 +19,7 @@ from cordwood_client.errors import (
     UnknownTopicOrPartition,
 )
 from cordwood_client.model import Broker, Reply, Topic, TopicPartition, from_fields
-from cordwood_client.settings import ClientSettings
+from cordwood_client.settings import ClientSettings, ConsumerSettings
 from cordwood_client.transport import PROBE_TIMEOUT_MS, Request, Transport, error_in, partition_path
 
 T = TypeVar("T")
@@ -182,14 +182,17 @@ class Cluster:
 
     async def offset(self, partition: TopicPartition, at: str | int) -> int | None:
         """The offset at `earliest`, `latest`, `max-timestamp` or a time; None if there is none."""
-        offset: int | None = (await self.call_leader(partition, "GET", f"/offset?at={quote(str(at))}"))[
-            "offset"
-        ]
+        path = f"/offset?at={quote(str(at))}"
+        if isinstance(self._settings, ConsumerSettings):
+            path += f"&isolation_level={self._settings.isolation_level}"
+        offset: int | None = (await self.call_leader(partition, "GET", path))["offset"]
         return offset
 
     async def edge_offset(self, partition: TopicPartition, edge: str) -> int:
         """The `earliest` or `latest` offset, which even an empty log has."""
-        return int((await self.call_leader(partition, "GET", f"/offset?at={edge}"))["offset"])
+        offset = await self.offset(partition, edge)
+        assert offset is not None
+        return offset
 
     def _is_fresh(self, name: str) -> bool:
         return time.monotonic() < self._fresh_until.get(name, 0)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, nullcontext, suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from cordwood_client.client import Client, Servers, cancel_and_wait, gather
 from cordwood_client.cluster import backoff_delays
@@ -17,7 +17,7 @@ from cordwood_client.fetcher import Fetcher
 from cordwood_client.group.link import Offsets
 from cordwood_client.group.participant import Callback, Callbacks, Participant, Reader
 from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
-from cordwood_client.model import Record, Topic, TopicPartition
+from cordwood_client.model import GroupMetadata, Record, Topic, TopicPartition
 from cordwood_client.settings import ConsumerSettings, Properties
 from cordwood_client.subscription import Subscription
 
@@ -136,8 +136,14 @@ class Consumer(Client):
     async def committed(self, partitions: Partitions | None = None) -> dict[TopicPartition, int | None]:
         """The group's offset in these partitions, or in all assigned ones. None where it has none."""
         wanted = self.assignment() if partitions is None else _topic_partitions(partitions)
-        offsets = await self._require_group().link.committed()
+        offsets = await self._require_group().link.committed(wanted)
         return {partition: offsets.get(partition) for partition in wanted}
+
+    def group_metadata(self) -> GroupMetadata:
+        """For `Producer.send_offsets_to_transaction`, so that the offsets are refused after a rebalance."""
+        group = self._require_group()
+        fields: dict[str, Any] = dict(group.caller())
+        return GroupMetadata(group.link.group_id, **fields)
 
     async def poll(self, timeout: float | None = None, max_records: int | None = None) -> list[Record]:
         """The next records, as soon as there are any. After `timeout` seconds without, an empty list."""
@@ -285,7 +291,7 @@ class Consumer(Client):
         self._assigned = selected
 
     async def _starts(self, topic_ids: Mapping[TopicPartition, str]) -> dict[TopicPartition, int]:
-        committed = await self._group.link.committed() if self._group and topic_ids else {}
+        committed = await self._group.link.committed(topic_ids) if self._group and topic_ids else {}
         starts = {partition: committed[partition] for partition in topic_ids if partition in committed}
         if (reset := self._settings.auto_offset_reset) != "none":
             fresh = [partition for partition in topic_ids if partition not in starts]

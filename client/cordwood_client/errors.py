@@ -174,6 +174,30 @@ class InvalidProducerEpoch(CordwoodError, code=47, name="INVALID_PRODUCER_EPOCH"
     """A newer epoch of this producer has written since."""
 
 
+class InvalidTxnState(CordwoodError, code=48, name="INVALID_TXN_STATE"):
+    """The request does not fit the state of the transaction, or there is none."""
+
+
+class InvalidProducerIdMapping(CordwoodError, code=49, name="INVALID_PRODUCER_ID_MAPPING"):
+    """The transactional id has expired, or belongs to another producer id."""
+
+
+class InvalidTransactionTimeout(CordwoodError, code=50, name="INVALID_TRANSACTION_TIMEOUT"):
+    """`transaction.timeout.ms` is outside the broker's bounds."""
+
+
+class ConcurrentTransactions(CordwoodError, code=51, name="CONCURRENT_TRANSACTIONS", retriable=True):
+    """The last transaction is still being ended."""
+
+
+class TransactionCoordinatorFenced(CordwoodError, code=52, name="TRANSACTION_COORDINATOR_FENCED"):
+    """A marker came from a coordinator that has been replaced."""
+
+
+class OperationNotAttempted(CordwoodError, code=55, name="OPERATION_NOT_ATTEMPTED"):
+    """Another part of the same request was refused."""
+
+
 class StorageError(CordwoodError, code=56, name="KAFKA_STORAGE_ERROR", retriable=True):
     """The broker's disk failed or is full."""
 
@@ -226,8 +250,20 @@ class InvalidRecord(CordwoodError, code=87, name="INVALID_RECORD"):
     """A record or its batch breaks the rules of the format or of the topic."""
 
 
+class UnstableOffsetCommit(CordwoodError, code=88, name="UNSTABLE_OFFSET_COMMIT", retriable=True):
+    """An open transaction may yet change the group's offset."""
+
+
+class ProducerFenced(CordwoodError, code=90, name="PRODUCER_FENCED"):
+    """Another producer has taken over the transactional id, or the transaction timed out."""
+
+
 class UnknownTopicId(CordwoodError, code=100, name="UNKNOWN_TOPIC_ID"):
     """No topic has that id."""
+
+
+class TransactionalIdNotFound(CordwoodError, code=105, name="TRANSACTIONAL_ID_NOT_FOUND"):
+    """The coordinator does not know the transactional id."""
 
 
 class TopicAuthorizationFailed(CordwoodError, code=29, name="TOPIC_AUTHORIZATION_FAILED"):

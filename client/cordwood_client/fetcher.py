@@ -104,6 +104,7 @@ class Fetcher:
             "max_bytes": settings.fetch_max_bytes,
             "min_bytes": settings.fetch_min_bytes,
             "wait_ms": settings.fetch_max_wait_ms,
+            "isolation_level": settings.isolation_level,
         }
         request = Request("POST", "/v1/fetch", body, settings.request_timeout_ms + settings.fetch_max_wait_ms)
         reply = await self._cluster.send_to_broker(leader, request)

@@ -43,6 +43,15 @@ class RecordMetadata(NamedTuple):
     timestamp: int
 
 
+class GroupMetadata(NamedTuple):
+    """For whom a producer commits offsets. With the group's id alone, no membership is checked."""
+
+    group_id: str
+    member_id: str = ""
+    generation: int = -1
+    instance_id: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Broker:
     id: int

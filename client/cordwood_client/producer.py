@@ -3,15 +3,19 @@
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
-from cordwood_client.accumulator import Data, Headers
+from cordwood_client.accumulator import CLOSED, Data, Headers
 from cordwood_client.batches import Delivery
 from cordwood_client.client import Client, Servers
 from cordwood_client.errors import CordwoodError, RequestTimedOut
-from cordwood_client.model import TopicPartition
+from cordwood_client.group.link import Offsets
+from cordwood_client.local_errors import IllegalState
+from cordwood_client.model import GroupMetadata, TopicPartition
 from cordwood_client.sender import Sender
 from cordwood_client.settings import ProducerSettings, Properties
+from cordwood_client.transaction import Phase, Transaction
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +30,15 @@ class Producer(Client):
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
         self._settings = ProducerSettings.from_properties(config or {})
         super().__init__(bootstrap_servers, self._settings)
-        self._sender = Sender(self._cluster, self._settings)
+        self._transaction = (
+            Transaction(self._cluster, self._settings) if self._settings.transactional_id else None
+        )
+        self._sender = Sender(self._cluster, self._settings, self._transaction)
         self._accumulator = self._sender.accumulator
         self._queueing = asyncio.Lock()
+        self._transacting = asyncio.Lock()
+        if self._transaction:
+            self._accumulator.refuse(Phase.NEW.value)
 
     async def send(
         self,
@@ -97,12 +107,86 @@ class Producer(Client):
         await self._wait_for_outcomes()
         self._raise_unreported()
 
+    async def init_transactions(self) -> None:
+        """Take over `transactional.id`. Its last producer is fenced, and any open transaction aborted."""
+        async with self._in_phase(Phase.NEW) as transaction:
+            await transaction.initialize()
+
+    async def begin_transaction(self) -> None:
+        async with self._in_phase(Phase.READY) as transaction:
+            transaction.phase = Phase.OPEN
+
+    async def send_offsets_to_transaction(self, offsets: Offsets, group: GroupMetadata | str) -> None:
+        """Commit a group's offsets if and when the transaction commits. Pass `consumer.group_metadata()`."""
+        async with self._in_phase(Phase.OPEN) as transaction:
+            if offsets:
+                await transaction.send_offsets(
+                    offsets, GroupMetadata(group) if isinstance(group, str) else group
+                )
+
+    async def commit_transaction(self) -> None:
+        """Flush, and commit. If anything of the transaction was lost, raise why: it must then be aborted."""
+        async with self._in_phase(Phase.OPEN, Phase.COMMITTING) as transaction:
+            async with self._queueing:  # Sends that wait for room belong to this transaction.
+                self._accumulator.refuse("The transaction is being committed. Begin another first.")
+            await self._wait_for_outcomes()
+            if transaction.failure:
+                transaction.phase = Phase.FAILED
+                raise transaction.failure
+            await transaction.end(commit=True)
+
+    async def abort_transaction(self) -> None:
+        """Drop what has not been sent, and hide the rest from readers with `read_committed`."""
+        async with self._in_phase(Phase.OPEN, Phase.FAILED, Phase.ABORTING) as transaction:
+            transaction.phase = Phase.ABORTING
+            self._accumulator.refuse("The transaction is being aborted. Begin another first.")
+            await self._sender.discard(IllegalState("The record's transaction was aborted."))
+            async with self._queueing:  # Sends that wait must not end up in the next transaction.
+                await transaction.end(commit=False)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """Commits at the end of the block, or aborts on a failure. The first calls `init_transactions`."""
+        await self._enter_transaction()
+        try:
+            yield
+            await self.commit_transaction()
+        except Exception:  # After Ctrl-C or a cancellation, `close` does it, and does not wait long.
+            await self._abort_if_possible()
+            raise
+
+    async def _enter_transaction(self) -> None:
+        if self._transaction and self._transaction.phase is Phase.NEW:
+            await self.init_transactions()
+        await self.begin_transaction()
+
+    async def _abort_if_possible(self) -> None:
+        if self._transaction and self._transaction.phase in (Phase.OPEN, Phase.FAILED, Phase.ABORTING):
+            await self.abort_transaction()
+
+    @asynccontextmanager
+    async def _in_phase(self, *phases: Phase) -> AsyncIterator[Transaction]:
+        if (transaction := self._transaction) is None:
+            raise IllegalState("This producer has no transactions. Set transactional.id.")
+        async with self._transacting:
+            transaction.require(*phases)
+            try:
+                yield transaction
+            finally:
+                self._accumulator.refuse(None if transaction.phase is Phase.OPEN else transaction.phase.value)
+
     async def close(self, timeout: float | None = None) -> None:
-        """Flush, for at most `timeout` seconds, and release the connections. Raises as `flush` does."""
-        self._accumulator.close()
+        """Flush, for at most `timeout` seconds, and release the connections. Raises as `flush` does.
+
+        An open transaction is aborted.
+        """
+        self._accumulator.refuse(CLOSED)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
+                    with suppress(CordwoodError, TimeoutError):  # The coordinator aborts it in the end.
+                        async with asyncio.timeout(_INTERRUPTED_CLOSE_S):
+                            await self._abort_if_possible()
                     await self._wait_for_outcomes()
         finally:
             unsent = RequestTimedOut("The producer was closed before the broker acknowledged the records.")

@@ -12,19 +12,21 @@ from cordwood_client.cluster import Cluster
 from cordwood_client.errors import CordwoodError
 from cordwood_client.model import TopicPartition
 from cordwood_client.settings import ProducerSettings
+from cordwood_client.transaction import Transaction
 from cordwood_client.writer import PartitionWriter, ProducerIds
 
 _MAX_FAILURES_KEPT = 10_000
 
 
 class Sender:
-    def __init__(self, cluster: Cluster, settings: ProducerSettings) -> None:
+    def __init__(self, cluster: Cluster, settings: ProducerSettings, transaction: Transaction | None) -> None:
         self.accumulator = Accumulator(settings, cluster.topics, self._wake_from_any_thread)
         self.progress = asyncio.Event()
         """Set whenever a batch gets its outcome, and so frees room."""
         self._cluster = cluster
         self._settings = settings
-        self._ids = ProducerIds(cluster)
+        self._ids = transaction or ProducerIds(cluster)
+        self._transaction = transaction
         self._loop: asyncio.AbstractEventLoop | None = None
         self._writers: dict[TopicPartition, PartitionWriter] = {}
         self._draining: dict[TopicPartition, tuple[asyncio.Task[None], asyncio.Event]] = {}
@@ -41,8 +43,16 @@ class Sender:
         try:
             await cancel_and_wait(task for task, _ in self._draining.values())
         finally:
-            for batch in self.accumulator.hurry():
+            self._draining.clear()  # A task that is cancelled before it starts does not take itself out.
+            for batch in self.accumulator.take_all():
                 self._settle(batch, reason)
+
+    async def discard(self, reason: CordwoodError) -> None:
+        """Fail whatever has no outcome yet, forget all failures, and be ready for more."""
+        try:
+            await self.stop(reason)
+        finally:
+            self._failures, self._stopped = [], False
 
     def take_failures(self) -> list[Failed]:
         """The failures of which the user has not been told, oldest first."""
@@ -73,7 +83,7 @@ class Sender:
                 else:
                     await self._write(self.accumulator.take(partition))
         finally:
-            del self._draining[partition]
+            self._draining.pop(partition, None)
 
     async def _write(self, batch: Batch) -> None:
         failure = None
@@ -96,6 +106,8 @@ class Sender:
 
     def _keep(self, failure: Failed) -> None:
         failure.error.__traceback__ = failure.error.__context__ = None  # Their frames hold the records.
+        if self._transaction:
+            self._transaction.note_failure(failure.error)
         if len(self._failures) >= _MAX_FAILURES_KEPT:
             self._failures = self.take_failures()[: _MAX_FAILURES_KEPT // 2]
         self._failures.append(failure)

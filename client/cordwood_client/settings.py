@@ -13,6 +13,7 @@ Properties = Mapping[str, Any]
 """Values are those of PropertyValue. `Any` lets a caller pass a mixed dict without annotating it."""
 
 INT_MAX = 2**31 - 1
+MAX_EPOCH = 2**15 - 1
 _LONG_MAX = 2**63 - 1
 _STRATEGIES = ("range", "roundrobin")
 
@@ -97,7 +98,7 @@ class ClientSettings:
         for name, value in properties.items():
             if name not in parsers:
                 raise cls._unknown(str(name))
-            if value is None and name in ("group.id", "group.instance.id"):
+            if value is None and name in ("group.id", "group.instance.id", "transactional.id"):
                 continue  # Or all who pass None for no group would meet in one named "None".
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
             try:
@@ -137,6 +138,8 @@ class ProducerSettings(ClientSettings):
     buffer_memory: int = _number(33_554_432, minimum=1)
     max_block_ms: int = _number(60_000)
     delivery_timeout_ms: int = _number(120_000, minimum=1)
+    transactional_id: str = _setting("", str)
+    transaction_timeout_ms: int = _number(60_000, minimum=1, maximum=INT_MAX)
 
     @classmethod
     def from_properties(cls, properties: Properties) -> Self:
@@ -147,6 +150,10 @@ class ProducerSettings(ClientSettings):
                 f"linger.ms={settings.linger_ms}. Raise the first or lower the second."
             )
         needs = settings._needed_for_idempotence()
+        if settings.transactional_id and (needs or not settings.enable_idempotence):
+            raise InvalidConfig(
+                f"transactional.id needs {needs or 'enable.idempotence=true'}. Change one of the two."
+            )
         if needs is None or not settings.enable_idempotence:
             return settings
         if "enable.idempotence" in properties:
@@ -168,6 +175,7 @@ class ConsumerSettings(ClientSettings):
     kind = "consumer"
 
     auto_offset_reset: str = _choice("latest", "earliest", "latest", "none")
+    isolation_level: str = _choice("read_uncommitted", "read_uncommitted", "read_committed")
     allow_auto_create_topics: bool = _flag(False)
     max_poll_records: int = _number(500, minimum=1)
     fetch_min_bytes: int = _number(1, maximum=INT_MAX)

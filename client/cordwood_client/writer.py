@@ -20,10 +20,10 @@ from cordwood_client.errors import (
     RequestTimedOut,
 )
 from cordwood_client.model import TopicPartition
-from cordwood_client.settings import INT_MAX, ProducerSettings
+from cordwood_client.settings import INT_MAX, MAX_EPOCH, ProducerSettings
+from cordwood_client.transaction import Transaction
 from cordwood_client.transport import Request, partition_path
 
-_MAX_EPOCH = 32767
 _RECORD_FAULTS = (MessageTooLarge, RecordListTooLarge, InvalidRecord, InvalidTimestamp)
 """Refusals for which some records of a batch may be to blame, and not the others."""
 
@@ -65,7 +65,11 @@ class ProducerIds:
 
 class PartitionWriter:
     def __init__(
-        self, partition: TopicPartition, cluster: Cluster, ids: ProducerIds, settings: ProducerSettings
+        self,
+        partition: TopicPartition,
+        cluster: Cluster,
+        ids: ProducerIds | Transaction,
+        settings: ProducerSettings,
     ) -> None:
         self._partition = partition
         self._cluster = cluster
@@ -120,7 +124,7 @@ class PartitionWriter:
                 return await self._write_once(rows, run)
             except OutOfOrderSequenceNumber:
                 # The broker has lost earlier batches. Starting afresh is safe if this one never got there.
-                if self._may_be_written or self._sequence == 0:
+                if self._may_be_written or self._sequence == 0 or isinstance(self._ids, Transaction):
                     raise
                 self._begin_epoch()
             except CordwoodError as error:
@@ -144,9 +148,14 @@ class PartitionWriter:
             "timeout_ms": min(settings.request_timeout_ms, INT_MAX),
             "compression": settings.compression_type,
         }
+        if isinstance(self._ids, Transaction):
+            producer = await self._ids.enlist(self._partition)
+            if producer != (self._producer_id, self._epoch):
+                (self._producer_id, self._epoch), self._sequence = producer, 0
+            body["transactional_id"] = self._ids.id
+        elif settings.enable_idempotence and (self._producer_id is None or self._epoch > MAX_EPOCH):
+            self._producer_id, self._epoch = await self._ids.other_than(self._producer_id)
         if settings.enable_idempotence:
-            if self._producer_id is None or self._epoch > _MAX_EPOCH:
-                self._producer_id, self._epoch = await self._ids.other_than(self._producer_id)
             body.update(producer_id=self._producer_id, producer_epoch=self._epoch, sequence=self._sequence)
         request = Request("POST", f"{partition_path(self._partition)}/records", body)
         reply = await self._cluster.send_to_leader(self._partition, request, auto_create=True)
@@ -156,5 +165,6 @@ class PartitionWriter:
 
     def _begin_epoch(self) -> None:
         """Stop depending on what the broker has. This also shuts out a request still on its way."""
-        self._epoch += 1
-        self._sequence = 0
+        if not isinstance(self._ids, Transaction):  # Whose abort does the same.
+            self._epoch += 1
+            self._sequence = 0

@@ -46,7 +46,7 @@ _HARMLESS_STATIC = (
     "replica.fetch.backoff.ms", "replica.fetch.min.bytes", "replica.fetch.response.", "replica.high.",
     "replica.selector.", "replica.socket.", "replication.quota.", "request.timeout.ms", "reserved.broker.",
     "security.providers", "server.max.startup.", "socket.connection.", "socket.listen.", "socket.receive.",
-    "socket.send.", "telemetry.", "transaction.", "transactional.",
+    "socket.send.", "telemetry.", "transaction.",
     "unclean.leader.election.interval.ms", "unstable.", "zookeeper.",
 )  # fmt: skip
 

@@ -101,6 +101,14 @@ class BrokerConfig:
     offsets_topic_segment_bytes: int
     offsets_commit_timeout_ms: int
 
+    transaction_max_timeout_ms: int
+    transactional_id_expiration_ms: int
+    transaction_remove_expired_transaction_cleanup_interval_ms: int
+    transaction_state_log_num_partitions: int
+    transaction_state_log_replication_factor: int
+    transaction_state_log_min_isr: int
+    transaction_state_log_segment_bytes: int
+
     etcd_endpoints: tuple[str, ...]
     etcd_prefix: str
     etcd_username: str | None

@@ -8,7 +8,7 @@ from typing import Protocol, TypeAlias
 from cordwood.config import BrokerConfig
 from cordwood.groups import stored, wire
 from cordwood.groups.group import Group, Limits
-from cordwood.groups.machine import Step, Ticket
+from cordwood.groups.machine import Identity, Step, Ticket
 from cordwood.groups.messages import (
     Caller,
     Commit,
@@ -20,6 +20,7 @@ from cordwood.groups.messages import (
     State,
     Sync,
 )
+from cordwood.groups.undecided import Undecided
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,
@@ -51,6 +52,7 @@ class Coordinator:
         config: BrokerConfig,
         topic_id: Catalog,
         unique: Callable[[], str],
+        undecided: Iterable[tuple[int, bytes, bytes]] = (),
     ) -> None:
         """`records` is what the log holds, and `unique` gives the random part of each new member id."""
         self._config = config
@@ -60,6 +62,12 @@ class Coordinator:
         saved, self._offsets = stored.read_all(records)
         self._groups = {name: Group(name, self._limits) for name in self._offsets}
         self._groups |= {name: Group(name, self._limits, view) for name, view in saved.items()}
+        self._undecided: Undecided[tuple[str, Partition], Committed] = Undecided()
+        for producer_id, key, value in undecided:
+            for name, offsets in stored.read_all({key: value}).offsets.items():
+                self._groups.setdefault(name, Group(name, self._limits))
+                for partition, committed in offsets.items():
+                    self._undecided.add(producer_id, (name, partition), committed)
         self._alarms: list[tuple[float, str]] = []
         self._alarm_at: dict[str, float] = {}
         self._expiry_at = math.inf
@@ -119,11 +127,19 @@ class Coordinator:
         return outcomes
 
     def commit(
-        self, step: Step, group_id: str, caller: Caller, offsets: Mapping[Partition, Commit]
+        self,
+        step: Step,
+        group_id: str,
+        caller: Caller,
+        offsets: Mapping[Partition, Commit],
+        producer: Identity | None = None,
     ) -> Refusals:
-        """Store each offset that can be, and return why the others cannot."""
+        """Store each offset that can be, and return why the others cannot. A producer's await its marker."""
         _check_group_id(group_id)
-        if group := self._groups.get(group_id):
+        step.producer = producer
+        if (group := self._groups.get(group_id)) and producer:
+            group.admit_transactional_commit(caller)
+        elif group:
             group.admit_commit(step, caller)
         elif caller.generation >= 0:
             raise IllegalGeneration(f"Group {group_id!r} no longer exists. Join again.")
@@ -131,7 +147,7 @@ class Coordinator:
         limit = min(self._config.offset_metadata_max_bytes, wire.MAX_STRING_BYTES)
         for partition, commit in offsets.items():
             if (topic_id := self._topic_id(partition)) is None:
-                refusals[partition] = _no_partition(partition)
+                refusals[partition] = no_partition(partition)
             elif len(commit.metadata) > limit or not wire.fits_string(commit.metadata):
                 refusals[partition] = OffsetMetadataTooLarge(
                     f"The metadata of an offset must be text of at most {limit:,} characters. "
@@ -139,14 +155,27 @@ class Coordinator:
                 )
             else:
                 committed = Committed(*commit, step.now_ms, topic_id)
-                self._offsets.setdefault(group_id, {})[partition] = committed
+                if producer:
+                    self._undecided.add(producer.producer_id, (group_id, partition), committed)
+                else:
+                    self._undecided.supersede((group_id, partition))
+                    self._offsets.setdefault(group_id, {})[partition] = committed
                 step.writes.append((stored.offset_key(group_id, partition), stored.offset_value(committed)))
-        if group is None and group_id in self._offsets:
+        if group is None and len(refusals) < len(offsets):
             self._groups[group_id] = Group(group_id, self._limits)
         return refusals
 
     def offsets(self, group_id: str) -> dict[Partition, Committed]:
         return dict(self._offsets.get(group_id, {}))
+
+    def unstable(self, group_id: str) -> set[Partition]:
+        """Where an open transaction may yet change the group's offset."""
+        return {partition for _, (name, partition), _ in self._undecided if name == group_id}
+
+    def end_transaction(self, producer_id: int, *, commit: bool) -> None:
+        """The producer's marker is now in the log."""
+        for (group_id, partition), committed in self._undecided.end(producer_id, commit=commit).items():
+            self._offsets.setdefault(group_id, {})[partition] = committed
 
     def positions(self, topic: str | None) -> list[tuple[str, str, int, int]]:
         """Group, topic, partition and offset, for one topic or all."""
@@ -181,7 +210,7 @@ class Coordinator:
         refusals: Refusals = {}
         for partition in partitions:
             if self._topic_id(partition) is None:
-                refusals[partition] = _no_partition(partition)
+                refusals[partition] = no_partition(partition)
             elif partition[0] in subscribed:
                 refusals[partition] = GroupSubscribedToTopic(
                     f"Group {group_id!r} is subscribed to topic {partition[0]!r}. Stop its members first."
@@ -193,12 +222,16 @@ class Coordinator:
         for group_id, offsets in list(self._offsets.items()):
             gone = [each for each, committed in offsets.items() if committed.topic_id != self._topic_id(each)]
             self._drop(step, group_id, gone)
+        for _, (group_id, partition), committed in list(self._undecided):
+            if committed.topic_id != self._topic_id(partition):
+                self._drop(step, group_id, [partition])
 
     def expire(self, step: Step) -> None:
         """Drop the offsets that have been of no use for the whole retention, and groups left with none."""
         self._expiry_at = step.now + self._config.offsets_retention_check_interval_ms / 1000
         limit_ms = step.now_ms - self._config.offsets_retention_minutes * 60_000
-        for group in list(self._groups.values()):
+        in_transaction = {group_id for _, (group_id, _), _ in self._undecided}
+        for group in [each for each in self._groups.values() if each.id not in in_transaction]:
             is_empty = group.state is State.EMPTY
             may_expire = group.changed_ms <= limit_ms if is_empty else group.state is State.STABLE
             if may_expire and (subscribed := group.subscribed_topics()) is not None:
@@ -211,13 +244,14 @@ class Coordinator:
     def _drop(self, step: Step, group_id: str, partitions: Iterable[Partition]) -> None:
         offsets = self._offsets.get(group_id, {})
         for partition in partitions:
-            if offsets.pop(partition, None):
+            was_undecided = self._undecided.supersede((group_id, partition))
+            if offsets.pop(partition, None) or was_undecided:
                 step.writes.append((stored.offset_key(group_id, partition), None))
         if not offsets:
             self._offsets.pop(group_id, None)
 
     def _forget(self, step: Step, group_id: str) -> None:
-        self._drop(step, group_id, list(self._offsets.get(group_id, ())))
+        self._drop(step, group_id, [*self._offsets.get(group_id, ()), *sorted(self.unstable(group_id))])
         del self._groups[group_id]
         step.writes.append((stored.group_key(group_id), None))
 
@@ -264,7 +298,7 @@ def _no_group_id() -> InvalidGroupId:
     return InvalidGroupId("The group id is empty. Set group.id.")
 
 
-def _no_partition(partition: Partition) -> UnknownTopicOrPartition:
+def no_partition(partition: Partition) -> UnknownTopicOrPartition:
     topic, index = partition
     return UnknownTopicOrPartition(
         f"There is no partition {index} of a topic {topic[:260]!r}. Check the name."

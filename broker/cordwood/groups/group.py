@@ -150,6 +150,11 @@ class Group:
             raise self._rebalancing()
         member.heard_at = step.now
 
+    def admit_transactional_commit(self, caller: Caller) -> None:
+        """A producer that names no member is let in, since its epoch has fenced any forerunner."""
+        if caller.generation >= 0 or caller.member_id or caller.instance_id:
+            self._current(caller)
+
     def tick(self, step: Step) -> None:
         self.offered_ids = {each: lapse for each, lapse in self.offered_ids.items() if lapse > step.now}
         late = self._unsynced if self._round_ends_at <= step.now else ()

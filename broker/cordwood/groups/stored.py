@@ -26,18 +26,15 @@ def offset_key(group_id: str, partition: Partition) -> bytes:
 
 
 def offset_value(committed: Committed) -> bytes:
-    metadata = committed.metadata.encode()
     topic_id = base64.urlsafe_b64decode(committed.topic_id + "==")
     return b"".join(
         (
             wire.int16(_OFFSET_VERSION),
             wire.int64(committed.offset),
             wire.int32(committed.leader_epoch),
-            wire.varint(len(metadata) + 1),
-            metadata,
+            wire.compact_string(committed.metadata),
             wire.int64(committed.committed_ms),
-            bytes((1, _TOPIC_ID_TAG, len(topic_id))),  # One tagged field.
-            topic_id,
+            wire.tags({_TOPIC_ID_TAG: topic_id}),
         )
     )
 
@@ -85,20 +82,15 @@ def _member_bytes(member: MemberView) -> bytes:
     )
 
 
-def _expect_version(value: wire.Reader, expected: int) -> None:
-    if (version := value.int16()) != expected:
-        raise ValueError(f"its version is {version}, not {expected}")
-
-
 def _offset(value: wire.Reader) -> Committed:
-    _expect_version(value, _OFFSET_VERSION)
-    fields = value.int64(), value.int32(), value.take(value.varint() - 1).decode(), value.int64()
-    tagged = {value.varint(): value.take(value.varint()) for _ in range(value.varint())}
+    value.expect_version(_OFFSET_VERSION)
+    fields = value.int64(), value.int32(), value.compact_string(), value.int64()
+    tagged = value.tags()
     return Committed(*fields, base64.urlsafe_b64encode(tagged.get(_TOPIC_ID_TAG, b"")).decode().rstrip("="))
 
 
 def _group(value: wire.Reader) -> GroupView:
-    _expect_version(value, _GROUP_VERSION)
+    value.expect_version(_GROUP_VERSION)
     fields = value.string(), value.int32(), value.nullable_string(), value.nullable_string(), value.int64()
     members = tuple(_member(value) for _ in value.items())
     return GroupView(State.STABLE if members else State.EMPTY, *fields, members)

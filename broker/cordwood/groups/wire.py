@@ -1,7 +1,7 @@
 """The primitive types of Kafka's stored records and embedded protocols."""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 MAX_STRING_BYTES = 32767
 
@@ -36,6 +36,19 @@ def blob(data: bytes | None) -> bytes:
 
 def array(items: Collection[bytes]) -> bytes:
     return int32(len(items)) + b"".join(items)
+
+
+def compact_string(text: str) -> bytes:
+    return varint(len(data := text.encode()) + 1) + data
+
+
+def compact_array(items: Collection[bytes]) -> bytes:
+    return varint(len(items) + 1) + b"".join(items)
+
+
+def tags(fields: Mapping[int, bytes]) -> bytes:
+    tagged = (varint(tag) + varint(len(data)) + data for tag, data in sorted(fields.items()))
+    return varint(len(fields)) + b"".join(tagged)
 
 
 def fits_string(text: str) -> bool:
@@ -88,3 +101,16 @@ class Reader:
 
     def items(self) -> range:
         return range(self.int32())
+
+    def compact_string(self) -> str:
+        return self.take(self.varint() - 1).decode()
+
+    def compact_items(self) -> range:
+        return range(self.varint() - 1)
+
+    def tags(self) -> dict[int, bytes]:
+        return {self.varint(): self.take(self.varint()) for _ in range(self.varint())}
+
+    def expect_version(self, expected: int) -> None:
+        if (version := self.int16()) != expected:
+            raise ValueError(f"its version is {version}, not {expected}")

@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from cordwood.config import Endpoint
-from cordwood.http import clock, fetch, groups, insight, peers, produce, settings, topics
+from cordwood.http import clock, fetch, groups, insight, peers, produce, settings, topics, transactions
 from cordwood.http.caller import noting_caller
 from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
@@ -17,7 +17,9 @@ from cordwood.http.guard import guard
 from cordwood.http.sending import in_slices
 from cordwood.service import Service
 
-_ROUTES = tuple(module.routes for module in (produce, fetch, topics, settings, groups, insight, clock))
+_ROUTES = tuple(
+    module.routes for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
+)
 _CLOSING_SECONDS = 1
 
 

@@ -16,7 +16,6 @@ from cordwood.http.bodies import (
     reply,
 )
 from cordwood.http.context import service_of
-from cordwood.records import decode_batches
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
@@ -35,7 +34,7 @@ _NATURAL = range(1 << 31)
 async def read_partition(request: web.Request) -> web.Response:
     reads = service_of(request).reads
     topic, partition = partition_of(request)
-    query = query_fields(request, "offset", "max_bytes", "wait_ms")
+    query = query_fields(request, "offset", "max_bytes", "wait_ms", "isolation_level")
     max_bytes = parse_number("max_bytes", query.get("max_bytes", str(_PARTITION_BYTES)), _NATURAL)
     wait_ms = parse_number("wait_ms", query.get("wait_ms", "0"), _NATURAL)
     if "offset" in query:
@@ -43,7 +42,13 @@ async def read_partition(request: web.Request) -> web.Response:
     else:
         offset = reads.earliest(topic, partition).offset
     target = FetchTarget(topic, partition, offset, max_bytes)
-    (result,) = await reads.fetch([target], max_bytes=_MAX_DECODED_BYTES, min_bytes=1, wait_ms=wait_ms)
+    (result,) = await reads.fetch(
+        [target],
+        max_bytes=_MAX_DECODED_BYTES,
+        min_bytes=1,
+        wait_ms=wait_ms,
+        read_committed=_read_committed(query.get("isolation_level")),
+    )
     if isinstance(result, CordwoodError):
         raise result
     body = _decoded(result)
@@ -54,13 +59,14 @@ async def read_partition(request: web.Request) -> web.Response:
 
 @routes.post("/v1/fetch")
 async def fetch(request: web.Request) -> web.Response:
-    fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms")
+    fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms", "isolation_level")
     targets = [_target(each) for each in fields.get("partitions", list)]
     results = await service_of(request).reads.fetch(
         targets,
         max_bytes=min(fields.number("max_bytes", _FETCH_BYTES, _NATURAL), _MAX_DECODED_BYTES),
         min_bytes=fields.number("min_bytes", 1, _NATURAL),
         wait_ms=fields.number("wait_ms", 0, _NATURAL),
+        read_committed=_read_committed(fields.get("isolation_level", str, None)),
     )
     partitions = []
     for target, result in zip(targets, results, strict=True):
@@ -73,11 +79,14 @@ async def fetch(request: web.Request) -> web.Response:
 
 @routes.get("/v1/topics/{topic}/partitions/{partition}/offset")
 async def offset_at(request: web.Request) -> web.Response:
-    at = query_fields(request, "at").get("at", "latest")
+    query = query_fields(request, "at", "isolation_level")
+    at, read_committed = query.get("at", "latest"), _read_committed(query.get("isolation_level"))
     if at not in _MARKS and not at.isdecimal():
         raise InvalidRequest(f"at must be {', '.join(_MARKS)} or milliseconds since 1970, not {at[:40]!r}.")
     when = _MARKS[at] if at in _MARKS else parse_number("at", at, INT64)
-    found = await service_of(request).reads.offset_at(*partition_of(request), when)
+    found = await service_of(request).reads.offset_at(
+        *partition_of(request), when, read_committed=read_committed
+    )
     timestamp = found.timestamp if found and found.timestamp >= 0 else None
     return reply(request, {"offset": found and found.offset, "timestamp": timestamp})
 
@@ -101,6 +110,14 @@ async def clean(request: web.Request) -> web.Response:
     return reply(request, {"partitions": [result._asdict() for result in results]})
 
 
+def _read_committed(level: str | None) -> bool:
+    if level is not None and level not in ("read_committed", "read_uncommitted"):
+        raise InvalidRequest(
+            f"isolation_level must be read_committed or read_uncommitted, not {level[:40]!r}."
+        )
+    return level == "read_committed"
+
+
 def _target(value: object) -> FetchTarget:
     fields = Fields(value, ("topic", "partition", "offset", "max_bytes"), "each of the partitions")
     return FetchTarget(
@@ -112,7 +129,7 @@ def _target(value: object) -> FetchTarget:
 
 
 def _decoded(fetched: Fetched) -> dict[str, Any]:
-    rows, next_offset = decode_batches(fetched.data, fetched.offset)
+    rows, next_offset = fetched.decode()
     return {
         "records": rows,
         "next_offset": next_offset if len(fetched.data) else fetched.next_offset,

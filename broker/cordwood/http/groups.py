@@ -12,6 +12,7 @@ from cordwood.groups.coordinator import Refusals
 from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Partition, Sync
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
 from cordwood.http.context import LISTENER, service_of
+from cordwood.http.fields import PRODUCER, partition_in, partitions_in, producer_in, transactional_id_in
 from cordwood_client.errors import InvalidRequest
 
 routes = web.RouteTableDef()
@@ -66,32 +67,38 @@ async def delete_group(request: web.Request) -> web.Response:
 
 @routes.get(f"{_GROUP}/offsets")
 async def fetch_offsets(request: web.Request) -> web.Response:
-    offsets = await service_of(request).groups.offsets(_group_id(request))
+    offsets, unstable = await service_of(request).groups.offsets_and_unstable(_group_id(request))
     entries = [
         {"topic": topic, "partition": index, **committed._asdict()}
         for (topic, index), committed in sorted(offsets.items())
     ]
-    return reply(request, {"offsets": entries})
+    return reply(request, {"offsets": entries, "unstable": _named(sorted(unstable))})
 
 
 @routes.post(f"{_GROUP}/offsets")
 async def commit_offsets(request: web.Request) -> web.Response:
-    fields = await read_fields(request, "offsets", *_CALLER)
+    fields = await read_fields(request, "offsets", *_CALLER, "transactional_id", *PRODUCER)
     offsets = {}
     for item in fields.get("offsets", list):
         entry = Fields(item, ("topic", "partition", "offset", "leader_epoch", "metadata"), "an offset")
-        offsets[_partition(entry)] = Commit(
+        offsets[partition_in(entry)] = Commit(
             entry.number("offset", within=_OFFSETS),
             entry.number("leader_epoch", -1),
             entry.get("metadata", str, ""),
         )
-    refusals = await service_of(request).groups.commit(_group_id(request), _caller(fields), offsets)
+    service, commit = service_of(request), (_group_id(request), _caller(fields), offsets)
+    if (name := transactional_id_in(fields)) is not None:
+        refusals = await service.transactions.commit_offsets(name, producer_in(fields), *commit)
+    elif any(fields.values.get(each) is not None for each in PRODUCER):
+        raise InvalidRequest("A producer commits offsets only in a transaction. Give transactional_id too.")
+    else:
+        refusals = await service.groups.commit(*commit)
     return reply(request, _outcomes(offsets, refusals))
 
 
 @routes.post(f"{_GROUP}/offsets/delete")
 async def delete_offsets(request: web.Request) -> web.Response:
-    partitions = _partitions(await read_fields(request, "partitions"))
+    partitions = partitions_in(await read_fields(request, "partitions"))
     refusals = await service_of(request).groups.delete_offsets(_group_id(request), partitions)
     return reply(request, _outcomes(partitions, refusals))
 
@@ -140,7 +147,7 @@ async def sync(request: web.Request) -> web.Response:
     assignments = {}
     for item in fields.get("assignments", list, ()):
         entry = Fields(item, ("member_id", "partitions"), "an assignment")
-        assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(_partitions(entry))
+        assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(partitions_in(entry))
     synced = await service_of(request).groups.sync(_group_id(request), Sync(_caller(fields), assignments))
     return reply(request, {"partitions": _assigned(synced.assignment)})
 
@@ -185,23 +192,16 @@ def _caller(fields: Fields) -> Caller:
     )
 
 
-def _partition(entry: Fields) -> Partition:
-    check_name(topic := entry.get("topic", str))
-    return topic, entry.number("partition")
-
-
-def _partitions(fields: Fields) -> list[Partition]:
-    items = fields.get("partitions", list)
-    return [_partition(Fields(item, ("topic", "partition"), "a partition")) for item in items]
-
-
 def _subscriber(member: MemberView) -> dict[str, object]:
     topics = consumer_protocol.subscribed_topics(member.metadata) or []
     return {"member_id": member.member_id, "instance_id": member.instance_id, "topics": topics}
 
 
 def _assigned(assignment: bytes) -> list[dict[str, object]]:
-    partitions = consumer_protocol.assigned_partitions(assignment)
+    return _named(consumer_protocol.assigned_partitions(assignment))
+
+
+def _named(partitions: Iterable[Partition]) -> list[dict[str, object]]:
     return [{"topic": topic, "partition": index} for topic, index in partitions]
 
 

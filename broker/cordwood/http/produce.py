@@ -8,8 +8,9 @@ from aiohttp import web
 from cordwood.http.bodies import INT64, Fields, partition_of, read_fields, reply
 from cordwood.http.context import service_of
 from cordwood.http.decoding import JSON
+from cordwood.http.fields import transactional_id_in
 from cordwood.records import Codec, encode_batch
-from cordwood.service.produce import ACKS_ALL
+from cordwood.service.produce import ACKS_ALL, Produced
 from cordwood_client.errors import InvalidRecord, InvalidRequest
 
 routes = web.RouteTableDef()
@@ -31,12 +32,18 @@ async def new_producer(request: web.Request) -> web.Response:
 async def produce(request: web.Request) -> web.Response:
     service = service_of(request)
     topic, partition = partition_of(request)
-    fields = await read_fields(request, "records", "acks", "timeout_ms", "compression", *_PRODUCER_FIELDS)
+    fields = await read_fields(
+        request, "records", "acks", "timeout_ms", "compression", "transactional_id", *_PRODUCER_FIELDS
+    )
     acks = ACKS_ALL if fields.values.get("acks") == "all" else fields.number("acks", ACKS_ALL)
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS, range(1 << 31))
     batch = _batch(fields, service.node.clock.now_ms(), from_json=request.content_type == JSON)
-    await service.writes.create_if_missing(topic, partition, batch, acks)
-    produced = service.writes.append(topic, partition, batch, acks)
+    if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:
+        entered = service.transactions.append(name, topic, partition, batch, acks)
+        produced = entered if isinstance(entered, Produced) else await entered
+    else:
+        await service.writes.create_if_missing(topic, partition, batch, acks)
+        produced = service.writes.append(topic, partition, batch, acks)
     await produced.acknowledged(timeout_ms)
     return reply(
         request,
@@ -62,6 +69,7 @@ def _batch(fields: Fields, now_ms: int, *, from_json: bool) -> bytearray:
             producer_id=fields.number("producer_id", -1, range(-1, INT64.stop)),
             producer_epoch=fields.number("producer_epoch", -1, range(-1, 1 << 15)),
             base_sequence=fields.number("sequence", -1, range(-1, 1 << 31)),
+            transactional=fields.values.get("transactional_id") is not None,
         )
 
     if records and type(records[0]) is list and not from_json:

@@ -3,7 +3,18 @@
 import asyncio
 
 # Importing a module of handlers is what registers them.
-from cordwood.kafka import configs, fetch, groups, metadata, offsets, produce, sasl, topics, versions  # noqa: F401
+from cordwood.kafka import (  # noqa: F401
+    configs,
+    fetch,
+    groups,
+    metadata,
+    offsets,
+    produce,
+    sasl,
+    topics,
+    transactions,
+    versions,
+)
 from cordwood.kafka.connection import Connection
 from cordwood.kafka.frames import ReadSpace
 from cordwood.kafka.session import Session

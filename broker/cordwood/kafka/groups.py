@@ -13,9 +13,10 @@ from cordwood_client.errors import (
     InvalidRequest,
     MemberIdRequired,
     UnknownMemberId,
+    UnstableOffsetCommit,
 )
 
-_GROUP_KEY_TYPE = 0
+_GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE = 0, 1
 _ID_FIRST_SINCE, _SKIP_ASSIGNMENT_SINCE, _NOT_FOUND_SINCE = 4, 9, 6
 _READ_DELETE_DESCRIBE = 1 << 3 | 1 << 6 | 1 << 8
 _CLASSIC = "classic"
@@ -23,10 +24,12 @@ _CLASSIC = "classic"
 
 @handles("find_coordinator", key=10, versions=(0, 3))
 async def find_coordinator(call: Call, request: Message) -> Message:
+    service, kind = call.service, request.get("key_type", _GROUP_KEY_TYPE)
     try:
-        if request.get("key_type", _GROUP_KEY_TYPE) != _GROUP_KEY_TYPE:
-            raise InvalidRequest("This broker coordinates only consumer groups. Unset transactional.id.")
-        node_id, address = await call.service.groups.coordinator(request["key"], call.session.listener)
+        if kind not in (_GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE):
+            raise InvalidRequest("This broker coordinates only consumer groups and transactions.")
+        find = service.groups.coordinator if kind == _GROUP_KEY_TYPE else service.transactions.coordinator
+        node_id, address = await find(request["key"], call.session.listener)
     except CordwoodError as error:
         return {**error_fields(error), "node_id": -1, "port": -1}
     return {"node_id": node_id, **address._asdict()}
@@ -69,7 +72,7 @@ async def join_group(call: Call, request: Message) -> Message:
 @handles("sync_group", key=14, versions=(0, 5), long_poll=True)
 async def sync_group(call: Call, request: Message) -> Message:
     assignments = {each["member_id"]: each["assignment"] for each in request["assignments"]}
-    sync = Sync(_caller(request), assignments, request.get("protocol_type"), request.get("protocol_name"))
+    sync = Sync(caller_of(request), assignments, request.get("protocol_type"), request.get("protocol_name"))
     if "protocol_type" in request and None in (sync.protocol_type, sync.protocol):
         return {"error_code": InconsistentGroupProtocol.code}
     try:
@@ -81,14 +84,14 @@ async def sync_group(call: Call, request: Message) -> Message:
 
 @handles("heartbeat", key=12, versions=(0, 4))
 async def heartbeat(call: Call, request: Message) -> Message:
-    return await _outcome(call.service.groups.heartbeat(request["group_id"], _caller(request)))
+    return await _outcome(call.service.groups.heartbeat(request["group_id"], caller_of(request)))
 
 
 @handles("leave_group", key=13, versions=(0, 5))
 async def leave_group(call: Call, request: Message) -> Message:
     members = request.get("members", [request])  # Old versions name one member, in the request itself.
     try:
-        errors = await call.service.groups.leave(request["group_id"], [_caller(each) for each in members])
+        errors = await call.service.groups.leave(request["group_id"], [caller_of(each) for each in members])
     except UnknownMemberId as error:
         errors = [error] * len(members)
     except CordwoodError as error:
@@ -99,26 +102,21 @@ async def leave_group(call: Call, request: Message) -> Message:
 
 @handles("offset_commit", key=8, versions=(2, 8))
 async def offset_commit(call: Call, request: Message) -> Message:
-    offsets = {
-        partition: Commit(
-            each["committed_offset"], each.get("committed_leader_epoch", -1), each["committed_metadata"] or ""
-        )
-        for partition, each in _by_partition(request).items()
-    }
-    caller = _caller(request)._replace(generation=request["generation_id_or_member_epoch"])
+    offsets = commits_of(request)
+    caller = caller_of(request)._replace(generation=request["generation_id_or_member_epoch"])
     try:
         refusals = await call.service.groups.commit(request["group_id"], caller, offsets)
     except CordwoodError as error:
         refusals = dict.fromkeys(offsets, error)
-    return _partition_codes(request, refusals)
+    return partition_codes(request, refusals)
 
 
 @handles("offset_fetch", key=9, versions=(1, 7))
 async def offset_fetch(call: Call, request: Message) -> Message:
     try:
-        offsets, code = await call.service.groups.offsets(request["group_id"]), 0
+        (offsets, unstable), code = await call.service.groups.offsets_and_unstable(request["group_id"]), 0
     except CordwoodError as error:
-        offsets, code = {}, error.code
+        offsets, unstable, code = {}, set(), error.code
     asked = [(topic["name"], topic["partition_indexes"]) for topic in request["topics"] or ()]
     if request["topics"] is None:
         indexes_of: dict[str, list[int]] = {}
@@ -127,6 +125,13 @@ async def offset_fetch(call: Call, request: Message) -> Message:
         asked = list(indexes_of.items())
 
     def entry(name: str, index: int) -> Message:
+        if request.get("require_stable") and (name, index) in unstable:
+            return {
+                "partition_index": index,
+                "committed_offset": -1,
+                "metadata": "",
+                "error_code": UnstableOffsetCommit.code,
+            }
         offset, leader_epoch, metadata, *_ = offsets.get((name, index)) or Commit(-1)
         fields = {"committed_offset": offset, "committed_leader_epoch": leader_epoch, "metadata": metadata}
         return {"partition_index": index, **fields, "error_code": code}
@@ -143,7 +148,7 @@ async def offset_delete(call: Call, request: Message) -> Message:
         refusals = await call.service.groups.delete_offsets(request["group_id"], _by_partition(request))
     except CordwoodError as error:
         return {"error_code": error.code}
-    return _partition_codes(request, refusals)
+    return partition_codes(request, refusals)
 
 
 @handles("describe_groups", key=15, versions=(0, 6))
@@ -210,7 +215,7 @@ async def _outcome(work: Awaitable[None]) -> Message:
     return {}
 
 
-def _caller(fields: Message) -> Caller:
+def caller_of(fields: Message) -> Caller:
     return Caller(
         fields["member_id"], fields.get("generation_id", NO_GENERATION), fields.get("group_instance_id")
     )
@@ -218,6 +223,15 @@ def _caller(fields: Message) -> Caller:
 
 def _code(error: CordwoodError | None) -> int:
     return error.code if error else 0
+
+
+def commits_of(request: Message) -> dict[Partition, Commit]:
+    return {
+        partition: Commit(
+            each["committed_offset"], each.get("committed_leader_epoch", -1), each["committed_metadata"] or ""
+        )
+        for partition, each in _by_partition(request).items()
+    }
 
 
 def _by_partition(request: Message) -> dict[Partition, Message]:
@@ -228,7 +242,7 @@ def _by_partition(request: Message) -> dict[Partition, Message]:
     }
 
 
-def _partition_codes(request: Message, refusals: Refusals) -> Message:
+def partition_codes(request: Message, refusals: Refusals) -> Message:
     def entry(name: str, index: int) -> Message:
         return {"partition_index": index, "error_code": _code(refusals.get((name, index)))}
 

@@ -1,20 +1,19 @@
-"""Produce and InitProducerId. Produce is read and written by hand, since it is the busiest request."""
+"""Produce. It is read and written by hand, since it is the busiest request."""
 
+import asyncio
 import time
+from functools import partial
 from struct import Struct
 from typing import TypeAlias
 
-from cordwood.kafka.api import Api, Call, Later, Reply, error_text, handles, register
-from cordwood.kafka.messages import Message
+from cordwood.kafka.api import Api, Call, Later, Reply, error_text, register
 from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Reader
 from cordwood.service.produce import Produced
 from cordwood_client.errors import (
     CordwoodError,
-    InvalidRequest,
     NotLeaderOrFollower,
     StorageError,
     UnknownTopicOrPartition,
-    UnsupportedVersion,
 )
 
 _STORAGE_ERROR_SINCE = 4
@@ -28,20 +27,27 @@ _RESULT = Struct(">ihqqq")
 _NOT_THROTTLED = INT32.pack(0)
 
 Batches: TypeAlias = list[tuple[str, list[tuple[int, memoryview | None]]]]
-Results: TypeAlias = list[tuple[str, list[tuple[int, Produced | CordwoodError]]]]
+Outcome: TypeAlias = Produced | asyncio.Task[Produced] | CordwoodError
+"""A task is a batch that waits for its transaction's coordinator."""
+Results: TypeAlias = list[tuple[str, list[tuple[int, Outcome]]]]
 
 
 def produce(call: Call, reader: Reader) -> Reply | Later:
-    acks, timeout_ms, batches = read_request(reader, call.version)
-    append = call.service.writes.append
+    transactional_id, acks, timeout_ms, batches = read_request(reader, call.version)
+    service = call.service
+    append = (
+        service.writes.append
+        if transactional_id is None
+        else partial(service.transactions.append, transactional_id)
+    )
     results: Results = []
     failure, must_wait = None, False
     for topic, partitions in batches:
-        outcomes: list[tuple[int, Produced | CordwoodError]] = []
+        outcomes: list[tuple[int, Outcome]] = []
         for index, batch in partitions:
             try:
                 produced = append(topic, index, batch or b"", acks)
-                must_wait |= produced.commit is not None
+                must_wait |= not isinstance(produced, Produced) or produced.commit is not None
                 outcomes.append((index, produced))
             except CordwoodError as error:
                 # The traceback would keep the whole frame alive for as long as the reply is owed.
@@ -66,33 +72,23 @@ def produce(call: Call, reader: Reader) -> Reply | Later:
 register(Api("produce", key=0, versions=range(3, 10), start=produce, pipelined=True))
 
 
-@handles("init_producer_id", key=22, versions=(0, 4))
-async def init_producer_id(call: Call, request: Message) -> Message:
-    try:
-        if request["transactional_id"] == "":
-            raise InvalidRequest("transactional.id is empty. Remove it.")
-        if request["transactional_id"] is not None:
-            raise UnsupportedVersion("Transactions are not supported. Remove transactional.id.")
-        return {"producer_id": await call.service.writes.new_producer_id(), "producer_epoch": 0}
-    except CordwoodError as error:
-        return {"error_code": error.code, "producer_epoch": -1}
-
-
 async def _await_commits(results: Results, deadline: float) -> None:
     for _, outcomes in results:
         for position, (index, outcome) in enumerate(outcomes):
-            if isinstance(outcome, Produced):
-                try:
+            try:
+                if isinstance(outcome, asyncio.Task):
+                    outcomes[position] = index, (outcome := await outcome)
+                if isinstance(outcome, Produced):
                     await outcome.acknowledged(max(0, round((deadline - time.monotonic()) * 1000)))
-                except CordwoodError as error:
-                    outcomes[position] = index, error
+            except CordwoodError as error:
+                outcomes[position] = index, error
 
 
-def read_request(reader: Reader, version: int) -> tuple[int, int, Batches]:
-    """The acks, the timeout and the batches. All is read first, so a malformed request writes nothing."""
+def read_request(reader: Reader, version: int) -> tuple[str | None, int, int, Batches]:
+    """The transactional id, acks, timeout and batches. All is read first, so a bad request writes nothing."""
     reader.flexible = version >= _FLEXIBLE_SINCE
     reader.skip_tags()
-    reader.nullable_string()  # The transactional id.
+    transactional_id = reader.nullable_string()
     acks, timeout_ms = reader.unpack(_OPTIONS)
     batches: Batches = []
     for _ in range(reader.count()):
@@ -103,7 +99,7 @@ def read_request(reader: Reader, version: int) -> tuple[int, int, Batches]:
         reader.skip_tags()
         batches.append((topic, partitions))
     reader.skip_tags()
-    return acks, timeout_ms, batches
+    return transactional_id, acks, timeout_ms, batches
 
 
 def write_reply(results: Results, version: int) -> Reply:
@@ -117,6 +113,7 @@ def write_reply(results: Results, version: int) -> Reply:
                 append_time = -1 if outcome.log_append_time is None else outcome.log_append_time
                 fields, message = (index, 0, outcome.base_offset, append_time, outcome.log_start_offset), None
             else:
+                assert isinstance(outcome, CordwoodError)
                 fields, message = (index, _code(outcome, version), -1, -1, -1), _message(outcome)
             parts.append(
                 _RESULT.pack(*fields) if version >= _LOG_START_SINCE else _OLD_RESULT.pack(*fields[:-1])

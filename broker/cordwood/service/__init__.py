@@ -13,6 +13,7 @@ from cordwood.service.produce import Writes
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
 from cordwood.service.topics import Topics
+from cordwood.service.transactions import Transactions
 
 
 class Service:
@@ -27,6 +28,7 @@ class Service:
         self.reads = Reads(node)
         self.removals = Removals(node)
         self.groups = Groups(node)
+        self.transactions = Transactions(node, self.writes, self.groups)
         self.clock = ClockControl(node)
         self.insight = Insight(node, self.groups, self.settings)
         self.monitor = Monitor(node, self.groups, self.insight)
@@ -35,3 +37,4 @@ class Service:
         """The broker is stopping: answer whoever is in a long wait."""
         self.reads.stop_waiting()
         self.groups.stop_waiting()
+        self.transactions.stop_waiting()

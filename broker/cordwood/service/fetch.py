@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
+from cordwood.records import Row, decode_batches
 from cordwood.service.monitor_traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
@@ -51,6 +53,13 @@ class Fetched(NamedTuple):
     aborted: Sequence[AbortedTransaction]
     """Only for `read_committed`: the aborted transactions that overlap the data."""
     has_more: bool
+
+    def decode(self) -> tuple[list[Row], int]:
+        """The records from `offset` on, without those of `aborted`, and the offset to read next."""
+        if not self.aborted:
+            return decode_batches(self.data, self.offset)
+        judge = TransactionJudge(self.aborted, self.next_offset, sees_whole_log=False)
+        return decode_batches(self.data, self.offset, judge.is_aborted)
 
 
 class Reads:

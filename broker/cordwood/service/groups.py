@@ -25,9 +25,11 @@ from cordwood.groups.messages import (
     Sync,
     Synced,
 )
-from cordwood.groups.shards import Shard, Shards
+from cordwood.groups.shard import Shard
+from cordwood.groups.shards import Shards
+from cordwood.groups.undecided import Contents
 from cordwood.service.access import Role, require
-from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError, GroupAuthorizationFailed
+from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
 
 T = TypeVar("T")
 
@@ -63,12 +65,11 @@ class Groups:
 
     async def coordinator(self, group_id: str, listener: str) -> tuple[int, Address]:
         """The broker that answers for a group, and where a client of that listener reaches it."""
-        node_id = await self._shards.owner(group_id)
-        if address := self._node.metadata.address(node_id, listener):
-            return node_id, address
-        raise CoordinatorNotAvailable(
-            f"Broker {node_id} is the coordinator, but has no listener {listener}. Add it to its listeners."
-        )
+        return await self._shards.locate(group_id, listener)
+
+    async def partition_of(self, group_id: str) -> int:
+        """The partition of `__consumer_offsets` that holds a group."""
+        return await self._shards.index_of(group_id)
 
     async def join(self, group_id: str, request: Join) -> Joined | IdOffer:
         """Returns when the other members have joined too."""
@@ -97,14 +98,35 @@ class Groups:
         """Returns once the offsets are durable, with the reason for each that was not stored."""
         if caller.generation < 0:
             require(Role.READ_WRITE, "set a group's offsets from outside it", GroupAuthorizationFailed)
-        await self._learn_of(offsets)
+        shard = await self.shard_for_commit(group_id, offsets)
+        return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
+
+    async def shard_for_commit(self, group_id: str, partitions: Iterable[Partition]) -> Shard[Coordinator]:
+        await self._learn_of(partitions)
         shard = await self._shards.serving(group_id)
         shard.require_quorum()
-        return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
+        return shard
+
+    async def end_transaction(
+        self, index: int, producer_id: int, commit: bool, mark: Callable[[], bool]
+    ) -> None:
+        """Have a marker written to a partition of `__consumer_offsets`, in step with its coordinator."""
+
+        def end(groups: Coordinator, _: Step) -> None:
+            if mark():
+                groups.end_transaction(producer_id, commit=commit)
+
+        (await self._shards.at(index)).apply(end)
 
     async def offsets(self, group_id: str) -> dict[Partition, Committed]:
         """Empty for a group that does not exist."""
-        return await self._decide(group_id, lambda groups, _: groups.offsets(group_id))
+        return (await self.offsets_and_unstable(group_id))[0]
+
+    async def offsets_and_unstable(self, group_id: str) -> tuple[dict[Partition, Committed], set[Partition]]:
+        """The offsets, and the partitions in which an open transaction may yet set one."""
+        return await self._decide(
+            group_id, lambda groups, _: (groups.offsets(group_id), groups.unstable(group_id))
+        )
 
     async def describe(self, group_id: str) -> GroupView:
         return await self._decide(group_id, lambda groups, _: groups.describe(group_id))
@@ -122,22 +144,12 @@ class Groups:
 
     async def list_here(self) -> list[Listing]:
         """The groups that this broker coordinates."""
-        leaders = enumerate(self._shards.leaders())
-        return await self._list_of([index for index, leader in leaders if leader == self._node.node_id])
+        return await self._list_of(self._shards.led_here())
 
     async def list_all(self) -> list[Listing]:
         """Every group of the cluster. It fails rather than leave some out."""
-        await self._node.refresh()
-        led: dict[int, list[int]] = {}
-        for index, leader in enumerate(self._shards.leaders()):
-            if leader is None:
-                raise CoordinatorNotAvailable(
-                    f"{OFFSETS_TOPIC}-{index} has no leader. Start one of its brokers."
-                )
-            led.setdefault(leader, []).append(index)
-        calls = (self._node.peers.call(node, _LIST, led[node], seconds=_LIST_SECONDS) for node in led)
-        replies = await asyncio.gather(*calls)
-        return sorted(Listing(name, kind, State(state)) for reply in replies for name, kind, state in reply)
+        rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
+        return sorted(Listing(name, kind, State(state)) for name, kind, state in rows)
 
     async def positions(self, topic: str | None = None) -> dict[str, dict[tuple[str, int], int]]:
         """Each group's committed offsets, in one topic or all. Brokers that do not answer are left out."""
@@ -167,11 +179,7 @@ class Groups:
         return [row for rows in await asyncio.gather(*map(ask, self._shards.open.values())) for row in rows]
 
     async def _list_of(self, indexes: list[int]) -> list[Listing]:
-        found: list[Listing] = []
-        for index in indexes:
-            shard = await self._shards.at(index)
-            found += await shard.decide(lambda groups, _: groups.listing())
-        return found
+        return await self._shards.collect(indexes, Coordinator.listing)
 
     async def _decide(self, group_id: str, event: Callable[[Coordinator, Step], T]) -> T:
         return await (await self._shards.serving(group_id)).decide(event)
@@ -195,9 +203,11 @@ class Groups:
                 with contextlib.suppress(CordwoodError):  # Loading does the same.
                     shard.apply(Coordinator.drop_deleted_topics)
 
-    def _restore(self, records: Mapping[bytes, bytes]) -> Coordinator:
+    def _restore(self, contents: Contents) -> Coordinator:
         config = self._node.metadata.broker_config
-        return Coordinator(records, config, self._topic_id, lambda: str(uuid.uuid4()))
+        return Coordinator(
+            contents.latest, config, self._topic_id, lambda: str(uuid.uuid4()), contents.undecided
+        )
 
     def _topic_id(self, partition: Partition) -> str | None:
         topic = self._node.metadata.topics.get(partition[0])

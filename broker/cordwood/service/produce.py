@@ -4,13 +4,14 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from cordwood.cluster import Node
+from cordwood.cluster import Node, Replica
 from cordwood.cluster.catalog import ensure_topic
 from cordwood.cluster.metadata import INTERNAL_TOPICS
 from cordwood.cluster.topics import NewTopic, check_name
 from cordwood.config import Mode, TopicConfig, resolve_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, AdmissionRules, Buffer, Codec, admit, read_header, shift_timestamps
+from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.service.access import Role, require
 from cordwood.service.monitor_traffic import Traffic
 from cordwood_client.errors import (
@@ -19,10 +20,13 @@ from cordwood_client.errors import (
     NotLeaderOrFollower,
     RequestTimedOut,
     TopicAuthorizationFailed,
+    TransactionalIdAuthorizationFailed,
 )
 
 ACKS_ALL = -1
 _WALL_TIME_WINDOW_MS = 60_000
+_FLAGS_AT = CHECKSUMMED_FROM + 1
+"""The low byte of a batch's attributes."""
 
 
 class Produced(NamedTuple):
@@ -51,7 +55,9 @@ class Writes:
         self.traffic = Traffic(node.metadata)
         """Counts records."""
 
-    def append(self, topic: str, partition: int, batch: Buffer, acks: int) -> Produced:
+    def append(
+        self, topic: str, partition: int, batch: Buffer, acks: int, in_transaction: bool = False
+    ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
         node, traffic = self._node, self.traffic
         began = traffic.latency.wants_sample and time.perf_counter()
@@ -66,6 +72,10 @@ class Writes:
         if node.clock.offset_ms:
             batch = _in_broker_time(batch, node.clock)
         admitted = admit(batch, _admission_rules(log.name, log.config), node.clock.now_ms())
+        if admitted[_FLAGS_AT] & TRANSACTIONAL and not in_transaction:
+            raise TransactionalIdAuthorizationFailed(
+                f"The batch for {log.name} is transactional, but its request has no transactional id."
+            )
         appended = replica.append(admitted, needs_quorum=acks == ACKS_ALL)
         commit = replica.committed(appended.next_offset) if acks == ACKS_ALL else None
         append_time = appended.max_timestamp if log.config.log_append_time else None
@@ -75,6 +85,11 @@ class Writes:
         if began:
             traffic.latency.sample(began, commit)
         return Produced(appended.base_offset, append_time, log.start_offset, commit)
+
+    def leader(self, topic: str, partition: int, acks: int) -> Replica:
+        """Where `append` would write. Raises as it does."""
+        _check_request(topic, acks)
+        return self._node.replicas.leader(self._node.metadata.partition(topic, partition))
 
     async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:
         """Auto-create the topic, but not for a write that it would then refuse."""

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cordwood.records import BatchHeader, Marker
-from cordwood_client.errors import InvalidProducerEpoch, OutOfOrderSequenceNumber
+from cordwood_client.errors import InvalidProducerEpoch, InvalidTxnState, OutOfOrderSequenceNumber
 
 REMEMBERED_BATCHES = 5
 _SEQUENCE_MODULUS = 1 << 31
@@ -54,6 +54,11 @@ def find_duplicate(producer: Producer | None, header: BatchHeader) -> Remembered
         raise InvalidProducerEpoch(
             f"Producer {header.producer_id} wrote with epoch {header.producer_epoch}, but epoch "
             f"{producer.epoch} has taken over. Close this producer."
+        )
+    if producer.transaction_start >= 0 and not header.is_transactional:
+        raise InvalidTxnState(
+            f"Producer {header.producer_id} has a transaction open here, so it cannot write outside one. "
+            "Commit or abort first."
         )
     expected = 0
     if header.producer_epoch == producer.epoch and producer.batches:

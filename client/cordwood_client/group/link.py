@@ -1,52 +1,35 @@
-"""Requests about one group, sent to whichever broker coordinates it now."""
+"""Requests about one group's offsets and members."""
 
-from collections.abc import Mapping
-from urllib.parse import quote
+from collections.abc import Collection, Mapping
 
 from cordwood_client.cluster import Cluster
-from cordwood_client.errors import CordwoodError, OffsetOutOfRange
-from cordwood_client.model import Broker, Reply, TopicPartition, from_fields
-from cordwood_client.transport import PROBE_TIMEOUT_MS, Request, error_in
+from cordwood_client.coordinator import Body, Link
+from cordwood_client.errors import OffsetOutOfRange, UnstableOffsetCommit
+from cordwood_client.model import Reply, TopicPartition
+from cordwood_client.transport import error_in
 
 Offsets = Mapping[TopicPartition, int] | Mapping[tuple[str, int], int]
-Body = Mapping[str, object]
-
-_LOOKUP_TIMEOUT_MS = 2 * PROBE_TIMEOUT_MS
-"""The first lookup in a cluster has a topic created."""
 
 
-class CoordinatorLink:
+class CoordinatorLink(Link):
     def __init__(self, cluster: Cluster, group_id: str) -> None:
+        super().__init__(cluster, "groups", group_id)
         self.group_id = group_id
-        self._cluster = cluster
-        # Dots are escaped too, or a proxy would take the ids "." and ".." for steps in the path.
-        self._path = "/v1/groups/" + quote(group_id, safe="", errors="replace").replace(".", "%2E")
-        self._node_id: int | None = None
 
-    async def send(
-        self, method: str, path: str, body: Body | None = None, timeout_ms: float | None = None
-    ) -> Reply:
-        """Try once. After a failure that may pass, the next try looks the coordinator up again."""
-        cluster, node_id = self._cluster, self._node_id
-        if node_id is None:
-            lookup = Request("GET", f"{self._path}/coordinator", timeout_ms=_LOOKUP_TIMEOUT_MS)
-            broker = from_fields(Broker, await cluster.send_to_any(lookup))
-            if cluster.brokers.get(broker.id) != broker:
-                await cluster.refresh([])
-            node_id = self._node_id = broker.id
-        try:
-            return await cluster.send_to_broker(node_id, Request(method, self._path + path, body, timeout_ms))
-        except CordwoodError as error:
-            if error.retriable:
-                self._node_id = None
-            raise
+    async def committed(self, stable: Collection[TopicPartition] = ()) -> dict[TopicPartition, int]:
+        """Waits for any open transaction that may yet set the offset of a partition in `stable`."""
 
-    async def call(self, method: str, path: str, body: Body | None = None) -> Reply:
-        return await self._cluster.retry(lambda: self.send(method, path, body))
+        async def attempt() -> dict[TopicPartition, int]:
+            reply = await self.send("GET", "/offsets")
+            for partition in map(partition_in, reply["unstable"]):
+                if partition in stable:
+                    raise UnstableOffsetCommit(
+                        f"An open transaction holds the offset of group {self.group_id!r} in {partition}. "
+                        "Wait until it ends or times out."
+                    )
+            return {partition_in(each): each["offset"] for each in reply["offsets"]}
 
-    async def committed(self) -> dict[TopicPartition, int]:
-        reply = await self.call("GET", "/offsets")
-        return {partition_in(each): each["offset"] for each in reply["offsets"]}
+        return await self._cluster.retry(attempt)
 
     async def commit(self, offsets: Offsets, caller: Body, timeout_ms: float | None = None) -> None:
         """Keeps trying for about `timeout_ms`; by default for `default.api.timeout.ms`."""

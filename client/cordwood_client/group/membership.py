@@ -4,9 +4,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from cordwood_client.cluster import Cluster
+from cordwood_client.coordinator import Body
 from cordwood_client.errors import CordwoodError, IllegalGeneration, UnknownMemberId
 from cordwood_client.group.assignors import ASSIGNORS, Subscriber
-from cordwood_client.group.link import Body, CoordinatorLink, partition_in
+from cordwood_client.group.link import CoordinatorLink, partition_in
 from cordwood_client.model import Reply, Topic, TopicPartition
 from cordwood_client.settings import INT_MAX, ConsumerSettings
 from cordwood_client.transport import PROBE_TIMEOUT_MS

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from cordwood_client.client import cancel_and_wait
 from cordwood_client.cluster import Cluster, backoff_delays
+from cordwood_client.coordinator import Body
 from cordwood_client.errors import (
     CordwoodError,
     FencedInstanceId,
@@ -89,14 +90,18 @@ class Participant:
         if not offsets:
             return
         async with self._committing:
-            if self._topics is not None and not self._membership.is_current:
-                raise self._fenced or UnknownMemberId(
-                    f"This consumer is not a member of group {self.link.group_id!r} at the moment, so its "
-                    "partitions may be another's. Poll to join, at least every max.poll.interval.ms."
-                )
-            await self.link.commit(
-                offsets, {} if self._topics is None else self._membership.caller, timeout_ms
+            await self.link.commit(offsets, self.caller(), timeout_ms)
+
+    def caller(self) -> Body:
+        """In whose name offsets are committed now."""
+        if self._topics is None:
+            return {}
+        if not self._membership.is_current:
+            raise self._fenced or UnknownMemberId(
+                f"This consumer is not a member of group {self.link.group_id!r} at the moment, so its "
+                "partitions may be another's. Poll to join, at least every max.poll.interval.ms."
             )
+        return self._membership.caller
 
     def announce_loss(self) -> object:
         """Tell the user, once, that their partitions are going. Returns what the callback does."""

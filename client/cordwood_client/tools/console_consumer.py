@@ -44,6 +44,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     start = parser.add_mutually_exclusive_group().add_argument
     start("--from-beginning", action="store_true", help="start at the oldest record, not at the end")
     start("--offset", type=_offset, metavar="N|earliest|latest", help="where to start; needs --partition")
+    add(
+        "--isolation-level",
+        choices=("read_uncommitted", "read_committed"),
+        type=str.lower,
+        help="read_committed leaves out aborted and open transactions",
+    )
     add("--max-messages", type=int, default=-1, metavar="N", help="exit after this many records")
     add(
         "--timeout-ms", type=duration_ms, default=-1, metavar="MS", help="exit after this long with no record"
@@ -180,6 +186,8 @@ def _properties(arguments: argparse.Namespace) -> dict[str, str]:
         properties["auto.offset.reset"] = "earliest"
     elif arguments.offset == "latest":
         properties["auto.offset.reset"] = "latest"
+    if arguments.isolation_level:
+        properties["isolation.level"] = arguments.isolation_level
     return properties
 
 

@@ -1,0 +1,189 @@
+"""The APIs of transactions. These versions keep one epoch across transactions: see docs/transactions.md."""
+
+from collections.abc import Awaitable
+
+from cordwood.groups.coordinator import Refusals
+from cordwood.groups.machine import Identity
+from cordwood.kafka.api import Call, error_fields, handles, paced
+from cordwood.kafka.groups import caller_of, commits_of, partition_codes
+from cordwood.kafka.messages import Message
+from cordwood.storage import Producer
+from cordwood.transactions.state import State
+from cordwood_client.errors import CordwoodError, InvalidProducerEpoch, InvalidRequest, ProducerFenced
+
+_FENCED_SINCE, _INIT_FENCED_SINCE = 2, 4
+_STATE_NAMES = {*State, "Dead", "PrepareEpochFence"}
+
+
+@handles("init_producer_id", key=22, versions=(0, 4))
+async def init_producer_id(call: Call, request: Message) -> Message:
+    claimed = Identity(request.get("producer_id", -1), request.get("producer_epoch", -1))
+    try:
+        if (claimed.producer_id == -1) != (claimed.epoch == -1):
+            raise InvalidRequest("Give both a producer id and its epoch, or neither.")
+        if (name := request["transactional_id"]) is None:
+            producer = Identity(await call.service.writes.new_producer_id(), 0)
+        else:
+            producer = await call.service.transactions.init(
+                name, request["transaction_timeout"], None if claimed.epoch == -1 else claimed
+            )
+    except CordwoodError as error:
+        return {"error_code": _code(error, call.version >= _INIT_FENCED_SINCE), "producer_epoch": -1}
+    return {"producer_id": producer.producer_id, "producer_epoch": producer.epoch}
+
+
+@handles("add_partitions_to_txn", key=24, versions=(0, 3))
+async def add_partitions_to_txn(call: Call, request: Message) -> Message:
+    request = {name.removeprefix("v3_and_below_"): value for name, value in request.items()}
+    partitions = [(topic["name"], index) for topic in request["topics"] for index in topic["partitions"]]
+    try:
+        refusals = await call.service.transactions.add_partitions(*_sender(request), partitions)
+    except CordwoodError as error:
+        refusals = dict.fromkeys(partitions, error)
+    codes = {each: _code(refusal, call.version >= _FENCED_SINCE) for each, refusal in refusals.items()}
+    results = [
+        {
+            "name": topic["name"],
+            "results_by_partition": [
+                {"partition_index": index, "partition_error_code": codes.get((topic["name"], index), 0)}
+                for index in topic["partitions"]
+            ],
+        }
+        for topic in request["topics"]
+    ]
+    return {"results_by_topic_v3_and_below": results}
+
+
+@handles("add_offsets_to_txn", key=25, versions=(0, 3))
+async def add_offsets_to_txn(call: Call, request: Message) -> Message:
+    return await _outcome(call, call.service.transactions.add_group(*_sender(request), request["group_id"]))
+
+
+@handles("end_txn", key=26, versions=(0, 3))
+async def end_txn(call: Call, request: Message) -> Message:
+    ending = call.service.transactions.end(*_sender(request), commit=request["committed"], new_epoch=False)
+    return await _outcome(call, ending)
+
+
+@handles("txn_offset_commit", key=28, versions=(0, 3))
+async def txn_offset_commit(call: Call, request: Message) -> Message:
+    offsets, caller = commits_of(request), caller_of({"member_id": "", **request})
+    try:
+        refusals: Refusals = await call.service.transactions.commit_offsets(
+            *_sender(request), request["group_id"], caller, offsets
+        )
+    except CordwoodError as error:
+        refusals = dict.fromkeys(offsets, error)
+    return partition_codes(request, refusals)
+
+
+@handles("write_txn_markers", key=27, versions=(1, 1))
+async def write_txn_markers(call: Call, request: Message) -> Message:
+    """Serves `kafka-transactions abort`. Brokers send each other their markers by another route."""
+
+    async def abort(marker: Message, topic: str, index: int) -> Message:
+        if marker["transaction_result"]:
+            return {"partition_index": index, "error_code": InvalidRequest.code}
+        aborting = call.service.transactions.abort_by_hand((topic, index), _producer(marker))
+        return {"partition_index": index, **await _outcome(call, aborting)}
+
+    async def in_topic(marker: Message, topic: Message) -> Message:
+        indexes = paced(topic["partition_indexes"])
+        return {**topic, "partitions": [await abort(marker, topic["name"], each) async for each in indexes]}
+
+    markers = []
+    for marker in request["markers"]:
+        markers.append({**marker, "topics": [await in_topic(marker, topic) for topic in marker["topics"]]})
+    return {"markers": markers}
+
+
+@handles("describe_transactions", key=65, versions=(0, 0))
+async def describe_transactions(call: Call, request: Message) -> Message:
+    names = paced(request["transactional_ids"])
+    return {
+        "transaction_states": [
+            {"transactional_id": each, **await _described(call, each)} async for each in names
+        ]
+    }
+
+
+@handles("list_transactions", key=66, versions=(0, 1))
+async def list_transactions(call: Call, request: Message) -> Message:
+    try:
+        known = await call.service.transactions.list_here()
+    except CordwoodError as error:
+        return {"error_code": error.code}
+    states, producer_ids = set(request["state_filters"]), set(request["producer_id_filters"])
+    duration_ms, wall_ms = request.get("duration_filter", -1), call.service.node.clock.wall.now_ms()
+    listed = [
+        {**each._asdict(), "transaction_state": each.state.value}
+        for each in known
+        if (not states or each.state in states)
+        and (not producer_ids or each.producer_id in producer_ids)
+        and (duration_ms < 0 or wall_ms - each.started_ms > duration_ms)
+    ]
+    return {"transaction_states": listed, "unknown_state_filters": sorted(states - _STATE_NAMES)}
+
+
+@handles("describe_producers", key=61, versions=(0, 0))
+async def describe_producers(call: Call, request: Message) -> Message:
+    def entry(topic: str, index: int) -> Message:
+        try:
+            producers = call.service.transactions.producers(topic, index)
+        except CordwoodError as error:
+            return {"partition_index": index, **error_fields(error)}
+        return {"partition_index": index, "active_producers": [*map(_active, producers, producers.values())]}
+
+    topics = []
+    for topic in request["topics"]:
+        indexes = paced(dict.fromkeys(topic["partition_indexes"]))
+        topics.append({**topic, "partitions": [entry(topic["name"], each) async for each in indexes]})
+    return {"topics": topics}
+
+
+def _active(producer_id: int, producer: Producer) -> Message:
+    return {
+        "producer_id": producer_id,
+        "producer_epoch": producer.epoch,
+        "last_sequence": producer.batches[-1].last_sequence if producer.batches else -1,
+        "last_timestamp": producer.seen_ms,
+        "coordinator_epoch": producer.coordinator_epoch,
+        "current_txn_start_offset": producer.transaction_start,
+    }
+
+
+async def _described(call: Call, name: str) -> Message:
+    try:
+        known = await call.service.transactions.describe(name)
+    except CordwoodError as error:
+        return {"error_code": error.code}
+    return {
+        "transaction_state": known.state.value,
+        "transaction_timeout": known.timeout_ms,
+        "transaction_start_time": known.started_ms,
+        "producer_id": known.producer.producer_id,
+        "producer_epoch": known.producer.epoch,
+        "topics": [{"topic": topic, "partitions": each} for topic, each in known.indexes_by_topic.items()],
+    }
+
+
+async def _outcome(call: Call, work: Awaitable[object]) -> Message:
+    try:
+        await work
+    except CordwoodError as error:
+        return {"error_code": _code(error, call.version >= _FENCED_SINCE)}
+    return {}
+
+
+def _code(error: CordwoodError, knows_fencing: bool) -> int:
+    return (
+        InvalidProducerEpoch.code if isinstance(error, ProducerFenced) and not knows_fencing else error.code
+    )
+
+
+def _producer(fields: Message) -> Identity:
+    return Identity(fields["producer_id"], fields["producer_epoch"])
+
+
+def _sender(request: Message) -> tuple[str, Identity]:
+    return request["transactional_id"], _producer(request)

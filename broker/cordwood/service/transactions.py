@@ -1,0 +1,236 @@
+"""Transactions, for every door. A broker answers for the ids whose partition it leads."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from cordwood.cluster import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Address, Node
+from cordwood.cluster.topics import NewTopic
+from cordwood.groups.coordinator import Refusals, no_partition
+from cordwood.groups.machine import Identity, Step
+from cordwood.groups.messages import Caller, Commit, Partition
+from cordwood.groups.shard import LogPoint
+from cordwood.groups.shards import Shards
+from cordwood.records import HEADER_SIZE, Buffer, read_header
+from cordwood.service.access import Role, require
+from cordwood.service.groups import Groups
+from cordwood.service.produce import Produced, Writes
+from cordwood.storage import Producer
+from cordwood.transactions.coordinator import Coordinator
+from cordwood.transactions.gate import Gates
+from cordwood.transactions.markers import Markers
+from cordwood.transactions.state import Listing, State, Transaction
+from cordwood_client.errors import (
+    ConcurrentTransactions,
+    CoordinatorNotAvailable,
+    CordwoodError,
+    InvalidProducerEpoch,
+    InvalidTopic,
+    NotCoordinator,
+    NotEnoughReplicas,
+    NotLeaderOrFollower,
+    OperationNotAttempted,
+    ProducerFenced,
+    TransactionalIdAuthorizationFailed,
+)
+
+T = TypeVar("T")
+
+_VERIFY, _LIST = "verify-transaction", "list-transactions"
+_VERIFY_SECONDS = 5
+_LIST_SECONDS = 10
+_MARKER_PATIENCE_SECONDS = 2
+"""Markers mostly land sooner than a client that was turned away would come back."""
+
+
+class Transactions:
+    def __init__(self, node: Node, writes: Writes, groups: Groups) -> None:
+        self._node = node
+        self._writes = writes
+        self._groups = groups
+        self._gates = Gates()
+        self._markers = Markers(node, self._gates, groups.end_transaction)
+        config = node.metadata.broker_config
+        settings = {
+            "cleanup.policy": "compact",
+            "compression.type": "uncompressed",
+            "min.insync.replicas": str(config.transaction_state_log_min_isr),
+            "segment.bytes": str(config.transaction_state_log_segment_bytes),
+            "unclean.leader.election.enable": "false",
+        }
+        topic = NewTopic(
+            TRANSACTIONS_TOPIC,
+            config.transaction_state_log_num_partitions,
+            config.transaction_state_log_replication_factor,
+            config=settings,
+        )
+        self._shards = Shards(
+            node,
+            topic,
+            lambda contents: Coordinator(contents.latest, config),
+            commit_timeout_ms=config.offsets_commit_timeout_ms,
+            errand=self._markers.finish,
+        )
+        node.replicas.listeners.append(self._gates.drop_unused)
+        node.peers.serve(_VERIFY, self._verify_here)
+        node.peers.serve(_LIST, self._list_of)
+
+    def stop_waiting(self) -> None:
+        self._shards.stop()
+
+    async def coordinator(self, name: str, listener: str) -> tuple[int, Address]:
+        """The broker that answers for a transactional id, and where a client of that listener reaches it."""
+        return await self._shards.locate(name, listener)
+
+    async def init(self, name: str, timeout_ms: int, claimed: Identity | None = None) -> Identity:
+        """Take over a transactional id, aborting any transaction that it has open."""
+        _require_writer()
+        await self._shards.serving(name)
+        try:
+            spare_id = await self._node.new_producer_id()
+        except CordwoodError as error:
+            raise CoordinatorNotAvailable(str(error)) from None
+        return await self._change(
+            name, lambda machine, step: machine.init(step, name, timeout_ms, claimed, spare_id)
+        )
+
+    async def add_partitions(
+        self, name: str, producer: Identity, partitions: Collection[Partition]
+    ) -> Refusals:
+        """Add all of them, or else none and return why for each."""
+        _require_writer()
+        if self._refusals(partitions):
+            await self._node.refresh()  # The topic may just have been made through another broker.
+        if refusals := self._refusals(partitions):
+            skipped = OperationNotAttempted(
+                "Another partition of the request was refused, so none was added."
+            )
+            return {each: refusals.get(each, skipped) for each in partitions}
+        await self._change(name, lambda machine, step: machine.add(step, name, producer, partitions))
+        return {}
+
+    async def add_group(self, name: str, producer: Identity, group_id: str) -> None:
+        """Let the transaction commit offsets of this group."""
+        _require_writer()
+        partition = OFFSETS_TOPIC, await self._groups.partition_of(group_id)
+        await self._change(name, lambda machine, step: machine.add(step, name, producer, [partition]))
+
+    async def end(self, name: str, producer: Identity, *, commit: bool, new_epoch: bool) -> Identity:
+        """Returns once the outcome is durable and, unless a partition is slow, visible to readers."""
+        _require_writer()
+        shard = await self._shards.serving(name)
+        successor = await self._change(
+            name, lambda machine, step: machine.end(step, name, producer, commit=commit, new_epoch=new_epoch)
+        )
+        await shard.await_errand(name, _MARKER_PATIENCE_SECONDS)
+        return successor
+
+    def append(
+        self, name: str, topic: str, partition: int, batch: Buffer, acks: int
+    ) -> Produced | asyncio.Task[Produced]:
+        """Like `Writes.append`, but a transaction's first batch in a partition has to wait for its turn."""
+        _require_writer()
+        header = read_header(batch) if len(batch) >= HEADER_SIZE else None
+        if header is None or not header.is_transactional or header.producer_id < 0:
+            return self._writes.append(topic, partition, batch, acks)
+        gate = self._gates.of(self._writes.leader(topic, partition, acks))
+        producer = Identity(header.producer_id, header.producer_epoch)
+        if gate.is_open_to(producer):
+            return self._writes.append(topic, partition, batch, acks, in_transaction=True)
+        # Kafka's producers know the errors of a coordinator only from requests that they send to one.
+        verify = partial(self._verify, name, producer, (topic, partition), NotEnoughReplicas)
+        write = partial(self._writes.append, topic, partition, bytearray(batch), acks, in_transaction=True)
+        return gate.enter(producer, header.base_sequence, verify, write)
+
+    async def commit_offsets(
+        self,
+        name: str,
+        producer: Identity,
+        group_id: str,
+        caller: Caller,
+        offsets: Mapping[Partition, Commit],
+    ) -> Refusals:
+        """Like `Groups.commit`, but the offsets count only once the transaction commits."""
+        _require_writer()
+        shard = await self._groups.shard_for_commit(group_id, offsets)
+        partition = OFFSETS_TOPIC, shard.replica.partition.partition
+        verify = partial(self._verify, name, producer, partition, CoordinatorNotAvailable)
+        write = partial(
+            shard.begin, lambda groups, step: groups.commit(step, group_id, caller, offsets, producer)
+        )
+        try:
+            refusals, committed = await self._gates.of(shard.replica).enter(producer, -1, verify, write)
+        except NotLeaderOrFollower as error:
+            raise NotCoordinator(str(error)) from None
+        await committed()
+        return refusals
+
+    async def describe(self, name: str) -> Transaction:
+        return await (await self._shards.serving(name)).decide(lambda machine, _: machine.describe(name))
+
+    async def list_here(self) -> list[Listing]:
+        """The transactional ids that this broker coordinates."""
+        return await self._list_of(self._shards.led_here())
+
+    async def list_all(self) -> list[Listing]:
+        rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
+        return sorted(Listing(name, key, State(state), started) for name, key, state, started in rows)
+
+    def producers(self, topic: str, partition: int) -> dict[int, Producer]:
+        """Those that the partition remembers, by id."""
+        replica = self._node.replicas.leader(self._node.metadata.partition(topic, partition))
+        return dict(replica.log.producers.by_id)
+
+    async def abort_by_hand(self, partition: Partition, producer: Identity) -> None:
+        require(Role.ADMIN, "abort a transaction in one partition")
+        await self._markers.abort_by_hand(partition, producer)
+
+    async def _change(self, name: str, event: Callable[[Coordinator, Step], T]) -> T:
+        shard = await self._shards.serving(name)
+        shard.require_quorum()
+        try:
+            return await shard.decide(event)
+        except ConcurrentTransactions:
+            await shard.await_errand(name, _MARKER_PATIENCE_SECONDS)
+        return await shard.decide(event)
+
+    def _refusals(self, partitions: Collection[Partition]) -> Refusals:
+        metadata = self._node.metadata
+        refusals: Refusals = {}
+        for topic, index in partitions:
+            if topic in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
+                refusals[topic, index] = InvalidTopic(f"Only the broker writes to {topic}. Leave it out.")
+            elif not (known := metadata.topics.get(topic)) or not 0 <= index < len(known.assignment):
+                refusals[topic, index] = no_partition((topic, index))
+        return refusals
+
+    async def _verify(
+        self, name: str, producer: Identity, partition: Partition, unavailable: type[CordwoodError]
+    ) -> LogPoint:
+        try:
+            owner, request = await self._shards.owner(name), [name, producer, partition]
+            return LogPoint(*await self._node.peers.call(owner, _VERIFY, request, seconds=_VERIFY_SECONDS))
+        except ProducerFenced as error:
+            raise InvalidProducerEpoch(str(error)) from None
+        except CordwoodError as error:
+            if error.retriable:
+                raise unavailable(f"Could not check the write with its coordinator. {error}") from None
+            raise
+
+    async def _verify_here(self, request: list[Any]) -> LogPoint:
+        name, producer, (topic, index) = request
+        shard = await self._shards.serving(name)
+
+        def verify(machine: Coordinator, _: Step) -> LogPoint:
+            machine.verify(name, Identity(*producer), (topic, index))
+            return shard.point
+
+        return await shard.decide(verify)
+
+    async def _list_of(self, indexes: list[int]) -> list[Listing]:
+        return await self._shards.collect(indexes, Coordinator.listing)
+
+
+def _require_writer() -> None:
+    require(Role.READ_WRITE, "use transactions", TransactionalIdAuthorizationFailed)

@@ -1,0 +1,1 @@
+"""Transactions: the coordinator, which does no I/O, and what the partitions of a transaction do for it."""

@@ -1,0 +1,140 @@
+"""Takes a decided outcome to each partition of its transaction."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, TypeAlias
+
+from cordwood.cluster import OFFSETS_TOPIC, Node, Replica
+from cordwood.cluster.background import RETRY_SECONDS
+from cordwood.groups.machine import Identity
+from cordwood.groups.messages import Partition
+from cordwood.groups.shard import LogPoint, Shard
+from cordwood.transactions.coordinator import Coordinator
+from cordwood.transactions.gate import Gates
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidTxnState,
+    LeaderNotAvailable,
+    RequestTimedOut,
+    error_named,
+)
+
+logger = logging.getLogger(__name__)
+
+EndOffsets: TypeAlias = Callable[[int, int, bool, Callable[[], bool]], Awaitable[None]]
+"""Given a partition of `__consumer_offsets`, a producer id and its outcome, calls what writes the marker."""
+
+_WRITE = "write-markers"
+_COMMIT_SECONDS = 3
+_CALL_SECONDS = 5
+_QUIET_ATTEMPTS = 20
+
+
+class Markers:
+    def __init__(self, node: Node, gates: Gates, end_offsets: EndOffsets) -> None:
+        self._node = node
+        self._gates = gates
+        self._end_offsets = end_offsets
+        node.peers.serve(_WRITE, self._write_here)
+
+    async def finish(self, shard: Shard[Coordinator], name: str) -> None:
+        """Keep at it until the transaction is complete. The shard cancels this when it stops serving."""
+        marked: set[Partition] = set()
+        attempts = 0
+        while True:
+            try:
+                known, point = await shard.decide(lambda machine, _: (machine.describe(name), shard.point))
+                outcome = known.producer, bool(known.state.committed), point
+                await self._send(outcome, known.partitions - marked, marked)
+                shard.apply(lambda machine, step: machine.complete(step, name))
+                return
+            except CordwoodError as error:
+                if (attempts := attempts + 1) == _QUIET_ATTEMPTS:
+                    logger.warning("Still trying to end the transaction of %r: %s", name[:200], error)
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def abort_by_hand(self, partition: Partition, producer: Identity) -> None:
+        """For a transaction that its coordinator has forgotten, as after an unclean election."""
+        replica = self._leader(partition, -1)
+        known = replica.log.producers.by_id.get(producer.producer_id)
+        if known is None or known.transaction_start < 0 or known.epoch != producer.epoch:
+            raise InvalidTxnState(
+                f"Producer {producer.producer_id} has no open transaction of epoch {producer.epoch} in "
+                f"{replica.log.name}. Describe the partition's producers again."
+            )
+        await self._write(replica, partition, producer, False, None)
+
+    async def _send(
+        self,
+        outcome: tuple[Identity, bool, LogPoint],
+        partitions: Collection[Partition],
+        marked: set[Partition],
+    ) -> None:
+        """Try each partition once, add those that need no more to `marked`, and raise if any is left."""
+        metadata = self._node.metadata
+        if not all(map(self._exists, partitions)):
+            await metadata.store.catch_up()  # Only a topic that is surely deleted may go without its marker.
+        by_leader: dict[int | None, list[tuple[str, int, int]]] = {}
+        for topic, index in filter(self._exists, partitions):
+            state = metadata.state(metadata.partition(topic, index))
+            by_leader.setdefault(state.leader, []).append((topic, index, state.epoch))
+
+        async def send(leader: int | None, targets: list[tuple[str, int, int]]) -> CordwoodError | None:
+            if leader is None:
+                topic, index, _ = targets[0]
+                return LeaderNotAvailable(f"{topic}-{index} has no leader. Start one of its brokers.")
+            try:
+                errors = await self._node.peers.call(
+                    leader, _WRITE, [*outcome, targets], seconds=_CALL_SECONDS
+                )
+            except CordwoodError as error:
+                return error
+            marked.update(each[:2] for each, refusal in zip(targets, errors, strict=True) if not refusal)
+            return next((error_named(*refusal) for refusal in errors if refusal), None)
+
+        for failure in await asyncio.gather(*map(send, by_leader, by_leader.values())):
+            if failure:
+                raise failure
+
+    async def _write_here(self, request: list[Any]) -> list[tuple[str, str] | None]:
+        producer, commit, point, targets = request
+
+        async def write(topic: str, index: int, leader_epoch: int) -> tuple[str, str] | None:
+            try:
+                # Only the leader that was meant knows whether a later transaction has begun since.
+                replica = self._leader((topic, index), leader_epoch)
+                await self._write(replica, (topic, index), Identity(*producer), commit, LogPoint(*point))
+            except CordwoodError as error:
+                return error.name, str(error)
+            return None
+
+        return await asyncio.gather(*(write(*target) for target in targets))
+
+    async def _write(
+        self, replica: Replica, partition: Partition, producer: Identity, commit: bool, point: LogPoint | None
+    ) -> None:
+        gate = self._gates.of(replica)
+
+        def mark() -> bool:
+            return gate.mark(producer, point, commit=commit, now_ms=self._node.clock.now_ms())
+
+        if partition[0] == OFFSETS_TOPIC:
+            await self._end_offsets(partition[1], producer.producer_id, commit, mark)
+        else:
+            mark()
+        try:
+            if committed := replica.committed(replica.log.end_offset):
+                async with asyncio.timeout(_COMMIT_SECONDS):
+                    await committed
+        except TimeoutError:
+            raise RequestTimedOut(
+                f"The replicas of {replica.log.name} are slow to commit a marker."
+            ) from None
+
+    def _leader(self, partition: Partition, leader_epoch: int) -> Replica:
+        return self._node.replicas.leader(self._node.metadata.partition(*partition), leader_epoch)
+
+    def _exists(self, partition: Partition) -> bool:
+        topic = self._node.metadata.topics.get(partition[0])
+        return topic is not None and partition[1] < len(topic.assignment)

@@ -1,0 +1,64 @@
+"""What the coordinator knows of one transactional id."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cordwood.groups.machine import Identity
+from cordwood.groups.messages import Partition
+
+LAST_EPOCH = 32767
+"""No transaction begins in it, so that there is always an epoch left with which to fence one."""
+
+
+class State(StrEnum):
+    """In the order of their numbers in the log."""
+
+    EMPTY = "Empty"
+    ONGOING = "Ongoing"
+    PREPARE_COMMIT = "PrepareCommit"
+    PREPARE_ABORT = "PrepareAbort"
+    COMPLETE_COMMIT = "CompleteCommit"
+    COMPLETE_ABORT = "CompleteAbort"
+
+    @property
+    def is_ending(self) -> bool:
+        """The outcome is decided, and some partitions may lack its marker."""
+        return self in (State.PREPARE_COMMIT, State.PREPARE_ABORT)
+
+    @property
+    def is_open(self) -> bool:
+        return self is State.ONGOING or self.is_ending
+
+    @property
+    def committed(self) -> bool | None:
+        """None while there is no outcome."""
+        if self in (State.EMPTY, State.ONGOING):
+            return None
+        return self in (State.PREPARE_COMMIT, State.COMPLETE_COMMIT)
+
+
+class Transaction(NamedTuple):
+    """Its times are wall time, which the simulated clock does not move."""
+
+    producer: Identity
+    timeout_ms: int
+    state: State = State.EMPTY
+    partitions: frozenset[Partition] = frozenset()
+    updated_ms: int = -1
+    started_ms: int = -1
+    previous: Identity | None = None
+    """What the producer may still go by, since it was not replaced but has not learnt of its new epoch."""
+
+    @property
+    def indexes_by_topic(self) -> dict[str, list[int]]:
+        topics: dict[str, list[int]] = {}
+        for topic, index in sorted(self.partitions):
+            topics.setdefault(topic, []).append(index)
+        return topics
+
+
+class Listing(NamedTuple):
+    transactional_id: str
+    producer_id: int
+    state: State
+    started_ms: int
