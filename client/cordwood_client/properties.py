@@ -64,7 +64,7 @@ def parse_properties(text: str, source: str) -> dict[str, str]:
         where = f"{source}, line {number}"
         key, value = _parse_entry(line, where)
         if properties.get(key, value) != value:
-            logger.warning("%s: %s is set again; this later value is the one used.", where, key)
+            logger.warning("%s: %s is set again; this later value is the one used.", where, _shown(key))
         properties[key] = value
     return properties
 
@@ -104,15 +104,19 @@ def _parse_entry(line: str, where: str) -> tuple[str, str]:
     # The messages leave the value out, since it may be a password.
     if re.search(r"\s#", separator + _QUOTED_PART.sub("", value)):
         raise InvalidConfig(
-            f"{where}: Kafka would read the text after # as part of the value of {key}. "
+            f"{where}: Kafka would read the text after # as part of the value of {_shown(key)}. "
             "Put a comment on its own line, or write \\# if it belongs to the value."
         )
     if _QUOTED.fullmatch(value):
         raise InvalidConfig(
-            f"{where}: Kafka would read the quotes as part of the value of {key}. "
+            f"{where}: Kafka would read the quotes as part of the value of {_shown(key)}. "
             "Remove them, or put a backslash before the first if they belong to the value."
         )
     return _unescape(key, where), _unescape(value, where)
+
+
+def _shown(key: str) -> str:
+    return key if key.isprintable() else ascii(key)
 
 
 def _unescape(text: str, where: str) -> str:

@@ -1,7 +1,5 @@
 """A properties file, through to the settings of a broker and of each client."""
 
-import contextlib
-
 from cordwood.config import check_static
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.properties import parse_properties, read_properties
@@ -32,11 +30,11 @@ def check(data):
         return
     lines = (f"{_escaped(key)}={_escaped(value)}" for key, value in properties.items())
     assert parse_properties("\n".join(lines), "again") == properties
-    with contextlib.suppress(InvalidConfig):
-        check_static(properties, {}, {})
-    for kind in KINDS:
-        with contextlib.suppress(InvalidConfig):
-            kind.from_properties(properties)
+    for settle in (lambda file: check_static(file, {}, {}), *(kind.from_properties for kind in KINDS)):
+        try:
+            settle(properties)
+        except InvalidConfig as error:
+            assert str(error).isprintable(), error
 
 
 def _escaped(text):

@@ -51,6 +51,7 @@ def test_values(line, value):
     ("line", "cause"),
     [
         ("k=5 # five", "after #"),
+        ("\x1bk=5 # five", r"value of '\\x1bk'"),
         ('k="5"', "quotes"),
         ("k=\u201c5\u201d", "quotes"),
         ("k=a,\\ \n b", "blanks follow the backslash"),
