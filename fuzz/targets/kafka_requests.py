@@ -56,7 +56,7 @@ def _read(api, version, data):
 
 
 def _produce(reader, version, message):
-    acks, timeout_ms, batches = produce.read_request(reader, version)
+    _, acks, timeout_ms, batches = produce.read_request(reader, version)
     assert (acks, timeout_ms) == (message["acks"], message["timeout"])
     assert batches == [
         (topic["name"], [(each["index"], each["records"]) for each in topic["partition_data"]])

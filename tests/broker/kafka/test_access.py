@@ -24,6 +24,11 @@ CHANGES = {
     "produce": ("read-write", produce_request("t", RECORD)),
     "init_producer_id": ("read-write", {}),
     "offset_commit": ("read-write", {"group_id": "g", "topics": PARTITION}),
+    "add_partitions_to_txn": ("read-write", {"v3_and_below_topics": [{"name": "t", "partitions": [0]}]}),
+    "add_offsets_to_txn": ("read-write", {"group_id": "g"}),
+    "txn_offset_commit": ("read-write", {"group_id": "g", "topics": PARTITION}),
+    "end_txn": ("read-write", {}),
+    "write_txn_markers": ("admin", {"markers": [{"topics": [{"name": "t", "partition_indexes": [0]}]}]}),
     "create_topics": ("admin", {"topics": [{"name": "new", "num_partitions": 1, "replication_factor": 1}]}),
     "create_partitions": ("admin", {"topics": [{"name": "t", "count": 2}]}),
     "delete_topics": ("admin", {"topics": [{"name": "doomed"}]}),
@@ -38,6 +43,7 @@ FOR_EVERY_ROLE = {
     *("offset_for_leader_epoch", "describe_configs", "describe_log_dirs", "describe_cluster"),
     *("describe_topic_partitions", "list_partition_reassignments", "describe_groups", "list_groups"),
     *("find_coordinator", "join_group", "sync_group", "heartbeat", "leave_group", "offset_fetch"),
+    *("describe_transactions", "list_transactions", "describe_producers"),
 }
 
 
@@ -80,7 +86,8 @@ def signed_in(broker, user):
 
 def error_codes(reply):
     if isinstance(reply, dict):
-        return {reply.get("error_code", 0)}.union(*map(error_codes, reply.values())) - {0}
+        own = {code for name, code in reply.items() if name.endswith("error_code") and code}
+        return own.union(*map(error_codes, reply.values()))
     return set().union(*map(error_codes, reply)) if isinstance(reply, list) else set()
 
 

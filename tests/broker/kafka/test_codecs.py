@@ -88,7 +88,7 @@ def test_produce_is_read_and_written_as_kio_does(version):
     ]
     fields = {"transactional_id": "t", "acks": -1, "timeout": 250, "topic_data": topics}
     reader = Reader(memoryview(after_client_id("produce", version, fields)))
-    assert produce.read_request(reader, version) == (-1, 250, batches)
+    assert produce.read_request(reader, version) == ("t", -1, 250, batches)
 
     outcomes = [
         Produced(7, 9000, 2, None),
