@@ -259,7 +259,8 @@ class Cluster:
             drop_unsynced(mark.parent)
 
     def lose_disk(self, node):
-        shutil.rmtree(self.brokers[node].data_dir)
+        with contextlib.suppress(FileNotFoundError):  # It was killed before it had made a new one.
+            shutil.rmtree(self.brokers[node].data_dir)
 
     def pause(self, node):
         self.brokers[node].process.send_signal(signal.SIGSTOP)

@@ -35,6 +35,8 @@ class Leadership:
     def note_fetch(self, node: int, credential: Credential, offset: int, log_end: int, now: float) -> None:
         """`offset` is where the follower's durable log ends, and agrees with ours."""
         before = self.followers.get(node)
+        if before and before.credential == credential and before.offset > offset:
+            return  # It was overtaken by a later one.
         caught_up_at = before.caught_up_at if before else self.began_at
         if offset >= log_end:
             caught_up_at = now

@@ -32,6 +32,14 @@ def test_a_follower_that_has_not_fetched_in_this_epoch_holds_it_back():
     assert leadership({2: 80}).high_watermark(FULL, 100, ANY) == 0
 
 
+def test_a_fetch_that_was_overtaken_changes_nothing_but_a_restarted_follower_is_believed():
+    leader = leadership({2: 80})
+    leader.note_fetch(2, CREDENTIALS[2], 70, 100, 1)
+    assert leader.high_watermark(WITHOUT_3, 100, ANY) == 80
+    leader.note_fetch(2, (21, 7), 70, 100, 2)
+    assert leader.high_watermark(WITHOUT_3, 100, ANY) == 70
+
+
 def test_it_stands_still_below_the_minimum_unless_there_are_no_more_replicas():
     assert leadership({}).high_watermark(replace(FULL, isr=(1,)), 100, TWO) == 0
     assert leadership({}).high_watermark(PartitionState((1,), (1,), 1), 100, TWO) == 100

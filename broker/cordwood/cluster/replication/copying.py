@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,7 @@ class Copier:
     def __init__(self, replica: Replica, metadata: Metadata) -> None:
         self.replica = replica
         self.resume_at = 0.0
+        self.appended_at = -math.inf
         self.checked = replica.log.size == 0
         """All that was on disk at the start has been read back and found sound."""
         self.cleared_of: str | None = None
@@ -87,9 +89,11 @@ class Copier:
             self.replica.advance()
 
     def _still_stands(self, asked: Position) -> bool:
-        replica = self.replica
-        unchanged = (replica.state.epoch, replica.log.end_offset) == (asked.leader_epoch, asked.end_offset)
-        return unchanged and self.leader is not None and not replica.ward.released
+        """Two answers may be under way at once. The second must not undo what followed the first."""
+        replica, log = self.replica, self.replica.log
+        now = replica.state.epoch, log.end_offset, log.epochs.at(log.end_offset - 1), self._needs_restart
+        then = asked.leader_epoch, asked.end_offset, asked.last_epoch, asked.wants_restart
+        return now == then and self.leader is not None and not replica.ward.released
 
     def _pause(self, why: str) -> None:
         """Briefly at first, since a new leader may simply not have heard of its election yet."""
@@ -111,6 +115,7 @@ class Copier:
                 log.append_copied(memoryview(data), epochs)
             finally:
                 replica.flusher.note_write()
+            self.appended_at = time.monotonic()
             if log.start_offset < self._metadata.start_offset(replica.partition):
                 replica.observe()
         replica.commit_to(high_watermark)

@@ -1,0 +1,122 @@
+"""The long polls by which this broker copies from one leader.
+
+A request costs both sides time for each partition that it names. So the busy partitions have a poll of their
+own, and a write does not pay for a thousand idle ones. A partition that changes sides is briefly in both.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+
+from cordwood.cluster import keys
+from cordwood.cluster.background import RETRY_SECONDS, Tasks
+from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.peers import Peers
+from cordwood.cluster.replication.copying import Copier
+from cordwood.cluster.replication.messages import REPLICATE
+from cordwood_client.errors import CordwoodError
+
+logger = logging.getLogger(__name__)
+
+_CALL_SECONDS = 5
+_BUSY_SECONDS = 5
+_BRIEF_WAIT_SECONDS = 0.02
+
+
+class Puller:
+    def __init__(self, leader: int, metadata: Metadata, peers: Peers, tasks: Tasks) -> None:
+        self._leader = leader
+        self._metadata = metadata
+        self._peers = peers
+        self._copiers: list[Copier] = []
+        self._busy: set[Copier] = set()
+        self._terms: set[object] = set()
+        self._waits: set[asyncio.Timeout] = set()
+        self._is_failing = False
+        for choose in (self._choose_busy, self._choose_quiet):
+            tasks.start(self._run(choose))
+
+    def assign(self, copiers: list[Copier]) -> None:
+        """Cut the current waits short if the next requests would say something new."""
+        incarnation = self._metadata.store.revision(keys.ready(self._metadata.node_id))
+        terms: set[object] = {(each, each.replica.state, each.checked, incarnation) for each in copiers}
+        if terms != self._terms:
+            self._terms, self._copiers = terms, copiers
+            for wait in self._waits:
+                if not wait.expired():
+                    wait.reschedule(0)
+
+    @property
+    def _wait_seconds(self) -> float:
+        return self._metadata.broker_config.replica_fetch_wait_max_ms / 1000
+
+    def _choose_busy(self, now: float) -> list[Copier]:
+        # Kept until the other poll has come round and taken it on.
+        since = now - _BUSY_SECONDS - 2 * self._wait_seconds
+        chosen = [copier for copier in self._copiers if copier.appended_at > since]
+        self._busy = set(chosen)
+        return chosen
+
+    def _choose_quiet(self, now: float) -> list[Copier]:
+        since = now - _BUSY_SECONDS
+        return [copier for copier in self._copiers if copier.appended_at <= since or copier not in self._busy]
+
+    async def _run(self, choose: Callable[[float], list[Copier]]) -> None:
+        turn = 0
+        while True:
+            try:
+                chosen = choose(time.monotonic())
+                # A reply has limited room, so the partitions take turns to be first.
+                turn = (turn + 1) % max(1, len(chosen))
+                await self._pull(chosen[turn:] + chosen[:turn])
+            except Exception as error:
+                if not self._is_failing:
+                    expected = isinstance(error, CordwoodError)
+                    logger.warning(
+                        "Cannot copy from broker %d: %s", self._leader, error, exc_info=not expected
+                    )
+                self._is_failing = True
+                async with self._interruptible():
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _interruptible(self) -> AsyncIterator[None]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as wait:
+                self._waits.add(wait)
+                try:
+                    yield
+                finally:
+                    self._waits.discard(wait)
+
+    async def _pull(self, chosen: list[Copier]) -> None:
+        metadata, now = self._metadata, time.monotonic()
+        ours = [copier for copier in chosen if copier.leader == self._leader]
+        copiers = [copier for copier in ours if copier.resume_at <= now]
+        paused = [copier.resume_at - now for copier in ours if copier.resume_at > now]
+        seconds = min([self._wait_seconds, *paused])
+        positions = [copier.position() for copier in copiers]
+        if any(position.durable_offset < position.end_offset for position in positions):
+            seconds = min(seconds, _BRIEF_WAIT_SECONDS)  # The leader awaits word of the sync.
+        request = {
+            "node": metadata.node_id,
+            "incarnation": metadata.store.revision(keys.ready(metadata.node_id)),
+            "wait_ms": seconds * 1000,
+            "positions": positions,
+        }
+        answers = []
+        async with self._interruptible():
+            if copiers:
+                answers = await self._peers.call(
+                    self._leader, REPLICATE, request, seconds=seconds + _CALL_SECONDS
+                )
+                self._is_failing = False
+            else:
+                await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
+        for index, answer in answers:
+            await copiers[index].apply(positions[index], answer)
+        # The next request is the acknowledgement, so it waits for the disk.
+        for index, _ in answers:
+            await copiers[index].replica.flusher.caught_up()
