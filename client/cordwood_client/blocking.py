@@ -139,8 +139,8 @@ class Producer(_Blocking[producer.Producer]):
         try:
             yield
             self.commit_transaction()
-        except Exception:
-            self._thread.run(self._twin._abort_if_possible())
+        except BaseException as error:
+            self._thread.run(self._twin._abort_after(error))
             raise
 
     def close(self, timeout: float | None = None) -> None:

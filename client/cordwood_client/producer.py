@@ -151,8 +151,8 @@ class Producer(Client):
         try:
             yield
             await self.commit_transaction()
-        except Exception:  # After Ctrl-C or a cancellation, `close` does it, and does not wait long.
-            await self._abort_if_possible()
+        except BaseException as error:
+            await self._abort_after(error)
             raise
 
     async def _enter_transaction(self) -> None:
@@ -160,9 +160,16 @@ class Producer(Client):
             await self.init_transactions()
         await self.begin_transaction()
 
-    async def _abort_if_possible(self) -> None:
-        if self._transaction and self._transaction.phase in (Phase.OPEN, Phase.FAILED, Phase.ABORTING):
+    async def _abort_after(self, error: BaseException | None) -> None:
+        """Abort, if there is anything to. Only an ordinary exception is worth a long wait."""
+        if not self._transaction or self._transaction.phase not in (Phase.OPEN, Phase.FAILED, Phase.ABORTING):
+            return
+        if isinstance(error, Exception):
             await self.abort_transaction()
+        else:
+            with suppress(CordwoodError, TimeoutError):  # The coordinator aborts it in the end.
+                async with asyncio.timeout(_INTERRUPTED_CLOSE_S):
+                    await self.abort_transaction()
 
     @asynccontextmanager
     async def _in_phase(self, *phases: Phase) -> AsyncIterator[Transaction]:
@@ -184,9 +191,7 @@ class Producer(Client):
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    with suppress(CordwoodError, TimeoutError):  # The coordinator aborts it in the end.
-                        async with asyncio.timeout(_INTERRUPTED_CLOSE_S):
-                            await self._abort_if_possible()
+                    await self._abort_after(None)
                     await self._wait_for_outcomes()
         finally:
             unsent = RequestTimedOut("The producer was closed before the broker acknowledged the records.")

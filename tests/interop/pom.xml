@@ -23,6 +23,11 @@
       <version>${kafka.version}</version>
     </dependency>
     <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
       <!-- Kafka's artifacts bring no logger, and a broker that fails to start says why only in its log. -->
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>

@@ -17,6 +17,14 @@ from cordwood_client.errors import (
 
 T = TypeVar("T")
 
+_KAFKAS_SMALLEST_SEGMENT = 1 << 20
+
+
+def segment_size(size_bytes: int) -> dict[str, str]:
+    """The setting for it. Internal topics are in mode `kafka`, where a small size takes another key."""
+    key = "segment.bytes" if size_bytes >= _KAFKAS_SMALLEST_SEGMENT else "internal.segment.bytes"
+    return {key: str(size_bytes)}
+
 
 class Shards(Generic[M]):
     """Routes each key to its partition, and keeps a shard open for each partition that is led here."""

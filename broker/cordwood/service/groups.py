@@ -26,7 +26,7 @@ from cordwood.groups.messages import (
     Synced,
 )
 from cordwood.groups.shard import Shard
-from cordwood.groups.shards import Shards
+from cordwood.groups.shards import Shards, segment_size
 from cordwood.groups.undecided import Contents
 from cordwood.service.access import Role, require
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
@@ -45,7 +45,7 @@ class Groups:
         settings = {
             "cleanup.policy": "compact",
             "compression.type": "producer",
-            "segment.bytes": str(config.offsets_topic_segment_bytes),
+            **segment_size(config.offsets_topic_segment_bytes),
         }
         topic = NewTopic(
             OFFSETS_TOPIC,

@@ -11,7 +11,7 @@ from cordwood.groups.coordinator import Refusals, no_partition
 from cordwood.groups.machine import Identity, Step
 from cordwood.groups.messages import Caller, Commit, Partition
 from cordwood.groups.shard import LogPoint
-from cordwood.groups.shards import Shards
+from cordwood.groups.shards import Shards, segment_size
 from cordwood.records import HEADER_SIZE, Buffer, read_header
 from cordwood.service.access import Role, require
 from cordwood.service.groups import Groups
@@ -56,7 +56,7 @@ class Transactions:
             "cleanup.policy": "compact",
             "compression.type": "uncompressed",
             "min.insync.replicas": str(config.transaction_state_log_min_isr),
-            "segment.bytes": str(config.transaction_state_log_segment_bytes),
+            **segment_size(config.transaction_state_log_segment_bytes),
             "unclean.leader.election.enable": "false",
         }
         topic = NewTopic(

@@ -1,0 +1,50 @@
+"""Copies topic "source" to topic "sink" in upper case, exactly once. Its argument is the brokers' address."""
+
+import itertools
+import sys
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+
+ABORT_EVERY = 5
+
+
+def persist(call, *arguments):
+    while True:
+        try:
+            return call(*arguments)
+        except KafkaException as error:
+            if not error.args[0].retriable():
+                raise
+
+
+def main(servers):
+    common = {"bootstrap.servers": servers, "reconnect.backoff.max.ms": 300}
+    producer = Producer({**common, "transactional.id": "copier"})
+    persist(producer.init_transactions)
+    member = {"group.id": "copier", "group.instance.id": "the-one", "enable.auto.commit": False}
+    consumer = Consumer({**common, **member, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100})
+    consumer.subscribe(["source"])
+    for number in itertools.count(1):
+        while not (records := [each for each in consumer.consume(10, 0.1) if not each.error()]):
+            pass
+        producer.begin_transaction()
+        try:
+            for record in records:
+                producer.produce("sink", record.value().upper(), record.key())
+            ends = {each.partition(): each.offset() + 1 for each in records}
+            offsets = [TopicPartition("source", *each) for each in ends.items()]
+            persist(producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata())
+            if number % ABORT_EVERY:
+                persist(producer.commit_transaction)
+                continue
+            producer.flush()
+        except KafkaException as error:
+            if not error.args[0].txn_requires_abort():
+                raise
+        persist(producer.abort_transaction)
+        for partition, offset in {each.partition(): each.offset() for each in reversed(records)}.items():
+            consumer.seek(TopicPartition("source", partition, offset))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
