@@ -59,6 +59,8 @@ def _converted(annotation, field, value):
         return build(annotation, value)
     if field.metadata["kafka_type"].startswith("timedelta"):
         return value * _MILLISECOND
+    if field.metadata["kafka_type"].startswith("datetime"):
+        return datetime.datetime.fromtimestamp(0, datetime.UTC) + value * _MILLISECOND
     return bytes(value) if isinstance(value, bytearray) else value
 
 

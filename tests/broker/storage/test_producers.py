@@ -73,7 +73,7 @@ def test_a_producer_expires_by_wall_time_unless_its_transaction_is_open():
     clock.advance(1)
     send(log, 0, producer=3)
     log.expire_producers(START_MS)
-    assert [send(log, 0, producer=producer) for producer in (1, 2, 3)] == [3, 1, 2]
+    assert [send(log, 0, producer=each, transactional=each == 2) for each in (1, 2, 3)] == [3, 1, 2]
 
 
 def test_the_stable_offset_waits_for_a_committed_marker(log):

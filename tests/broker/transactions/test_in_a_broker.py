@@ -6,10 +6,13 @@ import random
 
 import pytest
 
+from cordwood.groups.machine import Identity
 from cordwood.groups.messages import Caller, Commit
+from cordwood.groups.shard import LogPoint
 from cordwood.records import encode_batch, iter_headers
 from cordwood.service.fetch import FetchTarget
 from cordwood.service.produce import Produced
+from cordwood.transactions.gate import Gate
 from cordwood_client import errors
 from support.waiting import until
 from support.world import World
@@ -94,6 +97,17 @@ async def committed(world, partition=T):
             return [(row[2], row[3]) for row in rows]
 
 
+def headers_of(world):
+    view = world.log("t").view()
+    return [header for chunk in view.batches(0, view.end_offset) for _, header in iter_headers(chunk.data)]
+
+
+def unmarked(world):
+    """The producers whose last records no marker follows, as a new replica would find them."""
+    last = {header.producer_id: header for header in headers_of(world) if header.record_count}
+    return {key for key, header in last.items() if header.is_transactional and not header.is_control}
+
+
 async def group_offset(world):
     offsets, unstable = await patiently(lambda: world.service.groups.offsets_and_unstable("g"))
     return offsets[T].offset if offsets else None, bool(unstable)
@@ -145,9 +159,16 @@ async def test_a_marker_that_lands_while_a_write_is_being_checked_keeps_it_out(w
 async def test_batches_behind_one_that_is_being_checked_keep_their_order(world):
     writer = await Writer(world).init()
     await writer.add()
-    waiting = [writer.send(b"k", b"%d" % number) for number in range(3)]
-    await waiting[0]
-    waiting.append(writer.send(b"k", b"3"))
+
+    async def send_one_more_right_after_the_answer(send):
+        answer = await send()
+        await asyncio.sleep(0)  # The other batches line up meanwhile.
+        asyncio.get_running_loop().call_soon(lambda: waiting.append(writer.send(b"k", b"3")))
+        return answer
+
+    with intercepted(world, "verify-transaction", send_one_more_right_after_the_answer):
+        waiting = [writer.send(b"k", b"%d" % number) for number in range(3)]
+        await waiting[-1]
     offsets = [(each if isinstance(each, Produced) else await each).base_offset for each in waiting]
     assert offsets == [0, 1, 2, 3]
 
@@ -183,6 +204,34 @@ async def test_a_marker_that_was_held_up_does_not_end_the_next_transaction(world
     await held[0]()
     await writer.end(commit=False)
     assert await committed(world) == [(b"a", b"committed")]
+
+
+async def test_a_replaced_coordinator_can_neither_end_nor_permit_anything(world):
+    gate, producer = Gate(world.replica("t")), Identity(7, 1)
+
+    async def permit_of_the_old():
+        return LogPoint(4, 99)
+
+    assert gate.mark(producer, LogPoint(5, 10), commit=False, now_ms=world.now_ms)
+    with pytest.raises(errors.TransactionCoordinatorFenced):
+        gate.mark(producer, LogPoint(4, 99), commit=True, now_ms=world.now_ms)
+    with pytest.raises(errors.CoordinatorNotAvailable):
+        await gate.enter(producer, 0, permit_of_the_old, pytest.fail)
+    assert not gate.mark(Identity(7, 0), LogPoint(5, 3), commit=True, now_ms=world.now_ms)
+    assert world.log("t").end_offset == 1
+
+
+async def test_undecided_offsets_outlast_expiry_but_not_their_topic(world):
+    writer = await Writer(world).init()
+    await writer.commit_offset(1)
+    await world.service.clock.advance(30 * DAY)
+    await writer.end()
+    assert await group_offset(world) == (1, False)
+    await writer.commit_offset(2)
+    await world.service.topics.delete("t")
+    await world.create("t")
+    await writer.end()
+    assert await group_offset(world) == (None, False)
 
 
 async def test_a_commit_that_was_decided_is_completed_after_a_power_cut(world):
@@ -293,6 +342,7 @@ async def test_a_transaction_with_more_keys_than_the_key_map_keeps_its_marker_un
             await world.clean("t")
             await world.advance(1000)
             assert await committed(world) == [(b"first-1", b"v"), *kept]
+            assert not unmarked(world)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -327,6 +377,8 @@ async def test_readers_get_exactly_what_was_committed_through_cleaning_and_power
         elif choice < 0.96:
             await world.advance(600)
             await world.clean("t")
+            still_open = {owner.producer.producer_id for (owner, _), each in outcomes.items() if each is None}
+            assert unmarked(world) == still_open
         else:
             await world.crash(seed=step)
             await until(lambda: world.log("t").high_watermark == world.log("t").end_offset)
@@ -342,9 +394,7 @@ async def test_readers_get_exactly_what_was_committed_through_cleaning_and_power
         await world.advance(2 * DAY)
         await world.produce("t", (b"a", b"final"))
         await world.clean("t")
-    view = world.log("t").view()
-    headers = [header for chunk in view.batches(0, view.end_offset) for _, header in iter_headers(chunk.data)]
-    held = [header for header in headers if header.is_transactional and header.record_count]
+    held = [header for header in headers_of(world) if header.is_transactional and header.record_count]
     # Each producer's last batch stays as an empty one, and keeps its marker.
     assert all(header.is_control for header in held)
     assert len(world.log("t").producers.aborted) <= len(held) <= len(writers)

@@ -25,7 +25,7 @@ def main(servers):
     consumer = Consumer({**common, **member, "auto.offset.reset": "earliest", "fetch.wait.max.ms": 100})
     consumer.subscribe(["source"])
     for number in itertools.count(1):
-        while not (records := [each for each in consumer.consume(10, 0.1) if not each.error()]):
+        while not (records := [each for each in consumer.consume(25, 0.1) if not each.error()]):
             pass
         producer.begin_transaction()
         try:

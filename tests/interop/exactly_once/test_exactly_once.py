@@ -113,6 +113,8 @@ def test_a_confluent_kafka_loop_copies_each_record_once(cluster, tmp_path):
         (k, v.upper()) for k, v in sent
     )
     assert sum(len(cluster.records(1, "sink", each)) for each in (0, 1)) > len(sent), "nothing was aborted"
+    for name in ("__transaction_state", "__consumer_offsets"):
+        eventually(lambda name=name: f"Compacted {name}" in cluster[3].log)
 
 
 def test_kafka_streams_counts_each_word_once_and_restores_from_its_compacted_changelog(cluster, tmp_path):
@@ -154,13 +156,14 @@ def test_kafka_streams_counts_each_word_once_and_restores_from_its_compacted_cha
                 producer.send("lines", " ".join(line))
 
         with application(1) as process:
-            feed(200)
-            output.reaches(words.total() - 900, process)
+            feed(600)
+            output.reaches(1, process)
+            feed(400)
             crash_and_restart(cluster, 1)
             output.reaches(words.total(), process)
             admin.clean("words-tally-changelog")
             compacted = words.total()
-            feed(1000)
+            feed(400)
             output.reaches(compacted + 1, process)
         with application(2) as process:
             feed(200)
@@ -175,4 +178,4 @@ def test_kafka_streams_counts_each_word_once_and_restores_from_its_compacted_cha
         counts[record.key.decode()].append(int(record.value))
     assert counts == {word: list(range(1, total + 1)) for word, total in words.items()}
     restored = sum(map(int, re.findall(r"restored (\d+) records", (tmp_path / "run-2.log").read_text())))
-    assert len(words) <= restored < len(output.records) - compacted
+    assert len(words) <= restored < compacted, "it restored nothing, or all that was ever written"
