@@ -149,6 +149,12 @@ class MemoryFile:
         with self._fs.call("read", self._path):
             return bytes(self.inode.data[position : position + size])
 
+    def is_cached(self, position):
+        return False
+
+    def start_writeback(self, position, size):
+        """A power cut may already keep any part of what is not synced."""
+
     def size(self):
         with self._fs.call("size", self._path):
             return len(self.inode.data)

@@ -12,7 +12,7 @@ from cordwood.config import BrokerConfig, Mode, TopicConfig
 from cordwood.records import COMPILED, Buffer, CompactionRules, KeyMap, compact_batches
 from cordwood.storage import LogView, Producers, Segment
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 1 << 20
 _KAFKA_BYTES_PER_KEY = 24
 _PYTHON_BYTES_PER_KEY = 120
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import Executor
+from functools import partial
 
+from cordwood.cluster.sync_pool import SyncPool
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import NEVER, BrokerConfig
 from cordwood.platform import Clock
@@ -16,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 class Flusher:
     def __init__(
-        self, log: Log, broker: BrokerConfig, wall: Clock, pool: Executor, on_synced: Callable[[], None]
+        self, log: Log, broker: BrokerConfig, wall: Clock, pool: SyncPool, on_synced: Callable[[], None]
     ) -> None:
         self._log = log
         self._broker = broker
@@ -35,25 +36,20 @@ class Flusher:
     def durable_offset(self) -> int:
         """How far this replica may vouch for its log."""
         log = self._log
-        return log.synced_offset if self._broker.ack_fsync or log.unrecoverable_tail else log.end_offset
+        return log.synced_offset if self._must_sync() else log.end_offset
 
     def note_write(self) -> None:
         log, config = self._log, self._log.config
         if self._checkpoint_timer is None:
             seconds = self._broker.log_flush_offset_checkpoint_interval_ms / 1000
             self._checkpoint_timer = self._loop.call_later(min(seconds, 86_400), self._request_checkpoint)
-        if (
-            self._broker.ack_fsync
-            or log.unrecoverable_tail
-            or log.has_unsynced_roll
-            or log.end_offset - log.synced_offset >= config.flush_messages
-        ):
+        if self._must_sync() or log.has_unsynced_roll:
             self._request_sync()
         elif self._sync_timer is None and config.flush_ms != NEVER:
             self._sync_timer = self._loop.call_later(min(config.flush_ms / 1000, 86_400), self._sync_on_time)
 
     async def caught_up(self) -> None:
-        """Wait for the sync that is under way or wanted, if this replica cannot vouch for its whole log yet."""
+        """Wait for any sync that is under way or wanted, until this replica can vouch for its whole log."""
         while self._running and self.durable_offset < self._log.end_offset:
             with Alarm() as alarm:
                 alarm.watch(self._watchers)
@@ -64,6 +60,15 @@ class Flusher:
         for timer in (self._sync_timer, self._checkpoint_timer):
             if timer:
                 timer.cancel()
+
+    def _must_sync(self) -> bool:
+        """Before the end of the log counts as written. Kafka too waits for `flush.messages`."""
+        log = self._log
+        return (
+            self._broker.ack_fsync
+            or log.unrecoverable_tail
+            or log.end_offset - log.synced_offset >= log.config.flush_messages
+        )
 
     def _sync_on_time(self) -> None:
         self._sync_timer = None
@@ -83,7 +88,7 @@ class Flusher:
             return
         job = self._checkpoint if self._checkpoint_wanted else self._log.sync
         self._running, self._sync_wanted, self._checkpoint_wanted = True, False, False
-        self._pool.submit(self._run, job)
+        self._pool.start(partial(self._run, job))
 
     def _checkpoint(self) -> None:
         self._log.expire_producers(self._wall.now_ms() - self._broker.producer_id_expiration_ms)
@@ -101,6 +106,7 @@ class Flusher:
 
     def _finished(self, failed: bool) -> None:
         self._running = False
+        self._pool.note_finished()
         if failed:
             # Only the checkpoint can fail and leave the log online. Records must not wait for the next one.
             self._sync_wanted |= not self._log.unrecoverable_tail

@@ -6,7 +6,6 @@ import heapq
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ from cordwood.cleaner import Cleaner, PartitionId, Ward
 from cordwood.cluster.flusher import Flusher
 from cordwood.cluster.leadership import Leadership
 from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.sync_pool import SyncPool
 from cordwood.platform import BrokerClock
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
 from cordwood_client.errors import (
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _VIEW_ATTEMPTS = 20
 _CACHED_BYTES = 32 << 20
+_INLINE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class Surroundings:
     metadata: Metadata
     clock: BrokerClock
     cleaner: Cleaner
-    sync_pool: Executor
+    sync_pool: SyncPool
     on_news: Callable[[], None]
     """Called when a replica finds damage, has its log cut, or loses its disk."""
 
@@ -49,6 +50,7 @@ class Replica:
         self.state = around.metadata.state(partition)
         self.leadership: Leadership | None = None
         self.damaged = False
+        self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
         self._around = around
         self.ward = self._adopt()
         self.flusher = Flusher(
@@ -87,8 +89,10 @@ class Replica:
         log.advance_start(metadata.start_offset(self.partition))
         follows_a_move = log.start_offset > start_offset and not ward.leading
         if config != log.config or removable_below != ward.removable_below or follows_a_move:
-            log.config, ward.removable_below, ward.swept_ms = config, removable_below, -1
+            log.configure(config)
+            ward.removable_below, ward.swept_ms = removable_below, -1
             self._around.cleaner.wake(ward)
+        self._lacks_quorum = len(self.state.isr) < self.state.min_isr(config)
         if self.leadership and not (self.is_elected and self.leadership.epoch == self.state.epoch):
             self.resign()
         self.advance()
@@ -133,7 +137,7 @@ class Replica:
     def append(self, batch: bytearray, *, needs_quorum: bool) -> Appended:
         if self.leadership is None:
             raise self._not_leader()
-        if needs_quorum and len(self.state.isr) < self.state.min_isr(self.log.config):
+        if needs_quorum and self._lacks_quorum:
             raise NotEnoughReplicas(self._shortage())
         try:
             appended = self.log.append(batch)
@@ -165,12 +169,12 @@ class Replica:
             self.commit_to(
                 self.leadership.high_watermark(self.state, self.flusher.durable_offset, log.config)
             )
-            if self._acks and len(self.state.isr) < self.state.min_isr(log.config):
+            if self._acks and self._lacks_quorum:
                 self._fail_acks(NotEnoughReplicasAfterAppend(self._shortage()))
 
     def commit_to(self, offset: int) -> None:
         log = self.log
-        rises = min(offset, log.end_offset) > log.high_watermark
+        rises = log.high_watermark < offset and log.high_watermark < log.end_offset
         if rises:
             log.advance_high_watermark(offset)
         while self._acks and self._acks[0][0] <= log.high_watermark:
@@ -182,8 +186,16 @@ class Replica:
             for watcher in tuple(self.commit_watchers):
                 watcher()
 
-    def is_cached(self, offset: int) -> bool:
-        """Whether `offset` was written so lately that reading it will not wait for the disk."""
+    def is_cached(self, offset: int, max_bytes: int = 1 << 20) -> bool:
+        """Whether a read from `offset` is quick enough for the event loop."""
+        if self._is_recent(offset):
+            return True
+        try:
+            return max_bytes <= _INLINE_BYTES and self.log.view().is_cached(offset, max_bytes)
+        except (StaleView, OSError):
+            return False  # The read meets the same, and deals with it.
+
+    def _is_recent(self, offset: int) -> bool:
         active = self.log.active
         offsets = active.summary.next_offset - active.base_offset
         behind = active.summary.next_offset - offset

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.cluster import keys
@@ -11,6 +10,7 @@ from cordwood.cluster.background import Chore
 from cordwood.cluster.folders import Folders, Opened, Wanted
 from cordwood.cluster.metadata import Change, Metadata
 from cordwood.cluster.replica import Replica, Surroundings
+from cordwood.cluster.sync_pool import SyncPool
 from cordwood.platform import BrokerClock
 from cordwood_client.errors import (
     FencedLeaderEpoch,
@@ -21,8 +21,6 @@ from cordwood_client.errors import (
 )
 
 logger = logging.getLogger(__name__)
-
-_SYNC_THREADS = 8
 
 
 class Replicas:
@@ -36,7 +34,7 @@ class Replicas:
         self.chore = Chore("Opening and removing logs", self.reconcile)
         self._metadata = metadata
         self._folders = folders
-        self._pool = ThreadPoolExecutor(_SYNC_THREADS, thread_name_prefix="cordwood-sync")
+        self._pool = SyncPool()
         self._around = Surroundings(metadata, clock, cleaner, self._pool, self._announce)
         self._stale = set(metadata.all_partitions())
         self._sweep = True
@@ -108,7 +106,7 @@ class Replicas:
         errors = [error for error in await asyncio.gather(*closing, return_exceptions=True) if error]
         for error in errors:
             logger.error("A log could not be saved, so the next start will check it: %s", error)
-        await asyncio.to_thread(self._pool.shutdown)
+        await asyncio.to_thread(self._pool.close)
         return healthy and not errors
 
     def _is_ours(self, partition: PartitionId) -> bool:

@@ -17,6 +17,7 @@ from cordwood.kafka.session import Session
 from cordwood.kafka.wire import INT32, BadRequest
 from cordwood.service import Service
 from cordwood.service.access import act_as
+from cordwood.service.buffers import SMALL_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -171,6 +172,9 @@ class Connection(asyncio.BufferedProtocol):
             if correlation_id is None
             else _REPLY_HEADER.pack(INT32.size + size, correlation_id)
         )
+        if size < SMALL_BYTES:
+            self._transport.write(b"".join((header, *reply)))
+            return
         self._service.buffers.note_reply(self._transport, size)
         if not self._transport.is_closing():
             self._transport.writelines([header, *filter(None, reply)])

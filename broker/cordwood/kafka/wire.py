@@ -1,5 +1,6 @@
 """The primitive types of Kafka's protocol, in their legacy and flexible forms."""
 
+import struct
 from struct import Struct
 from typing import Any
 
@@ -28,12 +29,20 @@ class Reader:
         self.items = 0
 
     def unpack(self, layout: Struct) -> tuple[Any, ...]:
-        return layout.unpack_from(self._data, self._advance(layout.size))
+        start = self._position
+        self._position = start + layout.size
+        try:
+            return layout.unpack_from(self._data, start)
+        except struct.error:
+            raise self._cut_short() from None
 
     def take(self, size: int) -> memoryview:
         """A view into the frame, which is overwritten once the request has been started."""
-        start = self._advance(size)
-        return self._data[start : start + size]
+        start = self._position
+        end = self._position = start + size
+        if end > len(self._data):
+            raise self._cut_short()
+        return self._data[start:end]
 
     def nullable_bytes(self) -> memoryview | None:
         size = self._length(INT32)
@@ -58,35 +67,37 @@ class Reader:
         return None if count < 0 else self._admit(count)
 
     def count(self) -> int:
-        if (count := self.nullable_count()) is None:
+        if (count := self._length(INT32)) < 0:
             raise BadRequest("it has a null where an array is required")
-        return count
+        return self._admit(count)
 
     def skip_tags(self) -> None:
         """Pass the tagged fields that end a flexible structure. They are optional by definition."""
         if self.flexible and (count := self._varint()):
             for _ in range(self._admit(count)):
                 self._varint()
-                self._advance(self._varint())
+                self.take(self._varint())
 
     def _length(self, legacy: Struct) -> int:
-        return self._varint() - 1 if self.flexible else int(self.unpack(legacy)[0])
+        length: int = self._varint() - 1 if self.flexible else self.unpack(legacy)[0]
+        return length
 
     def _varint(self) -> int:
-        value = 0
-        for index in range(_MAX_VARINT_BYTES):
-            byte = self._data[self._advance(1)]
-            value |= (byte & 0x7F) << 7 * index
+        value = shift = 0
+        while shift < 7 * _MAX_VARINT_BYTES:
+            try:
+                byte = self._data[self._position]
+            except IndexError:
+                raise self._cut_short() from None
+            self._position += 1
             if byte < 0x80:
-                return value
+                return value | byte << shift
+            value |= (byte & 0x7F) << shift
+            shift += 7
         raise BadRequest(f"it has a varint of more than {_MAX_VARINT_BYTES} bytes")
 
-    def _advance(self, size: int) -> int:
-        start = self._position
-        self._position = start + size
-        if self._position > len(self._data):
-            raise BadRequest(f"it ends after {len(self._data):,} bytes, in the middle of a field")
-        return start
+    def _cut_short(self) -> BadRequest:
+        return BadRequest(f"it ends after {len(self._data):,} bytes, in the middle of a field")
 
     def _admit(self, count: int) -> int:
         if count > len(self._data) - self._position:

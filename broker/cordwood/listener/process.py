@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0005
 _WANTED_OPEN_FILES = 1 << 20
 _MACOS_OPEN_FILES = 10_240
+_REUSED_BLOCK_BYTES = 4 << 20
 
 
 def prepare_process() -> None:
@@ -28,4 +29,6 @@ def prepare_process() -> None:
             "The compiled kernel is not in use, so checking and compacting records is far slower. "
             "Install a C compiler and then reinstall Cordwood."
         )
+    # Once glibc has freed a block this large, it reuses smaller ones instead of faulting each in afresh.
+    bytes(_REUSED_BLOCK_BYTES)
     gc.freeze()  # Full collections need not walk the imported modules again.

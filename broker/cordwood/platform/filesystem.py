@@ -1,5 +1,6 @@
 """Every file call that the broker makes, so that a test can fail any one of them or cut the power."""
 
+import contextlib
 import fcntl
 import os
 import sys
@@ -14,7 +15,14 @@ class File(Protocol):
     def read(self, position: int, size: int) -> bytes:
         """Return `size` bytes, or fewer at the end of the file."""
 
+    def is_cached(self, position: int) -> bool:
+        """Whether that byte can be read without waiting for the disk. False if the system cannot tell."""
+
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None: ...
+
+    def start_writeback(self, position: int, size: int) -> None:
+        """Hint that a sync will follow, so that the disk can begin. It promises nothing, and never fails."""
+
     def truncate(self, size: int) -> None: ...
     def size(self) -> int: ...
 
@@ -54,10 +62,22 @@ class LocalFile:
     def read(self, position: int, size: int) -> bytes:
         return os.pread(self.descriptor, size, position)
 
+    def is_cached(self, position: int) -> bool:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                return os.preadv(self.descriptor, [bytearray(1)], position, os.RWF_NOWAIT) == 1
+        return False
+
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
         written = os.pwrite(self.descriptor, data, position)
         while written < len(data):
             written += os.pwrite(self.descriptor, memoryview(data)[written:], position + written)
+
+    def start_writeback(self, position: int, size: int) -> None:
+        if sys.platform == "linux":
+            # Linux answers this advice by writing dirty pages out. Python has no sync_file_range.
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(self.descriptor, position, size, os.POSIX_FADV_DONTNEED)
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self.descriptor, size)

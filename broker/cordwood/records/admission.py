@@ -21,6 +21,8 @@ from cordwood.records.header import (
 from cordwood.records.record import wrap_int64
 from cordwood_client.errors import CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge
 
+_INT64_MIN = -INT64_MAX - 1
+
 
 @dataclass(frozen=True, slots=True)
 class AdmissionRules:
@@ -39,7 +41,7 @@ class AdmissionRules:
 def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> bytearray:
     """Return the batch to store, or raise. A bytearray that passes may be changed and returned."""
     header = _sole_header(data, rules)
-    _check_size(header.size, rules)
+    _check_size(len(data), rules)
     if not is_intact(data, header):
         raise CorruptMessage(f"The batch for {rules.partition} failed its checksum. Send it again.")
     _check_header(header, rules)
@@ -84,9 +86,11 @@ def _sole_header(data: Buffer, rules: AdmissionRules) -> BatchHeader:
             "Use a client for Kafka 0.11 or later."
         )
     header = read_header(data) if len(data) >= HEADER_SIZE else None
-    if header is not None and header.size < HEADER_SIZE:
-        raise CorruptMessage(f"The batch for {rules.partition} has the impossible length {header.length}.")
     if header is None or header.size != len(data):
+        if header is not None and header.size < HEADER_SIZE:
+            raise CorruptMessage(
+                f"The batch for {rules.partition} has the impossible length {header.length}."
+            )
         raise InvalidRecord(f"A produce request must hold exactly one whole batch for {rules.partition}.")
     if header.base_offset != 0:
         raise InvalidRecord(
@@ -122,8 +126,9 @@ def _check_header(header: BatchHeader, rules: AdmissionRules) -> None:
 
 def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, now_ms: int) -> int:
     """Return the newest timestamp of the records."""
-    earliest = max(now_ms - rules.before_max_ms, -INT64_MAX - 1)
-    latest = min(now_ms + rules.after_max_ms, INT64_MAX)
+    earliest, latest = now_ms - rules.before_max_ms, now_ms + rules.after_max_ms
+    if earliest < _INT64_MIN or latest > INT64_MAX:
+        earliest, latest = max(earliest, _INT64_MIN), min(latest, INT64_MAX)
     try:
         survey = engine.loops.survey_records(plain, earliest, latest)
     except CorruptMessage:

@@ -1,5 +1,6 @@
 """Logs on disk: segments, indexes, producer state and recovery. docs/storage.md describes the files."""
 
+from cordwood.storage.admission import admission_rules
 from cordwood.storage.data_directory import DataDirectory, Folder, Identity, new_id
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.ledger import Ledger
@@ -34,6 +35,7 @@ __all__ = [
     "StaleView",
     "TimedOffset",
     "aborted_between",
+    "admission_rules",
     "find_damage",
     "new_id",
     "open_log",

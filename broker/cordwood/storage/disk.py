@@ -64,8 +64,8 @@ class LogDisk:
         """Write all of `data` at the end of the segment, or none of it."""
         try:
             self._directory.reserve.refill()
-            file = self.writer(segment.files)
-            file.write(segment.size, data)
+            file = segment.files.writer or self.writer(segment.files)
+            file.write(segment.summary.size, data)
         except OSError as error:
             if partial := segment.files.writer:
                 with self.offline_on_error():

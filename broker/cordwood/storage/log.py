@@ -12,13 +12,14 @@ from typing import NamedTuple
 from cordwood.config import TopicConfig
 from cordwood.platform import BrokerClock
 from cordwood.records import BatchHeader, read_header, read_marker, stamp
+from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.disk import LogDisk
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.producers import Producer, Producers, find_duplicate
 from cordwood.storage.replay import note_producers
 from cordwood.storage.reserve import is_full
-from cordwood.storage.rolling import must_roll, runs_that_fit
+from cordwood.storage.rolling import RollLimits
 from cordwood.storage.segment import LogDirectory, Segment, StaleView
 from cordwood.storage.truncation import state_before
 from cordwood.storage.view import LogView
@@ -39,13 +40,19 @@ class Log:
         self, directory: LogDirectory, state: LogState, config: TopicConfig, clock: BrokerClock
     ) -> None:
         self.directory = directory
-        self.config = config
+        self.name = directory.path.name
+        self.configure(config)
         self._clock = clock
         self._lock = threading.Lock()
         self._disk_lock = threading.RLock()
         self._disk = LogDisk(directory, state.sequence)
         self._adopt(state)
         self.uncheckpointed_bytes = 0
+
+    def configure(self, config: TopicConfig) -> None:
+        self.config = config
+        self.admission_rules = admission_rules(self.name, config)
+        self._limits = RollLimits(config)
 
     def _adopt(self, state: LogState) -> None:
         """Become `state`, all of which is synced."""
@@ -55,6 +62,7 @@ class Log:
         self.epochs = state.epochs
         self.producers = state.producers
         self.start_offset = state.start_offset
+        self.end_offset = state.end_offset
         self.cleaned_to = state.cleaned_to
         self.synced_offset = state.end_offset
         self.high_watermark = min(max(state.high_watermark, state.start_offset), state.end_offset)
@@ -68,14 +76,6 @@ class Log:
     def failure(self) -> str | None:
         """Why the log is offline. Set for good once the disk's state is unknown."""
         return self._disk.failure
-
-    @property
-    def name(self) -> str:
-        return self.directory.path.name
-
-    @property
-    def end_offset(self) -> int:
-        return self._active.summary.next_offset
 
     @property
     def active(self) -> Segment:
@@ -128,7 +128,7 @@ class Log:
         """Write verified batches from the leader, as they are."""
         with self._lock:
             self._disk.require_online()
-            for run, last in runs_that_fit(data, self._active, self.config, self._clock.now_ms()):
+            for run, last in self._limits.runs_that_fit(data, self._active, self._clock.now_ms()):
                 before = self._active
                 self._write(run, last)
                 note_producers(run, self.producers, self._clock.wall.now_ms())
@@ -146,8 +146,10 @@ class Log:
 
     def advance_high_watermark(self, offset: int) -> None:
         with self._lock:
-            self.high_watermark = max(self.high_watermark, min(offset, self.end_offset))
-            self.stable_offset = max(self.start_offset, self.producers.settle(self.high_watermark))
+            if offset > self.high_watermark:
+                self.high_watermark = offset if offset < self.end_offset else self.end_offset
+            stable = self.producers.settle(self.high_watermark)
+            self.stable_offset = stable if stable > self.start_offset else self.start_offset
 
     def advance_start(self, offset: int) -> None:
         """Hide everything before `offset`. The caller has made the move durable."""
@@ -270,12 +272,14 @@ class Log:
         self._active = Segment.empty(self.directory, self.end_offset, self._clock.now_ms())
 
     def _write(self, data: bytearray | memoryview, last: BatchHeader) -> None:
-        if must_roll(self._active, last, len(data), self.config, self._clock.now_ms()):
+        size, now_ms = len(data), self._clock.now_ms()
+        if self._limits.must_roll(self._active, last, size, now_ms):
             self._roll()
         self._disk.append(self._active, data)
-        self._active = self._active.extended(data, self.config.index_interval_bytes, self._clock.now_ms())
-        self.size += len(data)
-        self.uncheckpointed_bytes += len(data)
+        self._active = self._active.extended(data, self.config.index_interval_bytes, now_ms)
+        self.end_offset = self._active.summary.next_offset
+        self.size += size
+        self.uncheckpointed_bytes += size
 
     def _capture(self) -> LogState:
         with self._lock:

@@ -7,6 +7,8 @@ from cordwood.records import Buffer
 from cordwood.storage.log import Log
 from cordwood.storage.segment import Segment
 
+_WRITEBACK_BYTES = 4 << 20
+
 
 class Rewrite:
     """Use it as a context manager: leaving without `commit` removes the output."""
@@ -20,6 +22,7 @@ class Rewrite:
         self._new = Segment.empty(log.directory, first.base_offset, first.first_write_ms, generation)
         log.directory.fs.remove(self._path)
         self._file = log.directory.fs.open(self._path, write=True)
+        self._written_back = 0
 
     def __enter__(self) -> "Rewrite":
         return self
@@ -41,6 +44,10 @@ class Rewrite:
             self._new = self._new.extended(
                 data, self._log.config.index_interval_bytes, self._new.first_write_ms
             )
+            if (waiting := self.size - self._written_back) >= _WRITEBACK_BYTES:
+                # The disk works while the cleaner does, and the sync at the end holds up no other log's.
+                self._file.start_writeback(self._written_back, waiting)
+                self._written_back = self.size
 
     def commit(self, spent_markers: Collection[int] = ()) -> None:
         self._file.sync()

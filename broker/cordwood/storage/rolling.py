@@ -32,35 +32,42 @@ def segment_ms_limit(config: TopicConfig) -> int:
     return min(limit, config.max_compaction_lag_ms) if config.compact else limit
 
 
-def must_roll(active: Segment, incoming: BatchHeader, size: int, config: TopicConfig, now_ms: int) -> bool:
-    """Whether `size` bytes that end with the batch `incoming` must go to a new segment."""
-    summary = active.summary
-    if summary.size == 0:
-        return False
-    timed = summary.first_timestamp >= 0
-    age_ms = incoming.max_timestamp - summary.first_timestamp if timed else now_ms - active.first_write_ms
-    return (
-        summary.size + size > segment_bytes_limit(config)
-        or age_ms > segment_ms_limit(config) - _jitter_ms(active, config)
-        or summary.sparse_entries >= config.segment_index_bytes // OFFSET_ENTRY.size
-        or len(active.sparse_index().times) // TIME_ENTRY.size
-        >= config.segment_index_bytes // TIME_ENTRY.size - 1
-        or max(incoming.last_offset, summary.next_offset + incoming.last_offset_delta) - active.base_offset
-        > MAX_RELATIVE_OFFSET
-    )
+class RollLimits:
+    """A topic's limits on a segment, worked out once since each append is held against them."""
 
+    __slots__ = ("_jitter_ms", "_max_bytes", "_max_ms", "_offset_entries", "_time_index_bytes")
 
-def runs_that_fit(
-    data: memoryview, active: Segment, config: TopicConfig, now_ms: int
-) -> Iterator[tuple[memoryview, BatchHeader]]:
-    """Yield `data` whole if it fits the active segment, else batch by batch, each with its last header."""
-    headers = list(iter_headers(data))
-    if headers and active.size and not must_roll(active, headers[-1][1], len(data), config, now_ms):
-        yield data, headers[-1][1]
-    else:
-        yield from ((data[position : position + header.size], header) for position, header in headers)
+    def __init__(self, config: TopicConfig) -> None:
+        self._max_bytes = segment_bytes_limit(config)
+        self._max_ms = segment_ms_limit(config)
+        self._jitter_ms = min(config.segment_jitter_ms, config.segment_ms)
+        self._offset_entries = config.segment_index_bytes // OFFSET_ENTRY.size
+        self._time_index_bytes = (config.segment_index_bytes // TIME_ENTRY.size - 1) * TIME_ENTRY.size
 
+    def must_roll(self, active: Segment, incoming: BatchHeader, size: int, now_ms: int) -> bool:
+        """Whether `size` bytes that end with the batch `incoming` must go to a new segment."""
+        summary = active.summary
+        if summary.size == 0:
+            return False
+        first_ms = summary.first_timestamp
+        age_ms = incoming.max_timestamp - first_ms if first_ms >= 0 else now_ms - active.first_write_ms
+        jitter_ms = self._jitter_ms and hash((active.files.path, active.first_write_ms)) % self._jitter_ms
+        span = summary.next_offset - active.base_offset + incoming.last_offset_delta
+        return (
+            summary.size + size > self._max_bytes
+            or age_ms > self._max_ms - jitter_ms
+            or summary.sparse_entries >= self._offset_entries
+            or len(active.sparse_index().times) >= self._time_index_bytes
+            or span > MAX_RELATIVE_OFFSET
+            or incoming.last_offset - active.base_offset > MAX_RELATIVE_OFFSET
+        )
 
-def _jitter_ms(active: Segment, config: TopicConfig) -> int:
-    spread = min(config.segment_jitter_ms, config.segment_ms)
-    return hash((active.files.path, active.first_write_ms)) % spread if spread else 0
+    def runs_that_fit(
+        self, data: memoryview, active: Segment, now_ms: int
+    ) -> Iterator[tuple[memoryview, BatchHeader]]:
+        """Yield `data` whole if it fits the segment, else batch by batch, each with its last header."""
+        headers = list(iter_headers(data))
+        if headers and active.size and not self.must_roll(active, headers[-1][1], len(data), now_ms):
+            yield data, headers[-1][1]
+        else:
+            yield from ((data[position : position + header.size], header) for position, header in headers)

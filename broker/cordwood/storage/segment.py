@@ -149,6 +149,15 @@ class Segment(NamedTuple):
             files.directory.index_cache.put(files, index)
         return index
 
+    def is_cached(self, offset: int, size: int) -> bool:
+        """Whether about `size` bytes from `offset` on are in memory, going by both ends of them."""
+        files = self.files
+        index = files.pinned_index or files.directory.index_cache.get(files)
+        if index is None or (file := files.open()) is None:
+            return False
+        start = index.around_offset(offset)[0]
+        return file.is_cached(start) and file.is_cached(max(start, min(start + size, self.size) - 1))
+
     def save_index(self, *, keep_in_memory: bool) -> None:
         """Write out an index that is only in memory, as far as this description of the segment goes."""
         if index := self.files.pinned_index:

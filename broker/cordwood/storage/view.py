@@ -105,6 +105,11 @@ class LogView:
         """Batches from `offset` on, all from one segment: as many as fit in `max_bytes`, and at least one."""
         return next(self.batches(offset, end, max_bytes), None) if offset < end else None
 
+    def is_cached(self, offset: int, max_bytes: int) -> bool:
+        """Whether `read` is unlikely to wait for the disk."""
+        segment = self.segments[self.slot_of(offset)]
+        return offset < segment.summary.next_offset and segment.is_cached(offset, max_bytes)
+
     def place_of(self, offset: int) -> Place:
         """The first batch that ends at or after `offset`."""
         for slot in range(self.slot_of(offset), len(self.segments)):

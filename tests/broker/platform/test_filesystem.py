@@ -25,6 +25,14 @@ def test_writing_reading_and_truncating(place):
     assert (fs.open(root / "a").read(0, 99), file.size(), file.read(9, 1)) == (b"\0\0abc", 5, b"")
 
 
+def test_the_hints_change_nothing_and_never_fail(place):
+    fs, root = place
+    file = fs.open(root / "a", write=True)
+    file.write(0, b"abcd")
+    file.start_writeback(0, 99)
+    assert (file.read(0, 99), file.is_cached(4)) == (b"abcd", False)
+
+
 def test_an_open_file_outlives_its_name(place):
     fs, root = place
     old, new = fs.open(root / "a", write=True), fs.open(root / "b", write=True)

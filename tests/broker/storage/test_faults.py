@@ -190,6 +190,19 @@ async def test_without_fsync_a_kill_loses_nothing_and_a_power_cut_only_the_tail(
         assert len(await world.read("events")) == 3
 
 
+async def test_without_fsync_a_write_that_reaches_flush_messages_waits_for_its_sync():
+    async with World({"cordwood.ack.fsync": "false"}) as world:
+        await world.create("events", {"flush.messages": 2})
+        with world.fs.stalled(lambda call: call.kind == "sync" and "events-0" in call.path.parts) as held:
+            assert await world.produce("events", (b"a", VALUE)) == 0
+            waiting = asyncio.create_task(world.produce("events", (b"b", VALUE)))
+            await until(lambda: held)
+            assert not waiting.done()
+        assert await waiting == 1
+        await world.crash(0)
+        assert len(await world.read("events")) == 2
+
+
 async def fill_table(world, name="table"):
     await world.create(name, TABLE)
     for number, key in enumerate(b"abacbdab"):

@@ -77,6 +77,12 @@ class _Stretch:
         self._scratch.seek(self._start + position)
         self._size = max(self._size, position + self._scratch.write(data))
 
+    def is_cached(self, position: int) -> bool:
+        return False
+
+    def start_writeback(self, position: int, size: int) -> None:
+        """It is never synced."""
+
     def truncate(self, size: int) -> None:
         self._size = size
 
