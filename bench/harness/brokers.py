@@ -45,6 +45,7 @@ class Broker:
             (created,) = wire.call("create_topics", 7, topics=[asked])["topics"]
             assert not created["error_code"], created["error_message"]
             yield Topic(name, eventually(lambda: _leaders(wire, name, replicas)))
+        with Wire(self.address) as wire:  # A new one, since the broker may have been restarted.
             wire.call("delete_topics", 6, topics=[{"name": name}], timeout=60_000)
 
     def compact(self, topic):

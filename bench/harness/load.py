@@ -57,6 +57,10 @@ class Writer(Connection):
         self._head, self._error_at = empty[4:-4], 22 + len(topic.name)
         self.sent = self.acknowledged = 0
 
+    def aim_at(self, partition):
+        """Another partition that the same broker leads."""
+        self._head = self._head[:-4] + partition.to_bytes(4)
+
     def send(self, batch):
         head = (len(self._head) + 4 + len(batch)).to_bytes(4) + self._head + len(batch).to_bytes(4)
         unsent = len(head) + len(batch) - self.socket.sendmsg((head, batch))
@@ -69,6 +73,10 @@ class Writer(Connection):
             (error,) = struct.unpack_from(">h", reply, self._error_at)
             assert not error, f"a batch was refused with error {error}"
             self.acknowledged += 1
+
+    def await_replies(self, leaving=0):
+        while self.sent - self.acknowledged > leaving:
+            self.collect()
 
 
 class Reader(Connection):

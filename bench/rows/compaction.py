@@ -10,14 +10,14 @@ from harness.meter import Meter
 from harness.report import Figure, Goal, Sample
 
 _SEGMENT_MS = 1_800_000
-_ON_REQUEST_ONLY = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 1, "segment.ms": _SEGMENT_MS}
+ON_REQUEST_ONLY = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 1, "segment.ms": _SEGMENT_MS}
 
 
 @contextlib.contextmanager
 def dirty_topic(broker, updates):
     """The updates in closed segments, on disk. Afterwards exactly the last of each key must be left."""
     rolls = bytes(encode_batch([(b"end", b"", data.NOW_MS + _SEGMENT_MS + 1, None)], now_ms=0))
-    with broker.topic(config=_ON_REQUEST_ONLY) as topic:
+    with broker.topic(config=ON_REQUEST_ONLY) as topic:
         load.fill(topic, [*updates.batches, rolls])
         os.sync()
         yield topic

@@ -28,7 +28,7 @@ def measure(stage):
             title = f"Produce {total // MB} MB: {record} records, {batch} batches"
             yield Figure(title, "MB/s", Goal(1.2), stage.repeat(run))
 
-    # Without its own sync before the reply, Cordwood obeys this setting as Kafka does.
+    # With this setting both brokers sync before they answer.
     synced = {"config": {"flush.messages": 1}, "producers": 16, "in_flight": 1}
     total = stage.scaled(100 * MB)
     run = partial(throughput, stage.broker, data.stream(total // 16, 100, data.SMALL_BATCH), **synced)
