@@ -128,7 +128,7 @@ class Node:
                     await self.metadata.store.catch_up()
 
     async def amend(self, decide: Callable[[], Changes]) -> None:
-        """Change topics or settings. `decide` sees current metadata, and runs again if another change wins."""
+        """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race."""
         store = self.metadata.store
         await store.catch_up()
         async with self._admin_turn:

@@ -1,4 +1,4 @@
-"""Who may do what. A door signs its caller in and says so with `act_as`; the service checks with `require`."""
+"""Who may do what. A door names its caller with `act_as`, and the service checks with `require`."""
 
 from cordwood.service.access.accounts import Accounts
 from cordwood.service.access.roles import Account, Role, act_as, allows, require, signed_in_name

@@ -33,7 +33,7 @@ _account: ContextVar[Account | None] = ContextVar("account", default=None)
 
 
 def act_as(account: Account | None) -> None:
-    """Holds for the current task. None is a listener without sign-in, or the broker itself: they may do all."""
+    """Holds for the current task. None, an open listener or the broker itself, may do everything."""
     _account.set(account)
 
 
