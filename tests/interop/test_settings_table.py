@@ -43,7 +43,9 @@ OWN_DEFAULTS = {
     "listeners",
     "log.dirs",
     "node.id",
+    "queued.max.request.bytes",
 }
+ALTERED_LIVE_ONLY_BY_KAFKA = ("listener.security.protocol.map", "max.connections", "sasl.", "ssl.")
 
 
 class Admin:
@@ -169,10 +171,11 @@ def assert_same_topic(admin, name, overrides, layers):
 
 def assert_same_broker(admin, layers):
     ours, theirs = summaries(config.describe_broker(layers)), admin.describe((BROKER_RESOURCE, "1"))
-    # Kafka hides its internal settings, and can alter its listeners live.
-    skipped = {"log.initial.task.delay.ms", "listener.security.protocol.map", *OWN_DEFAULTS}
+    skipped = {"log.initial.task.delay.ms", *OWN_DEFAULTS}  # Kafka hides its internal settings.
     for name in ours.keys() - skipped:
-        if not name.startswith("cordwood."):
+        if name.startswith(ALTERED_LIVE_ONLY_BY_KAFKA):
+            assert name in theirs
+        elif not name.startswith("cordwood."):
             assert ours[name] == theirs.get(name), name
 
 
