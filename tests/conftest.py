@@ -19,3 +19,12 @@ def broker(tmp_path):
 def shared_broker(tmp_path_factory):
     with BrokerProcess(tmp_path_factory.mktemp("broker")) as process:
         yield process
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a module on one worker if its tests share a broker or the like, so that it starts only once."""
+    for item in items:
+        definitions = (each[-1] for each in item._fixtureinfo.name2fixturedefs.values())
+        if any(each.scope == "module" for each in definitions) and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))

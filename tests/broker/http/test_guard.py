@@ -10,8 +10,6 @@ from cordwood.web import web_routes
 from support.http_client import request
 from support.security import PASSWORDS, Secrets, basic
 
-pytestmark = pytest.mark.xdist_group("http-guard")
-
 ROLES = list(PASSWORDS)
 RECORDS = "/v1/topics/{topic}/partitions/{partition}/records"
 MEMBER = {"member_id": "nobody", "generation": 1}

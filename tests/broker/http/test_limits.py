@@ -13,8 +13,6 @@ from support.broker import BrokerProcess
 from support.http_client import JSON, MSGPACK, request
 from support.waiting import PATIENCE_SECONDS, eventually
 
-pytestmark = pytest.mark.xdist_group("http-limits")
-
 MIB = 1 << 20
 RECORDS = "/v1/topics/t/partitions/0/records"
 MEMORY_CAP = 1024 * MIB

@@ -8,8 +8,6 @@ import pytest
 from cordwood.records import Codec, read_header
 from support.http_client import JSON, MSGPACK, request
 
-pytestmark = pytest.mark.xdist_group("http-records")
-
 
 @pytest.fixture
 def topic(request):

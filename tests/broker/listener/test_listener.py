@@ -10,8 +10,6 @@ from cordwood_client.blocking import Admin, Consumer, Producer
 from cordwood_client.errors import BrokerNotAvailable, InvalidConfig, SaslAuthenticationFailed
 from support.security import PASSWORDS, Secrets
 
-pytestmark = pytest.mark.xdist_group("tls")
-
 
 @pytest.fixture(scope="module")
 def secrets(tmp_path_factory):
