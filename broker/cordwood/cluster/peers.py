@@ -1,5 +1,6 @@
 """Calls from one broker to another, over a private route whose version is in its path."""
 
+import asyncio
 import hmac
 import secrets
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,8 @@ import aiohttp
 import msgpack
 
 from cordwood.cluster import keys
-from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.metadata import Address, Metadata
+from cordwood.cluster.peer_line import PeerLine
 from cordwood.cluster.store import ABSENT
 from cordwood.platform.tls import client_context
 from cordwood_client.errors import (
@@ -73,12 +75,9 @@ class Peers:
             reply = await self._handlers[operation](msgpack.unpackb(msgpack.packb(request)))
             return msgpack.unpackb(msgpack.packb(reply))
         address = self._metadata.address(node_id, None)
-        if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
-            self._session = aiohttp.ClientSession(connector=connector, read_bufsize=1 << 20)
         try:
-            async with self._session.post(
-                f"{'https' if self._tls else 'http'}://{address}{PEER_ROUTE.format(operation=operation)}",
+            async with self._opened_session().post(
+                self._url(address, operation),
                 data=msgpack.packb(request),
                 headers={"Content-Type": _MSGPACK, "Authorization": self._authorization},
                 timeout=aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS),
@@ -94,9 +93,32 @@ class Peers:
             raise error_named(body["error"], body["message"])
         return body
 
+    def line(self, node_id: int, operation: str) -> PeerLine:
+        """For frequent calls to another broker, of an operation that raises no errors."""
+
+        async def connect() -> aiohttp.ClientWebSocketResponse:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return await self._opened_session().ws_connect(
+                    self._url(self._metadata.address(node_id, None), operation),
+                    headers={"Authorization": self._authorization},
+                    timeout=aiohttp.ClientWSTimeout(ws_close=0),
+                    max_msg_size=0,
+                )
+
+        return PeerLine(node_id, connect)
+
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+    def _opened_session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
+            self._session = aiohttp.ClientSession(connector=connector, read_bufsize=1 << 20)
+        return self._session
+
+    def _url(self, address: Address | None, operation: str) -> str:
+        return f"{'https' if self._tls else 'http'}://{address}{PEER_ROUTE.format(operation=operation)}"
 
     @property
     def _authorization(self) -> str:

@@ -83,7 +83,7 @@ class Feed:
                 chunk = view.read(offset, view.end_offset, max_bytes)
                 return chunk.data if chunk else memoryview(b"")
 
-            data = await replica.examine(read, inline=replica.is_cached(offset))
+            data = await replica.examine(read, inline=replica.is_cached(offset, max_bytes))
         # After any wait, this broker may have stepped down and had its log cut.
         log = self._leader(position).log
         if len(data) or position.high_watermark < min(log.high_watermark, offset):

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable
 from cordwood.cluster import keys
 from cordwood.cluster.background import RETRY_SECONDS, Tasks
 from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.peer_line import PeerLine
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.replication.copying import Copier
 from cordwood.cluster.replication.messages import REPLICATE
@@ -64,13 +65,20 @@ class Puller:
         return [copier for copier in self._copiers if copier.appended_at <= since or copier not in self._busy]
 
     async def _run(self, choose: Callable[[float], list[Copier]]) -> None:
+        line = self._peers.line(self._leader, REPLICATE)
+        try:
+            await self._pull_forever(line, choose)
+        finally:
+            await line.hang_up()
+
+    async def _pull_forever(self, line: PeerLine, choose: Callable[[float], list[Copier]]) -> None:
         turn = 0
         while True:
             try:
                 chosen = choose(time.monotonic())
                 # A reply has limited room, so the partitions take turns to be first.
                 turn = (turn + 1) % max(1, len(chosen))
-                await self._pull(chosen[turn:] + chosen[:turn])
+                await self._pull(line, chosen[turn:] + chosen[:turn])
             except Exception as error:
                 if not self._is_failing:
                     expected = isinstance(error, CordwoodError)
@@ -91,7 +99,7 @@ class Puller:
                 finally:
                     self._waits.discard(wait)
 
-    async def _pull(self, chosen: list[Copier]) -> None:
+    async def _pull(self, line: PeerLine, chosen: list[Copier]) -> None:
         metadata, now = self._metadata, time.monotonic()
         ours = [copier for copier in chosen if copier.leader == self._leader]
         copiers = [copier for copier in ours if copier.resume_at <= now]
@@ -109,11 +117,10 @@ class Puller:
         answers = []
         async with self._interruptible():
             if copiers:
-                answers = await self._peers.call(
-                    self._leader, REPLICATE, request, seconds=seconds + _CALL_SECONDS
-                )
+                answers = await line.call(request, seconds=seconds + _CALL_SECONDS)
                 self._is_failing = False
             else:
+                await line.hang_up()
                 await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
         for index, answer in answers:
             await copiers[index].apply(positions[index], answer)
