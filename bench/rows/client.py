@@ -1,5 +1,7 @@
 """The bundled client over HTTP against Cordwood, and aiokafka against Kafka, with the same batching."""
 
+import gc
+
 import aiokafka
 import uvloop
 
@@ -70,6 +72,8 @@ def measure(stage):
     records = [(data.key_of(number), data.value_at(number, 100)) for number in range(stage.scaled(200_000))]
 
     def run():
+        gc.collect()
+        gc.freeze()  # Neither client should pay for walking the benchmark's own objects.
         with stage.broker.topic() as topic:
             return uvloop.run(_round_trip(stage.broker, topic.name, records))
 

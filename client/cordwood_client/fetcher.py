@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from cordwood_client.client import cancel_and_wait
 from cordwood_client.cluster import Cluster, backoff_delays
 from cordwood_client.errors import CordwoodError, OffsetOutOfRange, UnknownTopicOrPartition
+from cordwood_client.fetch_reply import unpack_fetch_reply
 from cordwood_client.model import Reply, TopicPartition
 from cordwood_client.prefetched import Chunk, Prefetched
 from cordwood_client.settings import ConsumerSettings
@@ -106,7 +107,8 @@ class Fetcher:
             "wait_ms": settings.fetch_max_wait_ms,
             "isolation_level": settings.isolation_level,
         }
-        request = Request("POST", "/v1/fetch", body, settings.request_timeout_ms + settings.fetch_max_wait_ms)
+        timeout_ms = settings.request_timeout_ms + settings.fetch_max_wait_ms
+        request = Request("POST", "/v1/fetch", body, timeout_ms, unpack_fetch_reply)
         reply = await self._cluster.send_to_broker(leader, request)
         entries = zip(asked, reply["partitions"], strict=True)
         return {

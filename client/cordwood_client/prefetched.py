@@ -3,20 +3,26 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from itertools import islice, repeat
+from operator import add
 from typing import Any
 
+from cordwood_client.fetch_reply import PackedRows
 from cordwood_client.model import Record, TopicPartition
 
+_new_tuple: Any = tuple.__new__  # Three times as fast as calling Record.
 
-@dataclass(slots=True)
+
 class Chunk:
     """One partition's share of a fetch."""
 
-    partition: TopicPartition
-    rows: Sequence[tuple[Any, ...]]
-    next_offset: int
-    taken: int = 0
+    __slots__ = ("left", "next_offset", "partition", "rows")
+
+    def __init__(self, partition: TopicPartition, rows: PackedRows | Sequence[Any], next_offset: int) -> None:
+        self.partition = partition
+        self.rows = iter(rows)
+        self.left = len(rows)
+        self.next_offset = next_offset
 
 
 class Prefetched:
@@ -67,10 +73,11 @@ class Prefetched:
         return records
 
     def _take_from(self, chunk: Chunk, limit: int) -> list[Record]:
-        partition, new = chunk.partition, tuple.__new__  # Three times as fast as calling Record.
-        records = [new(Record, partition + row) for row in chunk.rows[chunk.taken : chunk.taken + limit]]
-        chunk.taken += len(records)
-        if chunk.taken < len(chunk.rows):
+        partition = chunk.partition
+        fields = map(add, repeat(partition), islice(chunk.rows, limit))
+        records: list[Record] = list(map(_new_tuple, repeat(Record), fields))
+        chunk.left -= len(records)
+        if chunk.left:
             self.positions[partition] = records[-1].offset + 1
         else:
             self.positions[partition] = chunk.next_offset  # Past any gap that compaction left.

@@ -5,8 +5,9 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -44,6 +45,7 @@ class Request(NamedTuple):
     body: Mapping[str, object] | None = None
     timeout_ms: float | None = None
     """None stands for `request.timeout.ms`."""
+    unpack: Callable[[bytes], Any] = partial(msgpack.unpackb, use_list=False)
 
 
 def topic_path(topic: str) -> str:
@@ -116,7 +118,7 @@ class Transport:
                 self.refusing.add(address)
             raise failure from None
         self.in_doubt.discard(address)
-        reply = _decode(address, response, payload)
+        reply = _decode(address, request, response, payload)
         self._answering.add(address)
         if error_reply := error_in(reply):
             raise error_reply
@@ -160,10 +162,10 @@ def _encode(body: Mapping[str, object] | None) -> aiohttp.Payload | None:
     return aiohttp.BytesPayload(data, content_type=_MSGPACK)
 
 
-def _decode(address: Address, response: aiohttp.ClientResponse, payload: bytes) -> Reply:
+def _decode(address: Address, request: Request, response: aiohttp.ClientResponse, payload: bytes) -> Reply:
     if response.content_type == _MSGPACK:
         try:
-            reply = msgpack.unpackb(payload, use_list=False)
+            reply = request.unpack(payload)
         except ValueError:
             raise NetworkError(f"The reply from {address} was garbled on the way.") from None
         if isinstance(reply, dict) and (response.ok or "error" in reply):
