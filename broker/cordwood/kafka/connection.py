@@ -47,6 +47,8 @@ class Connection(asyncio.BufferedProtocol):
         self._backlog = Backlog()
         self._reported_bytes = 0
         self._owed: deque[dispatch.Started] = deque()
+        self._unsent = bytearray()
+        """Small replies, gathered so that those of one turn share a write."""
         self._sender: asyncio.Task[None] | None = None
         self._next_turn: asyncio.Handle | None = None
         self._reading = True
@@ -144,6 +146,8 @@ class Connection(asyncio.BufferedProtocol):
                 act_as(self._session.account)
                 self._send(correlation_id, reply if isinstance(reply, list) else await reply())
                 self._owed.popleft()
+                if self._owed:
+                    self._loop.call_soon(self._flush)  # The next reply may be long in coming.
                 if self._session.ends:
                     self.close()
                 elif self._backlog:
@@ -173,11 +177,20 @@ class Connection(asyncio.BufferedProtocol):
             else _REPLY_HEADER.pack(INT32.size + size, correlation_id)
         )
         if size < SMALL_BYTES:
-            self._transport.write(b"".join((header, *reply)))
+            self._unsent += b"".join((header, *reply))
+            if len(self._unsent) >= SMALL_BYTES:
+                self._flush()
             return
+        self._flush()
         self._service.buffers.note_reply(self._transport, size)
         if not self._transport.is_closing():
             self._transport.writelines([header, *filter(None, reply)])
+
+    def _flush(self) -> None:
+        if self._unsent:
+            unsent, self._unsent = self._unsent, bytearray()
+            if not self._transport.is_closing():
+                self._transport.write(unsent)
 
     def _start_backlog(self) -> None:
         self._next_turn = None
@@ -192,6 +205,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _settle(self) -> None:
         """Do whatever the state now calls for."""
+        self._flush()
         if self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)
         if (held := self._frames.held_bytes + len(self._backlog)) != self._reported_bytes:

@@ -15,6 +15,7 @@ _SWITCH_SECONDS = 0.0005
 _WANTED_OPEN_FILES = 1 << 20
 _MACOS_OPEN_FILES = 10_240
 _REUSED_BLOCK_BYTES = 4 << 20
+_YOUNG_OBJECTS = 20_000  # More than the rows of a usual request, which then come and go without a collection.
 
 
 def prepare_process() -> None:
@@ -31,4 +32,5 @@ def prepare_process() -> None:
         )
     # Once glibc has freed a block this large, it reuses smaller ones instead of faulting each in afresh.
     bytes(_REUSED_BLOCK_BYTES)
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.freeze()  # Full collections need not walk the imported modules again.

@@ -19,6 +19,7 @@ from cordwood.records.search import Matches, find_key
 from cordwood.records.values import CompactionRules, SegmentSummary, Verified
 
 crc32c = loops.crc32c
+first_entry = loops.first_entry
 index_batches = loops.index_batches
 seek = loops.seek
 verify = loops.verify
@@ -48,6 +49,7 @@ __all__ = [
     "encode_batch",
     "encode_marker",
     "find_key",
+    "first_entry",
     "index_batches",
     "is_intact",
     "iter_headers",

@@ -198,7 +198,7 @@ class Reads:
             return Fetched(data, start, next_offset, *marks, aborted, has_more=next_offset < end)
 
         idle = offset >= replica.log.high_watermark
-        return await replica.examine(read, inline=idle or replica.is_cached(offset))
+        return await replica.examine(read, inline=idle or replica.is_cached(offset, room))
 
 
 def _offer_start(replica: Replica) -> None:

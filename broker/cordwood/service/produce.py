@@ -8,12 +8,13 @@ from cordwood.cluster import Node, Replica
 from cordwood.cluster.catalog import ensure_topic
 from cordwood.cluster.metadata import INTERNAL_TOPICS
 from cordwood.cluster.topics import NewTopic, check_name
-from cordwood.config import Mode, TopicConfig, resolve_topic
+from cordwood.config import resolve_topic
 from cordwood.platform import BrokerClock
-from cordwood.records import HEADER_SIZE, AdmissionRules, Buffer, Codec, admit, read_header, shift_timestamps
+from cordwood.records import HEADER_SIZE, Buffer, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.service.access import Role, require
 from cordwood.service.monitor_traffic import Traffic
+from cordwood.storage import admission_rules
 from cordwood_client.errors import (
     InvalidRequiredAcks,
     InvalidTopic,
@@ -37,16 +38,25 @@ class Produced(NamedTuple):
     """Still to be waited for, with `acknowledged`."""
 
     async def acknowledged(self, timeout_ms: int) -> None:
-        if self.commit is not None:
-            try:
-                async with asyncio.timeout(timeout_ms / 1000):
-                    await self.commit
-            except TimeoutError:
-                raise RequestTimedOut(
-                    "The batch was written, but was not durable on every in-sync replica within "
-                    f"{timeout_ms} ms. "
-                    "It may still become so: retry with idempotence on."
-                ) from None
+        if (commit := self.commit) is None:
+            return None
+        if commit.done():  # One sync commits many batches.
+            return commit.result()
+        timer = commit.get_loop().call_later(timeout_ms / 1000, _time_out, commit, timeout_ms)
+        try:
+            await commit
+        finally:
+            timer.cancel()
+
+
+def _time_out(commit: asyncio.Future[None], timeout_ms: int) -> None:
+    if not commit.done():
+        commit.set_exception(
+            RequestTimedOut(
+                f"The batch was written, but was not durable on every in-sync replica within "
+                f"{timeout_ms} ms. It may still become so: retry with idempotence on."
+            )
+        )
 
 
 class Writes:
@@ -71,7 +81,7 @@ class Writes:
             )
         if node.clock.offset_ms:
             batch = _in_broker_time(batch, node.clock)
-        admitted = admit(batch, _admission_rules(log.name, log.config), node.clock.now_ms())
+        admitted = admit(batch, log.admission_rules, node.clock.now_ms())
         if admitted[_FLAGS_AT] & TRANSACTIONAL and not in_transaction:
             raise TransactionalIdAuthorizationFailed(
                 f"The batch for {log.name} is transactional, but its request has no transactional id."
@@ -100,7 +110,7 @@ class Writes:
         check_name(topic)
         _check_request(topic, acks)
         if broker.auto_create_topics_enable and 0 <= partition < broker.num_partitions:
-            rules = _admission_rules(f"{topic}-{partition}", resolve_topic({}, metadata.layers))
+            rules = admission_rules(f"{topic}-{partition}", resolve_topic({}, metadata.layers))
             admit(bytes(batch), rules, self._node.clock.now_ms())
             await ensure_topic(self._node, NewTopic(topic))
 
@@ -115,19 +125,6 @@ def _check_request(topic: str, acks: int) -> None:
         raise InvalidRequiredAcks(f"acks must be 0, 1 or all (-1), not {acks}.")
     if topic in INTERNAL_TOPICS:
         raise InvalidTopic(f"Cannot append to internal topic {topic}. Only the broker writes there.")
-
-
-def _admission_rules(label: str, config: TopicConfig) -> AdmissionRules:
-    return AdmissionRules(
-        partition=label,
-        max_message_bytes=config.max_message_bytes,
-        require_keys=config.compact and config.mode is Mode.KAFKA,
-        log_append_time=config.log_append_time,
-        before_max_ms=config.message_timestamp_before_max_ms,
-        after_max_ms=config.message_timestamp_after_max_ms,
-        codec=None if config.compression_type == "producer" else Codec.named(config.compression_type),
-        level=config.compression_level,
-    )
 
 
 def _in_broker_time(batch: Buffer, clock: BrokerClock) -> Buffer:

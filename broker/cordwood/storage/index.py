@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from cordwood.records import first_entry
+
 OFFSET_ENTRY = struct.Struct(">ii")  # A batch's last offset, less the segment's base; its position.
 TIME_ENTRY = struct.Struct(">qi")  # The highest timestamp so far; the relative offset that reached it.
 _CACHE_BYTES = 32 << 20
@@ -38,25 +40,25 @@ class SparseIndex:
 
     def around_offset(self, offset: int) -> tuple[int, int | None]:
         """The positions of the last indexed batch that ends before `offset` (else 0), and of the next."""
-        slot = self._first_slot(0, offset - self.base_offset)
+        slot = first_entry(self.offsets, False, offset - self.base_offset)
         return self._position(slot - 1) or 0, self._position(slot)
 
     def around_position(self, position: int) -> tuple[int, int | None]:
         """The positions of the last indexed batch at or before `position` (else 0), and of the next."""
-        slot = self._first_slot(1, position + 1)
+        slot = self._slot_at(position + 1)
         return self._position(slot - 1) or 0, self._position(slot)
 
     def entries_between(self, start: int, end: int) -> bytes:
         """The offset entries for that range of the file: a copy, since a lent bytearray cannot grow."""
         size = OFFSET_ENTRY.size
-        return bytes(self.offsets[self._first_slot(1, start) * size : self._first_slot(1, end) * size])
+        return bytes(self.offsets[self._slot_at(start) * size : self._slot_at(end) * size])
 
     def sizes_at(self, position: int, offset: int) -> tuple[int, int]:
         """How long the two indexes were when the segment ended at that position and offset."""
         starts = range(0, len(self.times), TIME_ENTRY.size)
         relative = offset - self.base_offset
         times = bisect_left(starts, relative, key=lambda at: TIME_ENTRY.unpack_from(self.times, at)[1])
-        return self._first_slot(1, position) * OFFSET_ENTRY.size, times * TIME_ENTRY.size
+        return self._slot_at(position) * OFFSET_ENTRY.size, times * TIME_ENTRY.size
 
     def offset_older_than(self, timestamp: int) -> int:
         """An offset before which every batch is older than `timestamp`."""
@@ -67,9 +69,8 @@ class SparseIndex:
             return self.base_offset
         return self.base_offset + int(TIME_ENTRY.unpack_from(self.times, (slot - 1) * size)[1]) + 1
 
-    def _first_slot(self, field: int, at_least: int) -> int:
-        starts = range(0, len(self.offsets), OFFSET_ENTRY.size)
-        return bisect_left(starts, at_least, key=lambda at: OFFSET_ENTRY.unpack_from(self.offsets, at)[field])
+    def _slot_at(self, position: int) -> int:
+        return first_entry(self.offsets, True, position)
 
     def _position(self, slot: int) -> int | None:
         at = slot * OFFSET_ENTRY.size

@@ -142,7 +142,7 @@ class Producers:
         """Forget how to undo what is committed, and return the last stable offset."""
         while self.undo and self.undo[0].offset < high_watermark:
             self.undo.popleft()
-        stable = min((high_watermark, *self._open.values()))
+        stable = min(high_watermark, *self._open.values()) if self._open else high_watermark
         # A transaction stays open to readers until its marker is committed too.
         for _, _, before in self.undo:
             if before is not None and 0 <= before.transaction_start < stable:

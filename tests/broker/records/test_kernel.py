@@ -189,3 +189,8 @@ def test_the_environment_can_ask_for_the_twin(setting, compiled):
     command = [sys.executable, "-c", "import cordwood.records as r; print(r.COMPILED)"]
     printed = subprocess.check_output(command, env={**os.environ, "CORDWOOD_PURE_PYTHON": setting}, text=True)
     assert printed.strip() == compiled
+
+
+@given(st.binary(max_size=80), st.booleans(), st.integers() | st.integers(-(2**31), 2**31))
+def test_searching_an_index(kernel, index, by_position, at_least):
+    assert_agree(kernel, lambda loops: loops.first_entry(index, by_position, at_least))

@@ -68,7 +68,7 @@ def verify(data, *, int64_t position, int64_t next_offset, int64_t base_offset, 
     verifier.index = verifier.epochs = view.cursor(view.size)
     if verifier.has_index:
         index_view = view_of(index)
-        verifier.index = index_view.cursor(first_entry_from(index_view, position) * OFFSET_ENTRY_SIZE)
+        verifier.index = index_view.cursor(first_slot(index_view, 1, position) * OFFSET_ENTRY_SIZE)
     if verifier.has_epochs:
         epochs_view = view_of(epochs)
         verifier.epochs = epochs_view.cursor(0)
@@ -78,11 +78,15 @@ def verify(data, *, int64_t position, int64_t next_offset, int64_t base_offset, 
     return new_tuple(Verified, (verifier.size, verifier.next_offset, FAULT_TEXTS[<int>fault]))
 
 
-cdef int64_t first_entry_from(View index, int64_t position) noexcept:
+def first_entry(index, bint by_position, at_least):
+    return first_slot(view_of(index), by_position, max(-INT64_MAX, min(at_least, INT64_MAX)))
+
+
+cdef int64_t first_slot(View index, int field, int64_t at_least) noexcept:
     cdef int64_t low = 0, high = index.size // OFFSET_ENTRY_SIZE, middle
     while low < high:
         middle = (low + high) // 2
-        if load32(index.data + middle * OFFSET_ENTRY_SIZE + 4) < position:
+        if load32(index.data + middle * OFFSET_ENTRY_SIZE + 4 * field) < at_least:
             low = middle + 1
         else:
             high = middle
@@ -173,8 +177,10 @@ def seek(data, int64_t start=0, *, offset=None, timestamp=None, position=None):
 def index_batches(data, int64_t base_offset, int64_t interval_bytes, summary):
     cdef int64_t size, next_offset, records, first, newest, newest_at, horizon
     cdef int64_t unindexed, sparse, indexed, gaps, untimed
-    size, next_offset, records, first, newest, newest_at, horizon = summary[:7]
-    unindexed, sparse, indexed, gaps, untimed = summary[7:]
+    (
+        size, next_offset, records, first, newest, newest_at, horizon,
+        unindexed, sparse, indexed, gaps, untimed,
+    ) = summary[:]
     cdef View view = view_of(data)
     cdef Cursor cursor = view.cursor(0)
     cdef bytearray offset_entries = bytearray(), time_entries = bytearray()

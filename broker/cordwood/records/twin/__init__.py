@@ -2,7 +2,7 @@
 
 from cordwood.records.twin.compaction import KeyTable, Sieve
 from cordwood.records.twin.rows import decode_records, encode_records, match_key, survey_records
-from cordwood.records.twin.segments import crc32c, index_batches, plain_run_end, seek, verify
+from cordwood.records.twin.segments import crc32c, first_entry, index_batches, plain_run_end, seek, verify
 
 __all__ = [
     "KeyTable",
@@ -10,6 +10,7 @@ __all__ = [
     "crc32c",
     "decode_records",
     "encode_records",
+    "first_entry",
     "index_batches",
     "match_key",
     "plain_run_end",

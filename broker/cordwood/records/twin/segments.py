@@ -27,6 +27,12 @@ _TIME_ENTRY = struct.Struct(">qi")
 _EPOCH_ENTRY = struct.Struct("=qq")
 
 
+def first_entry(index: Buffer, by_position: bool, at_least: int) -> int:
+    """The number of the first offset entry whose relative offset, or position, is at least that."""
+    starts = range(0, len(index) - _OFFSET_ENTRY.size + 1, _OFFSET_ENTRY.size)
+    return bisect_left(starts, at_least, key=lambda at: _OFFSET_ENTRY.unpack_from(index, at)[by_position])
+
+
 def crc32c(data: Buffer, initial: int = 0) -> int:
     return crc32.iscsi(data, initial)
 
