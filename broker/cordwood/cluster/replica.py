@@ -15,6 +15,7 @@ from cordwood.cluster.leadership import Leadership
 from cordwood.cluster.metadata import Metadata
 from cordwood.cluster.sync_pool import SyncPool
 from cordwood.platform import BrokerClock
+from cordwood.records import Writable
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
 from cordwood_client.errors import (
     CordwoodError,
@@ -134,7 +135,7 @@ class Replica:
         for watcher in (*self.commit_watchers, *self.append_watchers):
             watcher()
 
-    def append(self, batch: bytearray, *, needs_quorum: bool) -> Appended:
+    def append(self, batch: Writable, *, needs_quorum: bool) -> Appended:
         if self.leadership is None:
             raise self._not_leader()
         if needs_quorum and self._lacks_quorum:

@@ -10,7 +10,7 @@ from cordwood.records.batches import (
     iter_records,
     read_marker,
 )
-from cordwood.records.codecs import Buffer, Codec
+from cordwood.records.codecs import Buffer, Codec, Writable
 from cordwood.records.compaction import Compacted, Fate, Judge, KeyMap, compact_batches
 from cordwood.records.engine import COMPILED, loops
 from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
@@ -42,6 +42,7 @@ __all__ = [
     "SegmentSummary",
     "Skip",
     "Verified",
+    "Writable",
     "admit",
     "compact_batches",
     "crc32c",

@@ -1,10 +1,11 @@
 """The checks that a client's batch must pass, in Kafka's order and with its error codes."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from cordwood.records import engine
 from cordwood.records.batches import recoded
-from cordwood.records.codecs import MAX_INFLATED_BYTES, Buffer, Codec
+from cordwood.records.codecs import MAX_INFLATED_BYTES, Buffer, Codec, Writable
 from cordwood.records.header import (
     CHECKSUMMED_FROM,
     DELETE_HORIZON,
@@ -38,8 +39,8 @@ class AdmissionRules:
     level: int | None = None
 
 
-def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> bytearray:
-    """Return the batch to store, or raise. A bytearray that passes may be changed and returned."""
+def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> Writable:
+    """Return the batch to store, or raise. A writable buffer that passes may be changed and returned."""
     header = _sole_header(data, rules)
     _check_size(len(data), rules)
     if not is_intact(data, header):
@@ -49,7 +50,8 @@ def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> bytearray:
     max_timestamp = _check_records(plain, header, rules, now_ms)
 
     if rules.codec is None or rules.codec is header.codec:
-        batch = data if isinstance(data, bytearray) else bytearray(data)
+        read_only = isinstance(data, bytes) or (isinstance(data, memoryview) and data.readonly)
+        batch = bytearray(data) if read_only else cast("Writable", data)
     else:
         batch = recoded(plain, rules.codec, rules.level)
         _check_size(len(batch), rules)

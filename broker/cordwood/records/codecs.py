@@ -11,6 +11,7 @@ import cramjam
 from cordwood_client.errors import CorruptMessage, MessageTooLarge, UnsupportedCompressionType
 
 Buffer: TypeAlias = bytes | bytearray | memoryview
+Writable: TypeAlias = bytearray | memoryview
 
 MAX_INFLATED_BYTES = 64 << 20
 """What the records of a client's batch may inflate to."""

@@ -2,12 +2,21 @@
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastcrc import crc32
 
-from cordwood.records.codecs import MAX_STORED_INFLATED_BYTES, Buffer, Codec, compress, decompress_onto
+from cordwood.records.codecs import (
+    MAX_STORED_INFLATED_BYTES,
+    Buffer,
+    Codec,
+    Writable,
+    compress,
+    decompress_onto,
+)
 from cordwood_client.errors import CorruptMessage, UnsupportedCompressionType
+
+W = TypeVar("W", bound=Writable)
 
 HEADER_SIZE = 61
 PREFIX_SIZE = 12
@@ -126,13 +135,13 @@ def bad_header(position: int) -> CorruptMessage:
     return CorruptMessage(f"The batch at byte {position} has an impossible length, offset or count.")
 
 
-def stamp(batch: bytearray, base_offset: int, leader_epoch: int) -> None:
+def stamp(batch: Writable, base_offset: int, leader_epoch: int) -> None:
     """Give a batch its place in a log. The checksum covers neither field."""
     _INT64.pack_into(batch, 0, base_offset)
     _INT32.pack_into(batch, _LEADER_EPOCH_AT, leader_epoch)
 
 
-def write_header(batch: bytearray, header: BatchHeader) -> bytearray:
+def write_header(batch: W, header: BatchHeader) -> W:
     """Overwrite the batch's header, with the length and checksum that its bytes call for."""
     _HEADER.pack_into(batch, 0, *header)
     return _seal(batch)
@@ -166,7 +175,7 @@ def deflated(plain: Buffer, codec: Codec, level: int | None = None) -> bytearray
     return _seal(batch)
 
 
-def _seal(batch: bytearray) -> bytearray:
+def _seal(batch: W) -> W:
     _INT32.pack_into(batch, _LENGTH_AT, len(batch) - PREFIX_SIZE)
     _UINT32.pack_into(batch, _CRC_AT, crc32.iscsi(memoryview(batch)[CHECKSUMMED_FROM:]))
     return batch

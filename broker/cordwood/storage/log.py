@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cordwood.config import TopicConfig
 from cordwood.platform import BrokerClock
-from cordwood.records import BatchHeader, read_header, read_marker, stamp
+from cordwood.records import BatchHeader, Writable, read_header, read_marker, stamp
 from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.disk import LogDisk
@@ -102,7 +102,7 @@ class Log:
                 self.producers.aborted,
             )
 
-    def append(self, batch: bytearray) -> Appended:
+    def append(self, batch: Writable) -> Appended:
         """Give an admitted batch its offsets and write it. A retry gets the offsets that it had before."""
         header = read_header(batch)
         if len(batch) > self.config.segment_bytes:
