@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -100,6 +101,7 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
                 node.path,
                 node.metadata.broker_config.mode,
             )
+            gc.freeze()  # Walking thousands of open logs would make each full collection a pause.
             print(f"Cordwood ready on {broker.addresses[0]}", flush=True)
             raise await node.halted
     logger.info("Stopped")
