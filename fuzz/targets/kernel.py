@@ -17,6 +17,7 @@ from cordwood.records import (
     engine,
     find_key,
     iter_headers,
+    pack_batches,
 )
 from cordwood.records.header import DELETE_HORIZON, LOG_APPEND_TIME
 from cordwood.records.values import segment_overflow
@@ -65,7 +66,7 @@ def _admit(data, low, high):
 
 
 def _decode(data, low, _):
-    return decode_batches(data, low)
+    return pack_batches(data, low), decode_batches(data, low)
 
 
 def _find(data, low, high):

@@ -125,9 +125,13 @@ def parse_number(name: str, text: str, within: range = INT32) -> int:
     return _within(name, int(text), within)
 
 
-def reply(request: web.Request, body: object, status: int = 200) -> web.Response:
+def wants_msgpack(request: web.Request) -> bool:
     accept = request.headers.get("Accept", "")
-    if MSGPACK in accept or (request.content_type == MSGPACK and JSON not in accept):
+    return MSGPACK in accept or (request.content_type == MSGPACK and JSON not in accept)
+
+
+def reply(request: web.Request, body: object, status: int = 200) -> web.Response:
+    if wants_msgpack(request):
         data, content_type = msgpack.packb(body), MSGPACK
     else:
         data, content_type = (

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+import msgpack
 from aiohttp import web
 
 from cordwood.http.bodies import (
@@ -14,8 +15,10 @@ from cordwood.http.bodies import (
     query_fields,
     read_fields,
     reply,
+    wants_msgpack,
 )
 from cordwood.http.context import service_of
+from cordwood.http.decoding import MSGPACK
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
@@ -68,12 +71,14 @@ async def fetch(request: web.Request) -> web.Response:
         wait_ms=fields.number("wait_ms", 0, _NATURAL),
         read_committed=_read_committed(fields.get("isolation_level", str, None)),
     )
-    partitions = []
+    partitions, packed = [], wants_msgpack(request)
     for target, result in zip(targets, results, strict=True):
-        body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result)
+        body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result, packed)
         partitions.append({"topic": target.topic, "partition": target.partition, **body})
-        if body.get("records") and len(targets) > 1:
+        if isinstance(result, Fetched) and result.data and len(targets) > 1:
             await asyncio.sleep(0)
+    if packed:
+        return web.Response(body=_packed_reply(partitions), content_type=MSGPACK)
     return reply(request, {"partitions": partitions})
 
 
@@ -128,8 +133,19 @@ def _target(value: object) -> FetchTarget:
     )
 
 
-def _decoded(fetched: Fetched) -> dict[str, Any]:
-    rows, next_offset = fetched.decode()
+def _packed_reply(partitions: list[dict[str, Any]]) -> bytes:
+    """The records are in msgpack already."""
+    packer = msgpack.Packer()
+    parts = [packer.pack_map_header(1), packer.pack("partitions"), packer.pack_array_header(len(partitions))]
+    for fields in partitions:
+        parts.append(packer.pack_map_header(len(fields)))
+        for name, value in fields.items():
+            parts += packer.pack(name), value if name == "records" else packer.pack(value)
+    return b"".join(parts)
+
+
+def _decoded(fetched: Fetched, packed: bool = False) -> dict[str, Any]:
+    rows, next_offset = fetched.pack() if packed else fetched.decode()
     return {
         "records": rows,
         "next_offset": next_offset if len(fetched.data) else fetched.next_offset,

@@ -8,6 +8,7 @@ from cordwood.records.batches import (
     encode_batch,
     encode_marker,
     iter_records,
+    pack_batches,
     read_marker,
 )
 from cordwood.records.codecs import Buffer, Codec, Writable
@@ -55,6 +56,7 @@ __all__ = [
     "is_intact",
     "iter_headers",
     "iter_records",
+    "pack_batches",
     "read_header",
     "read_marker",
     "seek",

@@ -27,6 +27,7 @@ _DECODE_BUDGET_BYTES = 16 << 20
 _MARKER_KEY = struct.Struct(">hh")  # Version, then type.
 _MARKER_VALUE = struct.Struct(">hi")  # Version, then coordinator epoch.
 _ABORT, _COMMIT = 0, 1
+_ARRAY_HEADER, _ARRAY_TAG = struct.Struct(">BI"), 0xDD
 
 
 class Marker(NamedTuple):
@@ -75,19 +76,39 @@ def decode_batches(data: Buffer, from_offset: int = 0, skip: Skip | None = None)
     Stops early, after a whole batch, once about 16 MiB have been inflated.
     """
     rows: list[Row] = []
+    decode = engine.loops.decode_records
+    return rows, _read_data(data, from_offset, skip, lambda plain: decode(plain, from_offset, rows))
+
+
+def pack_batches(data: Buffer, from_offset: int = 0, skip: Skip | None = None) -> tuple[bytearray, int]:
+    """Like `decode_batches`, with the rows as one msgpack array."""
+    packed, total = bytearray(_ARRAY_HEADER.size), 0
+
+    def pack(plain: Buffer) -> int:
+        nonlocal total
+        count, next_offset = engine.loops.pack_records(plain, from_offset, packed)
+        total += count
+        return next_offset
+
+    next_offset = _read_data(data, from_offset, skip, pack)
+    _ARRAY_HEADER.pack_into(packed, 0, _ARRAY_TAG, total)
+    return packed, next_offset
+
+
+def _read_data(data: Buffer, from_offset: int, skip: Skip | None, read: Callable[[Buffer], int]) -> int:
+    """Give `read` the wanted batches, uncompressed. Like it, return the offset to read next."""
     next_offset, inflated_bytes = from_offset, 0
     for header, piece in engine.pieces(data):
         if header is None:
-            next_offset = max(next_offset, engine.loops.decode_records(piece, from_offset, rows))
+            next_offset = max(next_offset, read(piece))
             continue
         next_offset = max(next_offset, header.next_offset)
         if holds_wanted_data(header, piece, skip) and header.last_offset >= from_offset:
-            plain = inflated(piece, header)
-            engine.loops.decode_records(plain, from_offset, rows)
+            read(plain := inflated(piece, header))
             inflated_bytes += len(plain)
             if inflated_bytes >= _DECODE_BUDGET_BYTES:
                 break
-    return rows, next_offset
+    return next_offset
 
 
 def holds_wanted_data(header: BatchHeader, batch: memoryview, skip: Skip | None) -> bool:

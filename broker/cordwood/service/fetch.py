@@ -9,7 +9,7 @@ from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
-from cordwood.records import Row, decode_batches
+from cordwood.records import Row, Skip, decode_batches, pack_batches
 from cordwood.service.monitor_traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
@@ -56,10 +56,16 @@ class Fetched(NamedTuple):
 
     def decode(self) -> tuple[list[Row], int]:
         """The records from `offset` on, without those of `aborted`, and the offset to read next."""
+        return decode_batches(self.data, self.offset, self._skip_aborted())
+
+    def pack(self) -> tuple[bytearray, int]:
+        """Like `decode`, with the records as a msgpack array."""
+        return pack_batches(self.data, self.offset, self._skip_aborted())
+
+    def _skip_aborted(self) -> Skip | None:
         if not self.aborted:
-            return decode_batches(self.data, self.offset)
-        judge = TransactionJudge(self.aborted, self.next_offset, sees_whole_log=False)
-        return decode_batches(self.data, self.offset, judge.is_aborted)
+            return None
+        return TransactionJudge(self.aborted, self.next_offset, sees_whole_log=False).is_aborted
 
 
 class Reads:

@@ -8,6 +8,7 @@ import sys
 from array import array
 from unittest.mock import patch
 
+import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -25,6 +26,7 @@ from cordwood.records import (
     encode_batch,
     engine,
     iter_headers,
+    pack_batches,
     stamp,
     twin,
 )
@@ -80,6 +82,22 @@ def test_encoding_junk(kernel, given_records, field, value):
 @given(any_logs, offsets)
 def test_decoding(kernel, data, from_offset):
     assert_agree(kernel, lambda _: decode_batches(data, from_offset))
+    assert_agree(kernel, lambda _: pack_batches(data, from_offset))
+
+
+@pytest.mark.parametrize("size", [0, 15, 16, 31, 32, 255, 256, 65_535, 65_536])
+def test_packing_at_each_width_of_a_length(kernel, size):
+    rows = [(None, bytes(size), 1, [("n" * size, bytes(size))]), (b"", None, 1, [("é", None)] * size)]
+    data = encode_batch(rows, now_ms=NOW).replace("é".encode(), b"\xff\xff")
+    assert_agree(kernel, lambda _: pack_batches(data))
+    assert msgpack.unpackb(pack_batches(data)[0], use_list=False) == tuple(decode_batches(data)[0])
+
+
+def test_packing_at_each_width_of_an_integer(kernel):
+    data = encode_batch([(b"k", b"v", 0, None)], now_ms=NOW)
+    for number in (sign * 2**bits + step for sign in (1, -1) for bits in range(63) for step in (-1, 0)):
+        changed = altered(data, base_timestamp=number)
+        assert_agree(kernel, lambda _, changed=changed: pack_batches(changed))
 
 
 @thorough

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import msgpack
+
 from cordwood.records.codecs import Buffer
 from cordwood.records.header import HEADER_SIZE, NO_TIMESTAMP, bad_header, iter_headers
 from cordwood.records.record import Row, checked_record, encode_record, parse_records, wrap_int64
@@ -35,6 +37,14 @@ def decode_records(data: Buffer, from_offset: int, rows: list[Row]) -> int:
                 shown = header.max_timestamp if timestamp_type else timestamp
                 rows.append((offset, shown, key, value, headers, timestamp_type, header.leader_epoch))
     return next_offset
+
+
+def pack_records(data: Buffer, from_offset: int, packed: bytearray) -> tuple[int, int]:
+    """Append the rows of `decode_records` in msgpack. Return their number, and the offset after them."""
+    rows: list[Row] = []
+    next_offset = decode_records(data, from_offset, rows)
+    packed += b"".join(map(msgpack.Packer().pack, rows))
+    return len(rows), next_offset
 
 
 def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
