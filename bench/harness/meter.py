@@ -1,5 +1,6 @@
 """The time, CPU and memory that some work costs."""
 
+import mmap
 import threading
 import time
 
@@ -10,6 +11,11 @@ MB = 1_000_000
 
 def resident_bytes(pids):
     return sum(psutil.Process(pid).memory_info().rss for pid in pids)
+
+
+def warm_memory(size):
+    """Touch that much memory and free it. A virtual machine pays many times more for a page's first use."""
+    mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)).close()
 
 
 class Meter:

@@ -58,13 +58,15 @@ async def _round_trip(broker, topic, records):
             for key, value in records:
                 await producer.send(topic, value, key=key)
             await producer.flush()
-    received = []
+    count = 0
     async with library.consumer(broker.address) as consumer:
         with Meter(broker.pids) as consuming:
             await library.assign(consumer, topic)
-            while len(received) < len(records) and (more := await library.poll(consumer)):
-                received += [(record.key, record.value) for record in more]
-    assert received == records, "the records that were read are not those that were sent"
+            while count < len(records):
+                received = [(record.key, record.value) for record in await library.poll(consumer)]
+                assert received, "a record never arrived"
+                assert received == records[count : count + len(received)], "a record came back changed"
+                count += len(received)
     return [Sample(len(records) / meter.seconds, meter) for meter in (producing, consuming)]
 
 

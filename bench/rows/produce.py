@@ -4,20 +4,22 @@ import os
 from functools import partial
 
 from harness import data, load
-from harness.meter import MB, Meter
+from harness.meter import MB, Meter, warm_memory
 from harness.report import Figure, Goal, Sample
 
 PRODUCERS = 4
 
 
 def throughput(broker, batches, producers=PRODUCERS, in_flight=load.IN_FLIGHT, **topic_options):
+    size = producers * sum(map(len, batches))
     with broker.topic(producers, **topic_options) as topic:
         os.sync()  # So that this run does not pay for writing out the last.
+        warm_memory(2 * size * topic_options.get("replicas", 1))
         with load.connections(load.Writer, topic) as writers, Meter(broker.pids) as meter:
             load.produce(writers, batches, in_flight)
         with load.connections(load.Reader, topic) as readers:
             load.check(readers, batches)
-    return Sample(producers * sum(map(len, batches)) / MB / meter.seconds, meter)
+    return Sample(size / MB / meter.seconds, meter)
 
 
 def measure(stage):
