@@ -225,7 +225,7 @@ def test_a_commit_is_neither_acknowledged_nor_shown_until_the_replicas_have_it(t
         cluster.create_topic("t", [[1]])
         leader = eventually(lambda: cluster.ask(1, "GET", "/groups/g/coordinator", timeout=60).get("id"))
         cluster.await_in_sync(OFFSETS)
-        eventually(lambda: cluster.ask(leader, "GET", "/groups/g/offsets") == {"offsets": []})
+        eventually(lambda: cluster.ask(leader, "GET", "/groups/g/offsets") == {"offsets": [], "unstable": []})
         cluster.pause(3 - leader)
         body = {"offsets": [{"topic": "t", "partition": 0, "offset": 9}]}
         assert cluster.ask(leader, "POST", "/groups/g/offsets", body)["error"] == "COORDINATOR_NOT_AVAILABLE"

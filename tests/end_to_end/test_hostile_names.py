@@ -80,9 +80,9 @@ def test_no_door_makes_a_topic_of_a_hostile_name(broker, name):
         found = kafka.call("metadata", 9, topics=topics, allow_auto_topic_creation=True)
         assert found["topics"][0]["error_code"] == InvalidTopic.code
         # Without acks the broker can only close the connection, and it logs why.
+        closings = broker.log.count("acks=0 failed")
         kafka.send("produce", 9, acks=0, topic_data=[{"name": name, "partition_data": [{"index": 0}]}])
-        closings = NAMES.index(name) + 1
-        eventually(lambda: broker.log.count("acks=0 failed") >= closings)
+        eventually(lambda: broker.log.count("acks=0 failed") > closings)
     assert_untouched(broker)
 
 
