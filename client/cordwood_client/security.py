@@ -42,7 +42,7 @@ def _basic(settings: ClientSettings) -> str:
         options[name] = options[name] or re.sub(r"\\(.)", r"\1", double_quoted) or single_quoted or bare
     if not all(options.values()):
         raise InvalidConfig(
-            "Signing in needs sasl.username and sasl.password, or a sasl.jaas.config with both."
+            "This security.protocol signs in. Give sasl.username and sasl.password, or sasl.jaas.config."
         )
     return "Basic " + base64.b64encode(":".join(options.values()).encode()).decode()
 
