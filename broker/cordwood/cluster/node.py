@@ -113,12 +113,10 @@ class Node:
         await self.replicas.chore.done()
 
     async def catch_up_with_clock(self) -> None:
-        """Return once this broker has done all that the stored clock offset makes due."""
+        """Return once this broker's cleaner has done all that the stored clock offset makes due."""
         await self.metadata.store.catch_up()
         await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
         await self.report_compaction()
-        for listener in self.clock_listeners:
-            await listener()
 
     async def refresh(self) -> None:
         """Try to learn of changes that were just made through other brokers."""

@@ -28,6 +28,7 @@ class ClockControl:
         self._node = node
         node.peers.serve("commit-writes", self._commit_writes)
         node.peers.serve("catch-up-with-clock", self._catch_up)
+        node.peers.serve("finish-clock-jump", self._finish_jump)
 
     def now(self) -> ClockReading:
         clock = self._node.clock
@@ -58,6 +59,8 @@ class ClockControl:
         if len(self._node.metadata.known_nodes) > 1:
             # Tombstones that waited for the other replicas to compact can go now.
             await self._on_every_broker("catch-up-with-clock")
+        # Last, or a group's offsets could expire before another broker's history says what it left unread.
+        await self._on_every_broker("finish-clock-jump")
         return self.now()
 
     async def _commit_writes(self, _: None) -> None:
@@ -66,7 +69,10 @@ class ClockControl:
 
     async def _catch_up(self, _: None) -> None:
         await self._node.catch_up_with_clock()
-        await self._node.report_compaction()
+
+    async def _finish_jump(self, _: None) -> None:
+        for listener in self._node.clock_listeners:
+            await listener()
 
     async def _on_every_broker(self, operation: str) -> None:
         node = self._node
