@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from cordwood.platform.reclaimer import Reclaimer
+
 
 class File(Protocol):
     """An open file. It closes when the last reference goes, so no thread can close it under another."""
@@ -40,7 +42,7 @@ class FileSystem(Protocol):
     def rename(self, source: Path, target: Path) -> None: ...
 
     def remove(self, path: Path) -> None:
-        """Unlink a file. A missing one is no error."""
+        """Unlink a file. A missing one is no error. Space that is not needed yet may be freed later."""
 
     def remove_directory(self, path: Path) -> None: ...
     def sync_directory(self, path: Path) -> None: ...
@@ -94,6 +96,9 @@ class LocalFile:
 
 
 class LocalFileSystem:
+    def __init__(self) -> None:
+        self._reclaimer = Reclaimer()
+
     def open(self, path: Path, *, write: bool = False) -> LocalFile:
         return LocalFile(os.open(path, os.O_RDWR | os.O_CREAT if write else os.O_RDONLY, 0o644))
 
@@ -107,10 +112,12 @@ class LocalFileSystem:
         path.mkdir()
 
     def rename(self, source: Path, target: Path) -> None:
-        source.replace(target)
+        with self._reclaimer.taking(target):
+            source.replace(target)
 
     def remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
+        with self._reclaimer.taking(path):
+            path.unlink(missing_ok=True)
 
     def remove_directory(self, path: Path) -> None:
         path.rmdir()

@@ -7,7 +7,7 @@ from cordwood.records import Buffer
 from cordwood.storage.log import Log
 from cordwood.storage.segment import Segment
 
-_WRITEBACK_BYTES = 4 << 20
+_WRITEBACK_BYTES = 1 << 20
 
 
 class Rewrite:

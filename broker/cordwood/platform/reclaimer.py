@@ -1,0 +1,94 @@
+"""Gives the space of large removed files back a little at a time, in the background.
+
+Freed in one go, a segment can hold up every sync on its disk for tenths of a second.
+"""
+
+import contextlib
+import fcntl
+import mmap
+import os
+import signal
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+STEP_BYTES = mmap.PAGESIZE**2 // 8
+"""The largest unit of the page cache, 2 MiB on most machines. Cutting one in two would write to it."""
+_MAX_WAITING_FILES = 64
+_MAX_WAITING_BYTES = 4 << 30
+_READER_WAITS = 100
+_READER_WAIT_SECONDS = 0.01
+
+
+def can_wait(size: int, waiting: list[int], free_bytes: int) -> bool:
+    """Whether a file is worth freeing slowly, and its space will not be missed meanwhile."""
+    held = size + sum(waiting)
+    has_room = len(waiting) < _MAX_WAITING_FILES and held <= min(_MAX_WAITING_BYTES, free_bytes // 4)
+    return size > 2 * STEP_BYTES and has_room
+
+
+class Reclaimer:
+    def __init__(self) -> None:
+        self._waiting: deque[tuple[int, int]] = deque()
+        """Descriptors and sizes. The thread runs for as long as there are any."""
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def taking(self, path: Path) -> Iterator[None]:
+        """Around a call that unlinks or replaces `path`."""
+        held = self._hold(path)
+        try:
+            yield
+        finally:
+            if held:
+                with self._lock:
+                    self._waiting.append(held)
+                    if len(self._waiting) == 1:
+                        threading.Thread(target=self._work, name="cordwood-reclaim", daemon=True).start()
+
+    def _hold(self, path: Path) -> tuple[int, int] | None:
+        if sys.platform == "linux":  # Elsewhere nothing tells whether a file is still being read.
+            with contextlib.suppress(OSError):
+                size, disk = path.lstat().st_size, os.statvfs(path)
+                with self._lock:
+                    waiting = [size for _, size in self._waiting]
+                if can_wait(size, waiting, disk.f_bavail * disk.f_frsize):
+                    return os.open(path, os.O_WRONLY | os.O_NOFOLLOW), size
+        return None
+
+    def _work(self) -> None:
+        while True:
+            descriptor, size = self._waiting[0]
+            with contextlib.suppress(OSError):  # Closing frees whatever is left.
+                if _is_abandoned(descriptor):
+                    _shrink(descriptor, size)
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+            with self._lock:
+                self._waiting.popleft()
+                if not self._waiting:
+                    return
+
+
+def _is_abandoned(descriptor: int) -> bool:
+    """Whether the file has no name left, and no reader in any process, such as a backup."""
+    if sys.platform == "linux" and os.fstat(descriptor).st_nlink == 0:
+        # A lease is granted only to a file's sole user. Its default signal would end this process.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        for _ in range(_READER_WAITS):
+            with contextlib.suppress(BlockingIOError):
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+                return True
+            time.sleep(_READER_WAIT_SECONDS)
+    return False
+
+
+def _shrink(descriptor: int, size: int) -> None:
+    for left in reversed(range(0, size, STEP_BYTES)):
+        began = time.monotonic()
+        os.ftruncate(descriptor, left)
+        time.sleep(time.monotonic() - began)  # The disk is left to others for half of the time.
