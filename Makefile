@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for other processes, so more workers than cores pay off.
 WORKERS ?= 4
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard broker/cordwood/records/*.pyx broker/cordwood/records/kernel/*)
+COMPILED := */*.pyx records/kernel/* kafka/wire.py kafka/wire.pxd
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix broker/cordwood/,$(COMPILED)))
 
 .PHONY: demo test test-faults test-chaos lint fuzz bench install clean
 

@@ -56,7 +56,8 @@ def _read(api, version, data):
 
 
 def _produce(reader, version, message):
-    _, acks, timeout_ms, batches = produce.read_request(reader, version)
+    request = produce.read_request(reader, version, correlation_id=1)
+    (_, acks, timeout_ms), batches = request.terms, request.batches
     assert (acks, timeout_ms) == (message["acks"], message["timeout"])
     assert batches == [
         (topic["name"], [(each["index"], each["records"]) for each in topic["partition_data"]])

@@ -3,12 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from functools import partial
 
-from cordwood.cluster.sync_pool import SyncPool
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import NEVER, BrokerConfig
-from cordwood.platform import Clock
+from cordwood.platform import Clock, Syncer
 from cordwood.storage import Log
 from cordwood.storage.log import CHECKPOINT_BYTES
 
@@ -17,12 +15,12 @@ logger = logging.getLogger(__name__)
 
 class Flusher:
     def __init__(
-        self, log: Log, broker: BrokerConfig, wall: Clock, pool: SyncPool, on_synced: Callable[[], None]
+        self, log: Log, broker: BrokerConfig, wall: Clock, syncer: Syncer, on_synced: Callable[[], None]
     ) -> None:
         self._log = log
         self._broker = broker
         self._wall = wall
-        self._pool = pool
+        self._syncer = syncer
         self._on_synced = on_synced
         self._loop = asyncio.get_running_loop()
         self._watchers: set[Callable[[], None]] = set()
@@ -86,28 +84,28 @@ class Flusher:
     def _start(self) -> None:
         if self._running or self._log.failure or not (self._sync_wanted or self._checkpoint_wanted):
             return
-        job = self._checkpoint if self._checkpoint_wanted else self._log.sync
+        wants_checkpoint = self._checkpoint_wanted
         self._running, self._sync_wanted, self._checkpoint_wanted = True, False, False
-        self._pool.start(partial(self._run, job))
+        if wants_checkpoint:
+            self._syncer.run(self._checkpoint, self._finished)
+        elif sync := self._log.begin_sync():
+            self._syncer.sync(sync, self._end_sync)
+        else:
+            self._syncer.run(self._log.sync, self._finished)
+
+    def _end_sync(self, error: Exception | None) -> None:
+        self._log.end_sync(error)
+        self._finished(error)
 
     def _checkpoint(self) -> None:
         self._log.expire_producers(self._wall.now_ms() - self._broker.producer_id_expiration_ms)
         self._log.checkpoint()
 
-    def _run(self, job: Callable[[], None]) -> None:
-        failed = False
-        try:
-            job()
-        except Exception as error:
-            failed = True
+    def _finished(self, error: Exception | None) -> None:
+        self._running = False
+        if error:
             if not self._log.failure:
                 logger.warning("Cannot save the state of %s, and will retry: %s", self._log.name, error)
-        self._loop.call_soon_threadsafe(self._finished, failed)
-
-    def _finished(self, failed: bool) -> None:
-        self._running = False
-        self._pool.note_finished()
-        if failed:
             # Only the checkpoint can fail and leave the log online. Records must not wait for the next one.
             self._sync_wanted |= not self._log.unrecoverable_tail
             if self._checkpoint_timer is None and not self._log.failure:

@@ -5,7 +5,7 @@ import contextlib
 import heapq
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,8 +13,7 @@ from cordwood.cleaner import Cleaner, PartitionId, Ward
 from cordwood.cluster.flusher import Flusher
 from cordwood.cluster.leadership import Leadership
 from cordwood.cluster.metadata import Metadata
-from cordwood.cluster.sync_pool import SyncPool
-from cordwood.platform import BrokerClock
+from cordwood.platform import BrokerClock, Syncer
 from cordwood.records import Writable
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
 from cordwood_client.errors import (
@@ -39,7 +38,7 @@ class Surroundings:
     metadata: Metadata
     clock: BrokerClock
     cleaner: Cleaner
-    sync_pool: SyncPool
+    syncer: Syncer
     on_news: Callable[[], None]
     """Called when a replica finds damage, has its log cut, or loses its disk."""
 
@@ -55,7 +54,7 @@ class Replica:
         self._around = around
         self.ward = self._adopt()
         self.flusher = Flusher(
-            log, around.metadata.broker_config, around.clock.wall, around.sync_pool, self.advance
+            log, around.metadata.broker_config, around.clock.wall, around.syncer, self.advance
         )
         self.commit_watchers: set[Callable[[], None]] = set()
         """Called when the high watermark rises or the role changes."""
@@ -136,18 +135,27 @@ class Replica:
             watcher()
 
     def append(self, batch: Writable, *, needs_quorum: bool) -> Appended:
+        (outcome,) = self.append_all([batch], needs_quorum=needs_quorum)
+        if isinstance(outcome, CordwoodError):
+            raise outcome
+        return outcome
+
+    def append_all(
+        self, batches: Sequence[Writable], *, needs_quorum: bool
+    ) -> Sequence[Appended | CordwoodError]:
+        """An outcome for each batch. Raises if this replica can take none."""
         if self.leadership is None:
             raise self._not_leader()
         if needs_quorum and self._lacks_quorum:
             raise NotEnoughReplicas(self._shortage())
         try:
-            appended = self.log.append(batch)
+            outcomes = self.log.append_all(batches)
         finally:
             self.flusher.note_write()
             self.advance()
         for watcher in tuple(self.append_watchers):
             watcher()
-        return appended
+        return outcomes
 
     def committed(self, offset: int) -> asyncio.Future[None] | None:
         """A future for the high watermark reaching `offset` in this epoch, or None if it has."""

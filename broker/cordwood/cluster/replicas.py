@@ -10,8 +10,7 @@ from cordwood.cluster.background import Chore
 from cordwood.cluster.folders import Folders, Opened, Wanted
 from cordwood.cluster.metadata import Change, Metadata
 from cordwood.cluster.replica import Replica, Surroundings
-from cordwood.cluster.sync_pool import SyncPool
-from cordwood.platform import BrokerClock
+from cordwood.platform import BrokerClock, Syncer
 from cordwood_client.errors import (
     FencedLeaderEpoch,
     LeaderNotAvailable,
@@ -34,8 +33,8 @@ class Replicas:
         self.chore = Chore("Opening and removing logs", self.reconcile)
         self._metadata = metadata
         self._folders = folders
-        self._pool = SyncPool()
-        self._around = Surroundings(metadata, clock, cleaner, self._pool, self._announce)
+        self._syncer = Syncer()
+        self._around = Surroundings(metadata, clock, cleaner, self._syncer, self._announce)
         self._stale = set(metadata.all_partitions())
         self._sweep = True
         metadata.listeners.append(self._note)
@@ -106,7 +105,7 @@ class Replicas:
         errors = [error for error in await asyncio.gather(*closing, return_exceptions=True) if error]
         for error in errors:
             logger.error("A log could not be saved, so the next start will check it: %s", error)
-        await asyncio.to_thread(self._pool.close)
+        await self._syncer.close()
         return healthy and not errors
 
     def _is_ours(self, partition: PartitionId) -> bool:

@@ -39,9 +39,8 @@ class Api(NamedTuple):
     """As kio spells it."""
     key: int
     versions: range
-    start: Starter
-    pipelined: bool = False
-    """Takes effect as it starts, so the next of its kind need not wait for its reply."""
+    start: Starter | None
+    """None for Produce, whose requests are gathered and then started together."""
     long_poll: bool = False
     """Only waits, so it is cancelled when its client leaves. Other requests run to their end."""
     before_sign_in: bool = False

@@ -1,17 +1,18 @@
 """One client's connection: which request may start when, and replies in the order of their requests.
 
 As in Kafka, a request starts once all before it are answered. The exception is a run of produce requests,
-which are appended as they arrive so that they can share a sync.
+which are appended as they arrive so that they can share a sync, and if they arrive together, a write.
 """
 
 import asyncio
 import logging
 import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from struct import Struct
 
-from cordwood.kafka import dispatch
-from cordwood.kafka.api import Reply
+from cordwood.kafka import dispatch, produce
+from cordwood.kafka.api import Later, Reply
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
 from cordwood.kafka.session import Session
 from cordwood.kafka.wire import INT32, BadRequest
@@ -46,6 +47,8 @@ class Connection(asyncio.BufferedProtocol):
         self._max_frame_bytes = config.socket_request_max_bytes
         self._backlog = Backlog()
         self._reported_bytes = 0
+        self._gathered: list[produce.Request] = []
+        """Read but not yet started. They point into memory that the next read overwrites."""
         self._owed: deque[dispatch.Started] = deque()
         self._unsent = bytearray()
         """Small replies, gathered so that those of one turn share a write."""
@@ -91,15 +94,7 @@ class Connection(asyncio.BufferedProtocol):
         max_bytes = self._max_frame_bytes
         if self._session.must_sign_in:
             max_bytes = min(max_bytes, MAX_SIGN_IN_FRAME_BYTES)
-        try:
-            for count, frame in enumerate(self._frames.received(nbytes, max_bytes)):
-                if not self._backlog and count < _STARTS_PER_TURN and self._may_start(frame):
-                    self._start(frame)
-                else:
-                    self._backlog.append(frame)
-        except Exception as error:
-            self._fail(error)
-        self._settle()
+        self._start_all(self._admitted(self._frames.received(nbytes, max_bytes)))
 
     def pause_writing(self) -> None:
         self._writable = False
@@ -117,27 +112,70 @@ class Connection(asyncio.BufferedProtocol):
         self._settle()
 
     def _may_start(self, frame: bytearray | memoryview) -> bool:
-        if not (owed := self._owed):
+        if not (ahead := self._gathered or self._owed):
             return self._writable
-        has_room = self._writable and len(owed) < MAX_OWED_REPLIES
-        return has_room and owed[-1].pipelined and dispatch.is_pipelined(frame)
+        has_room = self._writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
+        return has_room and ahead[-1].pipelined and produce.is_produce(frame)
 
     def _backlog_may_start(self) -> bool:
-        return bool(self._backlog) and self._may_start(self._backlog.peek(dispatch.KEY_BYTES))
+        return bool(self._backlog) and self._may_start(self._backlog.peek(produce.KEY_BYTES))
+
+    def _admitted(self, frames: Iterable[memoryview]) -> Iterator[memoryview]:
+        """Those that may start now. The rest join the backlog."""
+        is_their_turn = not self._backlog
+        for count, frame in enumerate(frames):
+            if is_their_turn := is_their_turn and count < _STARTS_PER_TURN and self._may_start(frame):
+                yield frame
+            else:
+                self._backlog.append(frame)
+
+    def _from_backlog(self) -> Iterator[memoryview]:
+        for _ in range(_STARTS_PER_TURN):
+            if not self._backlog_may_start():
+                return
+            yield self._backlog.pop()
+
+    def _start_backlog(self) -> None:
+        self._next_turn = None
+        self._start_all(self._from_backlog())
+
+    def _start_all(self, frames: Iterator[memoryview]) -> None:
+        act_as(self._session.account)
+        try:
+            try:
+                for frame in frames:
+                    self._start(frame)
+            finally:  # The writes that came before a bad request count.
+                self._start_gathered()
+        except Exception as error:
+            self._fail(error)
+        act_as(None)  # This runs outside any task, in a context that other connections may share.
+        self._settle()
 
     def _start(self, frame: memoryview) -> None:
-        if self._lost:
-            # A producer with acks=0 may leave as soon as it has sent, and its records must still be written.
-            if dispatch.is_pipelined(frame):
-                dispatch.start(frame, self._service, self._session)
-            return
-        started = dispatch.start(frame, self._service, self._session)
-        if isinstance(started.reply, list) and not (self._owed and started.reply):
-            self._send(started.correlation_id, started.reply)
-            return
-        self._owed.append(started)
-        if self._sender is None:
-            self._sender = self._loop.create_task(self._send_owed())
+        # A producer with acks=0 may leave as soon as it has sent, and its records must still be written.
+        if not self._lost or produce.is_produce(frame):
+            started = dispatch.start(frame, self._service, self._session)
+            if isinstance(started, produce.Request):
+                self._gathered.append(started)
+            else:
+                self._answer(*started)
+
+    def _start_gathered(self) -> None:
+        if requests := self._gathered:
+            self._gathered = []
+            for request, reply in produce.start_all(self._service, requests):
+                self._answer(request.correlation_id, reply, request.pipelined, only_waits=True)
+
+    def _answer(
+        self, correlation_id: int | None, reply: Reply | Later, pipelined: bool, only_waits: bool
+    ) -> None:
+        if isinstance(reply, list) and not (self._owed and reply):
+            self._send(correlation_id, reply)
+        elif not self._lost:
+            self._owed.append(dispatch.Started(correlation_id, reply, pipelined, only_waits))
+            if self._sender is None:
+                self._sender = self._loop.create_task(self._send_owed())
 
     async def _send_owed(self) -> None:
         try:
@@ -192,23 +230,13 @@ class Connection(asyncio.BufferedProtocol):
             if not self._transport.is_closing():
                 self._transport.write(unsent)
 
-    def _start_backlog(self) -> None:
-        self._next_turn = None
-        try:
-            for _ in range(_STARTS_PER_TURN):
-                if not self._backlog_may_start():
-                    break
-                self._start(self._backlog.pop())
-        except Exception as error:
-            self._fail(error)
-        self._settle()
-
     def _settle(self) -> None:
         """Do whatever the state now calls for."""
         self._flush()
-        if self._next_turn is None and self._backlog_may_start():
+        waiting_bytes = len(self._backlog)
+        if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)
-        if (held := self._frames.held_bytes + len(self._backlog)) != self._reported_bytes:
+        if (held := self._frames.held_bytes + waiting_bytes) != self._reported_bytes:
             self._reported_bytes = held
             self._service.buffers.note_request(self._transport, held)
         if self._lost:
@@ -216,7 +244,7 @@ class Connection(asyncio.BufferedProtocol):
                 self.finished.set_result(None)
         elif self._closing and not self._owed:
             self._transport.close()
-        elif self._reading != (len(self._backlog) < MAX_BACKLOG_BYTES) and not self._transport.is_closing():
+        elif self._reading != (waiting_bytes < MAX_BACKLOG_BYTES) and not self._transport.is_closing():
             self._reading = not self._reading
             (self._transport.resume_reading if self._reading else self._transport.pause_reading)()
 

@@ -3,18 +3,15 @@
 from struct import Struct
 from typing import NamedTuple
 
+from cordwood.kafka import produce
 from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Later, Reply
 from cordwood.kafka.sasl import answer_bare_token
 from cordwood.kafka.session import Session
 from cordwood.kafka.versions import too_new_reply
 from cordwood.kafka.wire import BadRequest, Reader
 from cordwood.service import Service
-from cordwood.service.access import act_as
 
-KEY_BYTES = 2
 _HEADER = Struct(">hhi")
-_MAX_PIPELINED_ITEMS = 256
-"""A request with more holds up the next, so that the replies owed to one connection stay small."""
 
 
 class Started(NamedTuple):
@@ -26,12 +23,8 @@ class Started(NamedTuple):
     """Nothing is lost by cancelling it."""
 
 
-def is_pipelined(frame: bytearray | memoryview) -> bool:
-    api = APIS.get(int.from_bytes(frame[:KEY_BYTES]))
-    return api is not None and api.pipelined
-
-
-def start(frame: memoryview, service: Service, session: Session) -> Started:
+def start(frame: memoryview, service: Service, session: Session) -> Started | produce.Request:
+    """A produce request is only read. It is for the caller to start, with any that follow it."""
     if session.bare_tokens:
         return Started(None, answer_bare_token(session, bytes(frame)))
     reader = Reader(frame)
@@ -43,15 +36,14 @@ def start(frame: memoryview, service: Service, session: Session) -> Started:
         raise BadRequest(
             f"{api.title} v{version} is not supported, only v{api.versions[0]} to v{api.versions[-1]}"
         )
-    act_as(session.account)
     try:
-        reply = api.start(Call(service, session, version, reader.nullable_string() or ""), reader)
+        client_id = reader.nullable_string() or ""
+        if api.start is None:
+            return produce.read_request(reader, version, correlation_id)
+        reply = api.start(Call(service, session, version, client_id), reader)
     except BadRequest as flaw:
         raise BadRequest(f"{flaw} ({api.title} v{version})") from None
-    finally:
-        act_as(None)  # This runs outside any task, in a context that other connections may share.
-    pipelined = api.pipelined and reader.items <= _MAX_PIPELINED_ITEMS
-    return Started(correlation_id, reply, pipelined, only_waits=api.long_poll or api.pipelined)
+    return Started(correlation_id, reply, only_waits=api.long_poll)
 
 
 def _permitted_api(key: int, session: Session) -> Api:

@@ -1,10 +1,11 @@
 """Cuts a connection's bytes into frames, each of which is announced by its size."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cordwood.kafka.wire import INT32, BadRequest
 
+_SIZE_BYTES = INT32.size
 _SCRATCH_BYTES = 128 << 10
 _MAX_SPARE_BYTES = 2 << 20
 _MAX_SPARES = 8
@@ -56,44 +57,46 @@ class Frames:
         """Where the next bytes go. Call `received` before another connection is read."""
         if self._unfinished is not None:
             return memoryview(self._unfinished)[self._filled : self._size]
-        kept = len(self._start_of_size)
+        if not (kept := len(self._start_of_size)):
+            return self._scratch
         self._scratch[:kept] = self._start_of_size
         return self._scratch[kept:]
 
-    def received(self, count: int, max_bytes: int) -> Iterator[memoryview]:
-        """The frames that `count` more bytes complete. Each is valid until the next is asked for."""
+    def received(self, count: int, max_bytes: int) -> Iterable[memoryview]:
+        """The frames that `count` more bytes complete. They are valid until any connection is read again."""
         if (buffer := self._unfinished) is None:
-            yield from self._split(self._scratch[: len(self._start_of_size) + count], max_bytes)
-            return
+            return self._split(self._scratch[: len(self._start_of_size) + count], max_bytes)
         self._filled += count
         if self._filled == self._size:
             self._unfinished = None
-            yield memoryview(buffer)[: self._size]
             self._space.give_back(buffer)
-        elif self._filled == len(buffer):
+            return (memoryview(buffer)[: self._size],)
+        if self._filled == len(buffer):
             self._keep(memoryview(buffer))
+        return ()
 
     def _split(self, data: memoryview, max_bytes: int) -> Iterator[memoryview]:
         self._start_of_size = b""
-        position = 0
-        while len(data) - position >= INT32.size:
-            (self._size,) = INT32.unpack_from(data, position)
-            if not 0 <= self._size <= max_bytes:
+        position, end = 0, len(data)
+        while (start := position + _SIZE_BYTES) <= end:
+            (size,) = INT32.unpack_from(data, position)
+            if not 0 <= size <= max_bytes:
                 raise BadRequest(
-                    f"it announces {self._size:,} bytes, and the limit is {max_bytes:,}. "
+                    f"it announces {size:,} bytes, and the limit is {max_bytes:,}. "
                     "Send less at once, or see socket.request.max.bytes"
                 )
-            start = position + INT32.size
-            position = start + self._size
-            if position > len(data):
+            position = start + size
+            if position > end:
+                self._size = size
                 self._keep(data[start:])
                 return
             yield data[start:position]
-        self._start_of_size = bytes(data[position:])
+        if position < end:
+            self._start_of_size = bytes(data[position:])
 
     def _keep(self, arrived: memoryview) -> None:
         self._filled = len(arrived)
-        self._unfinished = self._space.take(min(self._size, _TRUST * (INT32.size + self._filled)))
+        self._unfinished = self._space.take(min(self._size, _TRUST * (_SIZE_BYTES + self._filled)))
         memoryview(self._unfinished)[: self._filled] = arrived
 
 
@@ -115,10 +118,10 @@ class Backlog:
         self._packed += frame
 
     def peek(self, size: int) -> bytearray:
-        return self._packed[INT32.size : INT32.size + size]
+        return self._packed[_SIZE_BYTES : _SIZE_BYTES + size]
 
     def pop(self) -> memoryview:
         (size,) = INT32.unpack_from(self._packed)
         frame = self.peek(size)
-        del self._packed[: INT32.size + size]
+        del self._packed[: _SIZE_BYTES + size]
         return memoryview(frame)

@@ -2,12 +2,19 @@
 
 import asyncio
 import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from struct import Struct
 from typing import TypeAlias
 
-from cordwood.kafka.api import Api, Call, Later, Reply, error_text, register
-from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Reader
+from cordwood.kafka.api import Api, Later, Reply, error_text, register
+from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding, Reader
+from cordwood.records import Buffer
+from cordwood.service import Service
 from cordwood.service.produce import Produced
 from cordwood_client.errors import (
     CordwoodError,
@@ -16,10 +23,16 @@ from cordwood_client.errors import (
     UnknownTopicOrPartition,
 )
 
+_VERSIONS = range(3, 10)
 _STORAGE_ERROR_SINCE = 4
 _LOG_START_SINCE = 5
 _MESSAGE_SINCE = 8
 _FLEXIBLE_SINCE = 9
+
+KEY_BYTES = 2
+_MAX_PIPELINED_ITEMS = 256
+"""A request with more holds up the next, so that the replies owed to one connection stay small."""
+_terms_of = attrgetter("terms")
 
 _OPTIONS = Struct(">hi")
 _OLD_RESULT = Struct(">ihqq")
@@ -30,49 +43,83 @@ Batches: TypeAlias = list[tuple[str, list[tuple[int, memoryview | None]]]]
 Outcome: TypeAlias = Produced | asyncio.Task[Produced] | CordwoodError
 """A task is a batch that waits for its transaction's coordinator."""
 Results: TypeAlias = list[tuple[str, list[tuple[int, Outcome]]]]
+Terms: TypeAlias = tuple[str | None, int, int]
+"""The transactional id, acks and timeout."""
 
 
-def produce(call: Call, reader: Reader) -> Reply | Later:
-    transactional_id, acks, timeout_ms, batches = read_request(reader, call.version)
-    service = call.service
-    append = (
-        service.writes.append
-        if transactional_id is None
-        else partial(service.transactions.append, transactional_id)
-    )
+@dataclass(slots=True)
+class Request:
+    correlation_id: int
+    version: int
+    pipelined: bool
+    """The next produce request need not wait for this one's reply."""
+    terms: Terms
+    batches: Batches
+
+
+register(Api("produce", key=0, versions=_VERSIONS, start=None))
+
+
+def is_produce(frame: bytearray | memoryview) -> bool:
+    return len(frame) >= KEY_BYTES and frame[0] == frame[1] == 0
+
+
+def start_all(service: Service, requests: list[Request]) -> Iterator[tuple[Request, Reply | Later]]:
+    """Write requests that arrived together, so that the batches for one partition can share the work."""
+    for terms, run in groupby(requests, _terms_of):
+        alike = list(run)
+        waiting: defaultdict[tuple[str, int], list[Buffer]] = defaultdict(list)
+        for request in alike:
+            for topic, partitions in request.batches:
+                for index, batch in partitions:
+                    waiting[topic, index].append(batch or b"")
+        outcomes = {
+            where: iter(_append(service, *where, batches, terms)) for where, batches in waiting.items()
+        }
+        for request in alike:
+            yield request, _answer(request, outcomes)
+
+
+def _append(
+    service: Service, topic: str, index: int, batches: list[Buffer], terms: Terms
+) -> Sequence[Outcome]:
+    transactional_id, acks, _ = terms
+    if transactional_id is None:
+        return service.writes.append_all(topic, index, batches, acks)
+    outcomes: list[Outcome] = []
+    for batch in batches:
+        try:
+            outcomes.append(service.transactions.append(transactional_id, topic, index, batch, acks))
+        except CordwoodError as error:
+            # The traceback would keep the whole frame alive for as long as the reply is owed.
+            outcomes.append(error.with_traceback(None))
+    return outcomes
+
+
+def _answer(request: Request, outcomes: Mapping[tuple[str, int], Iterator[Outcome]]) -> Reply | Later:
+    version, (_, acks, timeout_ms) = request.version, request.terms
     results: Results = []
     failure, must_wait = None, False
-    for topic, partitions in batches:
-        outcomes: list[tuple[int, Outcome]] = []
-        for index, batch in partitions:
-            try:
-                produced = append(topic, index, batch or b"", acks)
-                must_wait |= not isinstance(produced, Produced) or produced.commit is not None
-                outcomes.append((index, produced))
-            except CordwoodError as error:
-                # The traceback would keep the whole frame alive for as long as the reply is owed.
-                outcomes.append((index, failure := error.with_traceback(None)))
-        results.append((topic, outcomes))
+    for topic, partitions in request.batches:
+        of_topic: list[tuple[int, Outcome]] = []
+        for index, _ in partitions:
+            of_topic.append((index, outcome := next(outcomes[topic, index])))
+            if isinstance(outcome, CordwoodError):
+                failure = outcome
+            elif not isinstance(outcome, Produced) or outcome.commit is not None:
+                must_wait = True
+        results.append((topic, of_topic))
     if acks == 0:
         if failure:
             # Closing is the only way to tell this producer that it should look at the metadata again.
             raise BadRequest(f"a write with acks=0 failed with {failure.name}: {str(failure).rstrip('.')}")
         return []
-    if not must_wait:
-        return write_reply(results, call.version)
-    deadline = time.monotonic() + timeout_ms / 1000
-
-    async def when_committed() -> Reply:
-        await _await_commits(results, deadline)
-        return write_reply(results, call.version)
-
-    return when_committed
+    if must_wait:
+        return partial(_when_committed, results, version, time.monotonic() + timeout_ms / 1000)
+    return write_reply(results, version)
 
 
-register(Api("produce", key=0, versions=range(3, 10), start=produce, pipelined=True))
-
-
-async def _await_commits(results: Results, deadline: float) -> None:
+async def _when_committed(results: Results, version: int, deadline: float) -> Reply:
     for _, outcomes in results:
         for position, (index, outcome) in enumerate(outcomes):
             try:
@@ -82,10 +129,11 @@ async def _await_commits(results: Results, deadline: float) -> None:
                     await outcome.acknowledged(max(0, round((deadline - time.monotonic()) * 1000)))
             except CordwoodError as error:
                 outcomes[position] = index, error
+    return write_reply(results, version)
 
 
-def read_request(reader: Reader, version: int) -> tuple[str | None, int, int, Batches]:
-    """The transactional id, acks, timeout and batches. All is read first, so a bad request writes nothing."""
+def read_request(reader: Reader, version: int, correlation_id: int) -> Request:
+    """All is read first, so a bad request writes nothing."""
     reader.flexible = version >= _FLEXIBLE_SINCE
     reader.skip_tags()
     transactional_id = reader.nullable_string()
@@ -99,30 +147,41 @@ def read_request(reader: Reader, version: int) -> tuple[str | None, int, int, Ba
         reader.skip_tags()
         batches.append((topic, partitions))
     reader.skip_tags()
-    return transactional_id, acks, timeout_ms, batches
+    pipelined = reader.items <= _MAX_PIPELINED_ITEMS
+    return Request(correlation_id, version, pipelined, (transactional_id, acks, timeout_ms), batches)
 
 
 def write_reply(results: Results, version: int) -> Reply:
-    encoding = FLEXIBLE if version >= _FLEXIBLE_SINCE else LEGACY
-    no_record_errors = encoding.length(0)
+    encoding, pack, no_error = _REPLY_FORMS[version]
     parts = [encoding.end, encoding.length(len(results))]
     for topic, outcomes in results:
         parts += encoding.string(topic), encoding.length(len(outcomes))
         for index, outcome in outcomes:
             if isinstance(outcome, Produced):
                 append_time = -1 if outcome.log_append_time is None else outcome.log_append_time
-                fields, message = (index, 0, outcome.base_offset, append_time, outcome.log_start_offset), None
+                parts += pack(index, 0, outcome.base_offset, append_time, outcome.log_start_offset), no_error
             else:
                 assert isinstance(outcome, CordwoodError)
-                fields, message = (index, _code(outcome, version), -1, -1, -1), _message(outcome)
-            parts.append(
-                _RESULT.pack(*fields) if version >= _LOG_START_SINCE else _OLD_RESULT.pack(*fields[:-1])
-            )
-            if version >= _MESSAGE_SINCE:
-                parts += no_record_errors, encoding.string(message), encoding.end
+                parts.append(pack(index, _code(outcome, version), -1, -1, -1))
+                parts.append(_explanation(encoding, version, _message(outcome)))
         parts.append(encoding.end)
     parts += _NOT_THROTTLED, encoding.end
     return [b"".join(parts)]
+
+
+def _reply_form(version: int) -> tuple[Encoding, Callable[[int, int, int, int, int], bytes], bytes]:
+    """The encoding, what packs a partition's numbers, and what follows them if there is no error."""
+    encoding = FLEXIBLE if version >= _FLEXIBLE_SINCE else LEGACY
+    pack = _RESULT.pack if version >= _LOG_START_SINCE else lambda *fields: _OLD_RESULT.pack(*fields[:-1])
+    return encoding, pack, _explanation(encoding, version, None)
+
+
+def _explanation(encoding: Encoding, version: int, message: str | None) -> bytes:
+    """An empty list of errors in single records, then the message."""
+    return encoding.length(0) + encoding.string(message) + encoding.end if version >= _MESSAGE_SINCE else b""
+
+
+_REPLY_FORMS = {version: _reply_form(version) for version in _VERSIONS}
 
 
 def _message(error: CordwoodError) -> str | None:

@@ -2,5 +2,6 @@
 
 from cordwood.platform.clock import BrokerClock, Clock, SystemClock
 from cordwood.platform.filesystem import File, FileSystem, LocalFileSystem
+from cordwood.platform.syncer import Sync, Syncer
 
-__all__ = ["BrokerClock", "Clock", "File", "FileSystem", "LocalFileSystem", "SystemClock"]
+__all__ = ["BrokerClock", "Clock", "File", "FileSystem", "LocalFileSystem", "Sync", "Syncer", "SystemClock"]

@@ -6,6 +6,7 @@ Input may be hostile: every length is checked against its buffer before it is fo
 
 include "kernel/format.pxi"
 include "kernel/segments.pxi"
+include "kernel/admission.pxi"
 include "kernel/rows.pxi"
 include "kernel/packing.pxi"
 include "kernel/key_table.pxi"

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.catalog import ensure_topic
@@ -10,12 +11,13 @@ from cordwood.cluster.metadata import INTERNAL_TOPICS
 from cordwood.cluster.topics import NewTopic, check_name
 from cordwood.config import resolve_topic
 from cordwood.platform import BrokerClock
-from cordwood.records import HEADER_SIZE, Buffer, admit, read_header, shift_timestamps
+from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.service.access import Role, require
 from cordwood.service.monitor_traffic import Traffic
-from cordwood.storage import admission_rules
+from cordwood.storage import Appended, admission_rules
 from cordwood_client.errors import (
+    CordwoodError,
     InvalidRequiredAcks,
     InvalidTopic,
     NotLeaderOrFollower,
@@ -30,7 +32,8 @@ _FLAGS_AT = CHECKSUMMED_FROM + 1
 """The low byte of a batch's attributes."""
 
 
-class Produced(NamedTuple):
+@dataclass(slots=True)
+class Produced:
     base_offset: int
     log_append_time: int | None
     log_start_offset: int
@@ -69,37 +72,56 @@ class Writes:
         self, topic: str, partition: int, batch: Buffer, acks: int, in_transaction: bool = False
     ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
-        node, traffic = self._node, self.traffic
-        began = traffic.latency.wants_sample and time.perf_counter()
-        _check_request(topic, acks)
-        replica = node.replicas.leader(node.metadata.partition(topic, partition))
-        log = replica.log
-        if acks != ACKS_ALL and not node.metadata.store.has_lease:
-            raise NotLeaderOrFollower(
-                f"Broker {node.node_id} has lost touch with etcd, so it may no longer lead {log.name}. "
-                "Until etcd is back, only acks=all is accepted."
-            )
-        if node.clock.offset_ms:
-            batch = _in_broker_time(batch, node.clock)
-        admitted = admit(batch, log.admission_rules, node.clock.now_ms())
-        if admitted[_FLAGS_AT] & TRANSACTIONAL and not in_transaction:
-            raise TransactionalIdAuthorizationFailed(
-                f"The batch for {log.name} is transactional, but its request has no transactional id."
-            )
-        appended = replica.append(admitted, needs_quorum=acks == ACKS_ALL)
-        commit = replica.committed(appended.next_offset) if acks == ACKS_ALL else None
-        append_time = appended.max_timestamp if log.config.log_append_time else None
-        volume = traffic.by_topic_id[replica.partition.topic_id]
-        volume.count += appended.next_offset - appended.base_offset
-        volume.size_bytes += len(admitted)
-        if began:
-            traffic.latency.sample(began, commit)
-        return Produced(appended.base_offset, append_time, log.start_offset, commit)
+        (outcome,) = self.append_all(topic, partition, [batch], acks, in_transaction)
+        if isinstance(outcome, CordwoodError):
+            raise outcome
+        return outcome
+
+    def append_all(
+        self, topic: str, partition: int, batches: Sequence[Buffer], acks: int, in_transaction: bool = False
+    ) -> list[Produced | CordwoodError]:
+        """What `append` would return or raise for each in turn, for less work. They share one `commit`.
+
+        The errors have no traceback, which would keep a request's bytes alive while its reply is owed.
+        """
+        try:
+            replica = self.leader(topic, partition, acks)
+        except CordwoodError as error:
+            return [error.with_traceback(None)] * len(batches)
+        began = self.traffic.latency.wants_sample and time.perf_counter()
+        clock, rules = self._node.clock, replica.log.admission_rules
+        admitted, refused, now_ms = [], {}, clock.now_ms()
+        for place, batch in enumerate(batches):
+            try:
+                checked = admit(_in_broker_time(batch, clock) if clock.offset_ms else batch, rules, now_ms)
+                if checked[_FLAGS_AT] & TRANSACTIONAL and not in_transaction:
+                    raise TransactionalIdAuthorizationFailed(
+                        f"The batch for {rules.partition} is transactional, "
+                        "but its request has no transactional id."
+                    )
+                admitted.append(checked)
+            except CordwoodError as error:
+                refused[place] = error.with_traceback(None)
+        try:
+            outcomes = self._write(replica, admitted, acks, began) if admitted else []
+        except CordwoodError as error:
+            outcomes = [error.with_traceback(None)] * len(admitted)
+        if not refused:
+            return outcomes
+        written = iter(outcomes)
+        return [refused.get(place) or next(written) for place in range(len(batches))]
 
     def leader(self, topic: str, partition: int, acks: int) -> Replica:
         """Where `append` would write. Raises as it does."""
         _check_request(topic, acks)
-        return self._node.replicas.leader(self._node.metadata.partition(topic, partition))
+        node = self._node
+        replica = node.replicas.leader(node.metadata.partition(topic, partition))
+        if acks != ACKS_ALL and not node.metadata.store.has_lease:
+            raise NotLeaderOrFollower(
+                f"Broker {node.node_id} has lost touch with etcd, so it may no longer lead "
+                f"{replica.log.name}. Until etcd is back, only acks=all is accepted."
+            )
+        return replica
 
     async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:
         """Auto-create the topic, but not for a write that it would then refuse."""
@@ -117,6 +139,30 @@ class Writes:
     async def new_producer_id(self) -> int:
         require(Role.READ_WRITE, "write to a topic")
         return await self._node.new_producer_id()
+
+    def _write(
+        self, replica: Replica, batches: list[Writable], acks: int, began: float
+    ) -> list[Produced | CordwoodError]:
+        log, volume = replica.log, self.traffic.by_topic_id[replica.partition.topic_id]
+        appended = replica.append_all(batches, needs_quorum=acks == ACKS_ALL)
+        end_offset = 0
+        for batch, each in zip(batches, appended, strict=True):
+            if isinstance(each, Appended):
+                end_offset = max(end_offset, each.next_offset)
+                volume.count += each.next_offset - each.base_offset
+                volume.size_bytes += len(batch)
+        commit = replica.committed(end_offset) if acks == ACKS_ALL and end_offset else None
+        if began and end_offset:
+            self.traffic.latency.sample(began, commit)
+        is_dated_here = log.config.log_append_time
+        return [
+            Produced(
+                each.base_offset, each.max_timestamp if is_dated_here else None, log.start_offset, commit
+            )
+            if isinstance(each, Appended)
+            else each
+            for each in appended
+        ]
 
 
 def _check_request(topic: str, acks: int) -> None:

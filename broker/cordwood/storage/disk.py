@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from cordwood.platform import File
+from cordwood.platform import File, Sync
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, encode_state
 from cordwood.storage.durable import (
     Synced,
@@ -21,6 +21,28 @@ from cordwood.storage.segment import LogDirectory, Segment, SegmentFiles
 from cordwood_client.errors import StorageError
 
 logger = logging.getLogger(__name__)
+
+
+class DiskTurn:
+    """A re-entrant lock that can also be had without waiting, though never ahead of somebody who waits."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._claims: list[None] = []
+
+    def __enter__(self) -> None:
+        self._claims.append(None)
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        self._claims.pop()
+
+    def take_if_free(self) -> bool:
+        return not self._claims and self._lock.acquire(blocking=False)
+
+    def give_back(self) -> None:
+        self._lock.release()
 
 
 class LogDisk:
@@ -45,13 +67,16 @@ class LogDisk:
         try:
             yield
         except OSError as error:
-            path = self._directory.path
-            self.failure = (
-                f"{path.name} is offline because its disk failed ({error.strerror}). Repair the disk under "
-                f"{path.parent}, then restart the broker."
-            )
-            logger.error("%s", self.failure)
+            self.go_offline(error)
             raise StorageError(self.failure) from error
+
+    def go_offline(self, error: Exception) -> None:
+        path, why = self._directory.path, getattr(error, "strerror", error)
+        self.failure = (
+            f"{path.name} is offline because its disk failed ({why}). Repair the disk under {path.parent}, "
+            "then restart the broker."
+        )
+        logger.error("%s", self.failure)
 
     def writer(self, files: SegmentFiles) -> File:
         if files.writer is None:
@@ -88,6 +113,15 @@ class LogDisk:
                 files.pop(0).sync()  # One by one, since the directory may need a descriptor that this frees.
         if names:
             self.sync_names()
+
+    def take_plain_sync(self, offset: int) -> Sync | None:
+        """What `sync` and `note_synced` would do, if that concerns one file only. The caller must do it."""
+        with self._lock:
+            if self.failure or self._unsynced_names or len(self._unsynced_files) != 1:
+                return None
+            if sync := self._mark.after_sync_of(self._unsynced_files[0], self._sequence, offset):
+                self._unsynced_files.clear()
+            return sync
 
     def sync_names(self) -> None:
         try:

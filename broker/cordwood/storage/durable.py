@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from cordwood.platform import File, FileSystem
+from cordwood.platform import File, FileSystem, Sync
 from cordwood.records import crc32c
 from cordwood.records.header import MAX_BASE_OFFSET
 
@@ -121,10 +121,18 @@ class SyncedMark:
     def write(self, synced: Synced, *, sync: bool = False) -> None:
         if self._file is None:
             self._file = self._fs.open(self._path, write=True)
-        # A fixed size, so that overwriting it needs no new space on a full disk.
-        self._file.write(0, frame(_MARK.pack(*synced)))
+        self._file.write(0, _encode_mark(*synced))
         if sync:
             self._file.sync()
 
+    def after_sync_of(self, file: File, sequence: int, point: int) -> Sync | None:
+        """A sync that then writes this mark. None until `write` has opened the mark's file."""
+        return Sync(file, self._file, _encode_mark(sequence, point)) if self._file else None
+
     def close(self) -> None:
         self._file = None
+
+
+def _encode_mark(sequence: int, point: int) -> bytes:
+    # A fixed size, so that overwriting it needs no new space on a full disk.
+    return frame(_MARK.pack(sequence, point))

@@ -1,7 +1,7 @@
 """One partition's log.
 
 The event loop appends and takes views, which only ever waits for the short `_lock`. Methods that say
-they block wait for the disk: call them from another thread. They run one at a time, under `_disk_lock`.
+they block wait for the disk: call them from another thread. They run one at a time, under `_disk_turn`.
 """
 
 import contextlib
@@ -10,23 +10,24 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from cordwood.config import TopicConfig
-from cordwood.platform import BrokerClock
+from cordwood.platform import BrokerClock, Sync
 from cordwood.records import BatchHeader, Writable, read_header, read_marker, stamp
 from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
-from cordwood.storage.disk import LogDisk
+from cordwood.storage.disk import DiskTurn, LogDisk
 from cordwood.storage.epochs import Epochs
-from cordwood.storage.producers import Producer, Producers, find_duplicate
+from cordwood.storage.producers import Producer, Producers, are_new_and_in_turn, find_duplicate
 from cordwood.storage.replay import note_producers
 from cordwood.storage.reserve import is_full
 from cordwood.storage.rolling import RollLimits
 from cordwood.storage.segment import LogDirectory, Segment, StaleView
 from cordwood.storage.truncation import state_before
 from cordwood.storage.view import LogView
-from cordwood_client.errors import RecordListTooLarge
+from cordwood_client.errors import CordwoodError, RecordListTooLarge, StorageError
 
 CHECKPOINT_BYTES = 32 << 20
 """Bounds how much a restart after a crash has to read."""
+_MAX_JOINED_BYTES = 1 << 20
 
 
 class Appended(NamedTuple):
@@ -44,10 +45,11 @@ class Log:
         self.configure(config)
         self._clock = clock
         self._lock = threading.Lock()
-        self._disk_lock = threading.RLock()
+        self._disk_turn = DiskTurn()
         self._disk = LogDisk(directory, state.sequence)
         self._adopt(state)
         self.uncheckpointed_bytes = 0
+        self._syncing_to = 0
 
     def configure(self, config: TopicConfig) -> None:
         self.config = config
@@ -124,6 +126,20 @@ class Log:
                 self.producers.record(read_header(batch), marker, self._clock.wall.now_ms())
             return Appended(base_offset, self.end_offset, header.max_timestamp)
 
+    def append_all(self, batches: Sequence[Writable]) -> Sequence[Appended | CordwoodError]:
+        """What `append` would return or raise for each in turn. If they can, they share one write."""
+        if len(batches) > 1:
+            with contextlib.suppress(StorageError):  # Some may fit where all do not.
+                if joined := self._append_joined(batches):
+                    return joined
+        outcomes: list[Appended | CordwoodError] = []
+        for batch in batches:
+            try:
+                outcomes.append(self.append(batch))
+            except CordwoodError as error:
+                outcomes.append(error.with_traceback(None))
+        return outcomes
+
     def append_copied(self, data: memoryview, leader_epochs: Epochs) -> None:
         """Write verified batches from the leader, as they are."""
         with self._lock:
@@ -160,7 +176,7 @@ class Log:
 
     def mark_cleaned(self, offset: int) -> None:
         """Record the end of a round of compaction. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             self.cleaned_to = min(offset, self.end_offset)
             self.checkpoint()
 
@@ -174,7 +190,7 @@ class Log:
 
     def begin_epoch(self, epoch: int) -> None:
         """Stamp later batches with `epoch`. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             with self._lock:
                 if epoch != self.epochs.latest:
                     self.epochs = self.epochs.beginning(epoch, self.end_offset)
@@ -184,7 +200,7 @@ class Log:
 
     def sync(self) -> None:
         """Make all that was appended so far durable. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             with self._lock:
                 end_offset, needs_state = self.end_offset, self.unrecoverable_tail
             if needs_state:
@@ -194,14 +210,34 @@ class Log:
                 self._disk.note_synced(end_offset)
                 self.synced_offset = end_offset
 
+    def begin_sync(self) -> Sync | None:
+        """The work of `sync`, if it is of the plainest kind, for the appending thread to have done elsewhere.
+
+        That thread must then call `end_sync`. Until it does, the methods that block wait.
+        """
+        if not self._disk_turn.take_if_free():
+            return None
+        self._syncing_to = self.end_offset
+        if not self.unrecoverable_tail and (sync := self._disk.take_plain_sync(self._syncing_to)):
+            return sync
+        self._disk_turn.give_back()
+        return None
+
+    def end_sync(self, error: Exception | None) -> None:
+        if error:
+            self._disk.go_offline(error)
+        else:
+            self.synced_offset = self._syncing_to
+        self._disk_turn.give_back()
+
     def checkpoint(self) -> None:
         """Sync, and save the state so that a restart need not read what precedes it. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             self._save(self._capture())
 
     def drop_segments(self, count: int) -> None:
         """Unlink up to `count` of the oldest closed segments, as far as they precede the start. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             state = self._capture()
             count = sum(each.base_offset <= state.start_offset for each in state.segments[1 : count + 1])
             dropped, state.segments = state.segments[:count], state.segments[count:]
@@ -220,7 +256,7 @@ class Log:
 
     def swap(self, old: Sequence[Segment], new: Segment, spent_markers: Collection[int] = ()) -> None:
         """Replace adjacent closed segments with the cleaner's synced output. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             state = self._capture()
             first = next((at for at, each in enumerate(self._closed) if each.files is old[0].files), None)
             if first is None or self._closed[first : first + len(old)] != tuple(old):
@@ -244,7 +280,7 @@ class Log:
 
     def truncate(self, offset: int) -> None:
         """Remove the batches that end at or after `offset`. Only a follower may. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             view = self.view()
             if offset < view.end_offset:
                 state = state_before(offset, view, self.epochs, self.producer_snapshot())
@@ -252,7 +288,7 @@ class Log:
 
     def reset(self, offset: int, producers: Mapping[int, Producer], epochs: Epochs) -> None:
         """Discard everything and go on from `offset`. Only a follower may. Blocks."""
-        with self._disk_lock:
+        with self._disk_turn:
             empty = Segment.empty(self.directory, offset, self._clock.now_ms())
             state = LogState(
                 [empty], start_offset=offset, epochs=epochs.cut_at(offset), producers=Producers(producers)
@@ -261,7 +297,7 @@ class Log:
 
     def close(self, reason: str) -> None:
         """Refuse all further use, without saving anything. Blocks until the disk is idle."""
-        with self._disk_lock, self._lock:
+        with self._disk_turn, self._lock:
             self._disk.close(reason)
             for segment in (*self._closed, self._active):
                 segment.files.retire()
@@ -271,15 +307,37 @@ class Log:
         self._closed = (*self._closed, self._active)
         self._active = Segment.empty(self.directory, self.end_offset, self._clock.now_ms())
 
+    def _append_joined(self, batches: Sequence[Writable]) -> list[Appended] | None:
+        headers, size, now_ms = list(map(read_header, batches)), sum(map(len, batches)), self._clock.now_ms()
+        with self._lock:
+            self._disk.require_online()
+            fits = size <= _MAX_JOINED_BYTES and self._limits.takes_all(self._active, headers, size, now_ms)
+            if not (fits and are_new_and_in_turn(self.producers.by_id, headers)):
+                return None
+            appended, offset, epoch = [], self.end_offset, self.epochs.latest
+            for batch, header in zip(batches, headers, strict=True):
+                stamp(batch, offset, epoch)
+                appended.append(
+                    Appended(offset, offset := offset + header.record_count, header.max_timestamp)
+                )
+            data = memoryview(b"".join(batches))
+            self._extend(data, now_ms)
+            if headers[0].producer_id >= 0:
+                note_producers(data, self.producers, self._clock.wall.now_ms())
+            return appended
+
     def _write(self, data: bytearray | memoryview, last: BatchHeader) -> None:
-        size, now_ms = len(data), self._clock.now_ms()
-        if self._limits.must_roll(self._active, last, size, now_ms):
+        now_ms = self._clock.now_ms()
+        if self._limits.must_roll(self._active, last, len(data), now_ms):
             self._roll()
+        self._extend(data, now_ms)
+
+    def _extend(self, data: bytearray | memoryview, now_ms: int) -> None:
         self._disk.append(self._active, data)
         self._active = self._active.extended(data, self.config.index_interval_bytes, now_ms)
         self.end_offset = self._active.summary.next_offset
-        self.size += size
-        self.uncheckpointed_bytes += size
+        self.size += len(data)
+        self.uncheckpointed_bytes += len(data)
 
     def _capture(self) -> LogState:
         with self._lock:

@@ -3,11 +3,16 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from cordwood.records import BatchHeader, Marker
-from cordwood_client.errors import InvalidProducerEpoch, InvalidTxnState, OutOfOrderSequenceNumber
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidProducerEpoch,
+    InvalidTxnState,
+    OutOfOrderSequenceNumber,
+)
 
 REMEMBERED_BATCHES = 5
 _SEQUENCE_MODULUS = 1 << 31
@@ -72,6 +77,21 @@ def find_duplicate(producer: Producer | None, header: BatchHeader) -> Remembered
             "due. Send the missing batches first, or start again with a new producer id."
         )
     return None
+
+
+def are_new_and_in_turn(by_id: Mapping[int, Producer], headers: Sequence[BatchHeader]) -> bool:
+    """True only if `find_duplicate` would pass each of these batches, once those before it are recorded."""
+    first = headers[0]
+    if first.producer_id < 0:
+        return all(header.producer_id < 0 for header in headers)
+    for one, two in pairwise(headers):
+        expected = one.producer_id, one.producer_epoch, one.attributes, one.base_sequence + one.record_count
+        if (two.producer_id, two.producer_epoch, two.attributes, two.base_sequence) != expected:
+            return False
+    try:
+        return find_duplicate(by_id.get(first.producer_id), first) is None
+    except CordwoodError:
+        return False
 
 
 def aborted_between(aborted: Sequence[AbortedTransaction], start: int, end: int) -> list[AbortedTransaction]:

@@ -1,6 +1,6 @@
 """When the active segment closes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cordwood.config import Mode, TopicConfig
 from cordwood.records import BatchHeader, iter_headers
@@ -44,8 +44,13 @@ class RollLimits:
         self._offset_entries = config.segment_index_bytes // OFFSET_ENTRY.size
         self._time_index_bytes = (config.segment_index_bytes // TIME_ENTRY.size - 1) * TIME_ENTRY.size
 
-    def must_roll(self, active: Segment, incoming: BatchHeader, size: int, now_ms: int) -> bool:
-        """Whether `size` bytes that end with the batch `incoming` must go to a new segment."""
+    def must_roll(
+        self, active: Segment, incoming: BatchHeader, size: int, now_ms: int, entries: int = 0
+    ) -> bool:
+        """Whether `size` bytes that end with the batch `incoming` must go to a new segment.
+
+        `entries` is how many the indexes may gain before that batch.
+        """
         summary = active.summary
         if summary.size == 0:
             return False
@@ -56,11 +61,21 @@ class RollLimits:
         return (
             summary.size + size > self._max_bytes
             or age_ms > self._max_ms - jitter_ms
-            or summary.sparse_entries >= self._offset_entries
-            or len(active.sparse_index().times) >= self._time_index_bytes
+            or summary.sparse_entries + entries >= self._offset_entries
+            or len(active.sparse_index().times) + entries * TIME_ENTRY.size >= self._time_index_bytes
             or span > MAX_RELATIVE_OFFSET
             or incoming.last_offset - active.base_offset > MAX_RELATIVE_OFFSET
         )
+
+    def takes_all(self, active: Segment, headers: Sequence[BatchHeader], size: int, now_ms: int) -> bool:
+        """True only if none of these clients' batches, appended in turn, would close the segment."""
+        offsets, newest_ms = 0, headers[0].max_timestamp
+        for header in headers:
+            offsets += header.record_count
+            if header.max_timestamp > newest_ms:
+                newest_ms = header.max_timestamp
+        whole = headers[-1]._replace(last_offset_delta=offsets - 1, max_timestamp=newest_ms)
+        return active.size > 0 and not self.must_roll(active, whole, size, now_ms, len(headers) - 1)
 
     def runs_that_fit(
         self, data: memoryview, active: Segment, now_ms: int

@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import uuid
+from functools import partial
 from typing import get_args, get_origin
 
 import pytest
@@ -88,7 +89,8 @@ def test_produce_is_read_and_written_as_kio_does(version):
     ]
     fields = {"transactional_id": "t", "acks": -1, "timeout": 250, "topic_data": topics}
     reader = Reader(memoryview(after_client_id("produce", version, fields)))
-    assert produce.read_request(reader, version) == ("t", -1, 250, batches)
+    request = produce.read_request(reader, version, correlation_id=1)
+    assert (request.terms, request.batches) == (("t", -1, 250), batches)
 
     outcomes = [
         Produced(7, 9000, 2, None),
@@ -186,7 +188,9 @@ def test_a_flaw_is_named(version, data, flaw):
 def test_damaged_requests_are_read_or_refused_and_nothing_else(api):
     chance = random.Random(api.key)
     topics = [{"partitions": [{}], "partition_data": [{"records": b"abc"}]}]
-    by_hand = {"produce": produce.read_request, "fetch": fetch.read_request}.get(api.name)
+    by_hand = {"produce": partial(produce.read_request, correlation_id=1), "fetch": fetch.read_request}.get(
+        api.name
+    )
     for version in api.versions:
         if by_hand:
             whole = after_client_id(api.name, version, {"topics": topics, "topic_data": topics})
@@ -200,7 +204,7 @@ def test_damaged_requests_are_read_or_refused_and_nothing_else(api):
                 request = (
                     by_hand(Reader(memoryview(data)), version) if by_hand else read(api.name, version, data)
                 )
-                assert isinstance(request, dict | tuple)
+                assert isinstance(request, dict | fetch.FetchRequest | produce.Request)
 
 
 @given(st.lists(st.binary(max_size=600), max_size=6), st.randoms(use_true_random=False))

@@ -28,6 +28,7 @@ LARGE = batch(0, ("key", b"x" * 1_000_000))
 
 class HeldDisk(LocalFileSystem):
     def __init__(self):
+        super().__init__()
         self.may_sync = threading.Event()
         self.may_sync.set()
         self.log_syncs = 0
@@ -104,6 +105,18 @@ def test_pipelined_produces_are_appended_at_once_and_share_a_sync(start):
     replies = [wire.receive("produce", 9) for _ in sent]
     assert [(n, base_offset(reply)) for n, reply in replies] == list(zip(sent, range(100), strict=True))
     assert broker.disk.log_syncs - syncs_before <= 2
+
+
+def test_requests_that_arrive_together_each_get_their_own_outcome(start):
+    broker = start()
+    wire = broker.connect()
+    wire.create_topic("u")
+    damaged = SMALL[:-1] + b"\1"
+    sent = [("t", SMALL), ("u", SMALL), ("t", damaged), ("missing", SMALL), ("t", SMALL), ("u", SMALL)] * 2
+    wire.socket.sendall(b"".join(wire.frame("produce", 9, **produce_request(*each)) for each in sent))
+    replies = [wire.receive("produce", 9)[1]["responses"][0]["partition_responses"][0] for _ in sent]
+    assert [each["error_code"] for each in replies] == [0, 0, 2, 3, 0, 0] * 2
+    assert [each["base_offset"] for each in replies] == [0, 0, -1, -1, 1, 1, 2, 2, -1, -1, 3, 3]
 
 
 def test_only_so_many_replies_are_owed(start):

@@ -6,6 +6,7 @@ import struct
 import subprocess
 import sys
 from array import array
+from dataclasses import replace
 from unittest.mock import patch
 
 import msgpack
@@ -31,7 +32,7 @@ from cordwood.records import (
     twin,
 )
 from cordwood_client.errors import CordwoodError
-from support.record_batches import NOW, altered, batch, compaction_rules, damaged, logs, records
+from support.record_batches import NOW, altered, batch, compaction_rules, damaged, flipped, logs, records
 
 thorough = settings(max_examples=250)
 sound_logs = logs().map(b"".join)
@@ -107,6 +108,33 @@ def test_admission(kernel, choices, given_records, codec, require_keys, bound):
     data = bytes(altered(data) if len(data) >= HEADER_SIZE else data)
     rules = AdmissionRules("t-0", 1000, require_keys, False, bound, bound)
     assert_agree(kernel, lambda _: admit(data, rules, NOW))
+    assert_agree(kernel, lambda _: admit(bytearray(data), rules, NOW))
+
+
+HEADER_FLAWS = [
+    {},
+    *({"attributes": 1 << bit} for bit in range(15)),
+    *({"producer_id": 7, "base_sequence": number, "attributes": 16} for number in (-1, 0)),
+    *({field: 1} for field in ("base_offset", "magic", "max_timestamp")),
+    *({field: 0} for field in ("last_offset_delta", "record_count")),
+]
+
+
+@pytest.mark.parametrize("flaw", HEADER_FLAWS, ids=str)
+def test_the_shortcut_past_admission_changes_no_outcome(kernel, flaw):
+    """Only a writable batch can take it."""
+    sound = altered(batch(0, (b"a", b"1", NOW - 5), (None, b"2", NOW + 5)), **flaw)
+    plain = AdmissionRules("t-0", len(sound), False, False, 5, 5)
+    changes = [{}, {"max_message_bytes": len(sound) - 1}, {"require_keys": True}, {"log_append_time": True}]
+    changes += [{"before_max_ms": 4}, {"after_max_ms": 4}, {"after_max_ms": 2**63 - 1}]
+    changes += [{"codec": codec} for codec in Codec]
+    assert {name for each in changes for name in each} == {*plain.__slots__} - {"partition", "level"}
+    for data in (sound, sound[:-1], sound + sound, flipped(sound, 17), altered(flipped(sound, HEADER_SIZE))):
+        for rules in (replace(plain, **each) for each in changes):
+            assert_agree(kernel, lambda _, data=data, rules=rules: admit(bytearray(data), rules, NOW))
+    assert kernel.passes_as_it_is(bytearray(sound), plain, NOW) == (
+        flaw.get("base_sequence") == 0 or not flaw
+    )
 
 
 @thorough

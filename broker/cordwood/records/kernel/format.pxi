@@ -180,6 +180,10 @@ cdef inline Status next_batch(Cursor* data, Batch* batch) noexcept nogil:
     return OK
 
 
+cdef inline bint has_checksum(const uint8_t* batch, int64_t size) noexcept nogil:
+    return <uint32_t>load32(batch + CRC_AT) == checksum(0, batch + ATTRIBUTES_AT, size - ATTRIBUTES_AT)
+
+
 cdef inline bint read_varint(Cursor* cursor, int64_t* number, int bits) noexcept nogil:
     cdef uint64_t zigzag, byte
     cdef int shift = 7

@@ -106,7 +106,7 @@ cdef Fault verify_batches(Verifier* verifier, const uint8_t* data, int64_t avail
             break
         if start[MAGIC_AT] != MAGIC:
             return WRONG_MAGIC
-        if <uint32_t>load32(start + CRC_AT) != checksum(0, start + ATTRIBUTES_AT, size - ATTRIBUTES_AT):
+        if not has_checksum(start, size):
             return WRONG_CHECKSUM
         base_offset, last_offset_delta = load64(start), load32(start + LAST_OFFSET_DELTA_AT)
         if last_offset_delta < 0 or load32(start + RECORD_COUNT_AT) < 0:

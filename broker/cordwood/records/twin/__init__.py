@@ -1,7 +1,14 @@
 """The kernel in plain Python: the fallback where no compiler exists, and the oracle of the kernel's tests."""
 
 from cordwood.records.twin.compaction import KeyTable, Sieve
-from cordwood.records.twin.rows import decode_records, encode_records, match_key, pack_records, survey_records
+from cordwood.records.twin.rows import (
+    decode_records,
+    encode_records,
+    match_key,
+    pack_records,
+    passes_as_it_is,
+    survey_records,
+)
 from cordwood.records.twin.segments import crc32c, first_entry, index_batches, plain_run_end, seek, verify
 
 __all__ = [
@@ -14,6 +21,7 @@ __all__ = [
     "index_batches",
     "match_key",
     "pack_records",
+    "passes_as_it_is",
     "plain_run_end",
     "seek",
     "survey_records",

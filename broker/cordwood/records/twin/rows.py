@@ -47,6 +47,11 @@ def pack_records(data: Buffer, from_offset: int, packed: bytearray) -> tuple[int
     return len(rows), next_offset
 
 
+def passes_as_it_is(batch: Buffer, rules: object, now_ms: int) -> bool:
+    """True only for a batch that `admit` would return itself, unchanged. In Python no shortcut pays."""
+    return False
+
+
 def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
     """Check the form of every record, and find the first of those that a topic may refuse."""
     _, header = next(iter_headers(batch), (0, None))
