@@ -1,8 +1,10 @@
 """The `cordwood` command. Each subcommand is a module with a `main(argv)`, imported only when it is run."""
 
 import difflib
+import gc
 import importlib
 import sys
+from types import ModuleType
 
 from cordwood_client.version import VERSION
 
@@ -41,7 +43,7 @@ def main(argv: list[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or [""]
     packages = {command: package for group in _COMMANDS.values() for package, command, _ in group}
     if name in packages:
-        status: int = importlib.import_module(f"{packages[name]}.{name.replace('-', '_')}").main(arguments)
+        status: int = _load(f"{packages[name]}.{name.replace('-', '_')}").main(arguments)
         return status
     if name in ("--version", "--help", "-h", "help"):
         print(VERSION if name == "--version" else _usage())
@@ -50,6 +52,16 @@ def main(argv: list[str] | None = None) -> int:
     remedy = f"Did you mean {near[0]}?" if near else "See 'cordwood --help'."
     print(f"cordwood: {name!r} is not a command. {remedy}" if name else _usage(), file=sys.stderr)
     return 1
+
+
+def _load(module: str) -> ModuleType:
+    """What an import makes lives for good, so looking for garbage in it would only cost time."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _usage() -> str:

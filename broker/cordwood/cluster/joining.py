@@ -10,9 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cordwood.cluster.background import RETRY_SECONDS
-from cordwood.cluster.etcd import EtcdStore
-from cordwood.cluster.etcd.gateway import EtcdRefused, EtcdUnavailable
-from cordwood.cluster.etcd.store import EtcdRegressed
+from cordwood.cluster.etcd.errors import EtcdRefused, EtcdRegressed, EtcdUnavailable
 from cordwood.cluster.membership import Membership, agree_on_cluster, check_fits
 from cordwood.cluster.metadata import Metadata
 from cordwood.cluster.store import LedgerStore
@@ -86,6 +84,8 @@ async def open_home(
         ledger = await asyncio.to_thread(directory.open_ledger, identity)
         metadata = Metadata(LedgerStore(ledger), config.node_id, static)
         return Home(directory, ledger, identity, metadata, Membership(metadata, halt))
+
+    from cordwood.cluster.etcd.store import EtcdStore  # Only here, so that a lone broker starts sooner.
 
     store = EtcdStore(config, halt)
     cleanup.push_async_callback(store.close)

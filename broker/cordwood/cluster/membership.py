@@ -5,7 +5,6 @@ from pathlib import Path
 
 from cordwood.cluster import keys
 from cordwood.cluster.background import Chore
-from cordwood.cluster.etcd import EtcdStore
 from cordwood.cluster.metadata import Address, Change, Metadata
 from cordwood.cluster.store import ABSENT, Store
 from cordwood.config import BrokerConfig
@@ -58,7 +57,7 @@ class Membership:
     async def claim(self) -> None:
         """A broker that was killed leaves its claim behind until its lease runs out, so wait for that."""
         while not await self._hold(self._claim):
-            if not isinstance(self._store, EtcdStore) or await self._store.is_kept_alive(self._claim):
+            if await self._store.is_kept_alive(self._claim):
                 raise self._duplicate()
 
     def has_new_disk(self, identity: Identity) -> bool:

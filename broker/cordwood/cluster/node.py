@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.cluster import keys
@@ -15,12 +16,14 @@ from cordwood.cluster.metadata import Address, Change, Metadata
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.recorder import MetadataRecorder
 from cordwood.cluster.replicas import Replicas
-from cordwood.cluster.replication import Replication
 from cordwood.cluster.store import Changes
 from cordwood.config import BrokerLayers, check_topic, resolve_broker
 from cordwood.platform import BrokerClock, Clock, FileSystem
 from cordwood.storage import Identity
 from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
+
+if TYPE_CHECKING:
+    from cordwood.cluster.replication import Replication
 
 _AMEND_ATTEMPTS = 100
 _PRODUCER_ID_BLOCK = 1000
@@ -35,7 +38,7 @@ class Node:
     identity: Identity
     peers: Peers
     _home: Home
-    _replication: Replication | None = None
+    _replication: "Replication | None" = None
 
     def __init__(
         self, static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool
@@ -152,6 +155,10 @@ class Node:
 
     async def _prepare_replication(self) -> None:
         """Open the logs, and own up to any loss before this broker can be elected."""
+        from cordwood.cluster.replication import (
+            Replication,  # Only here, so that a lone broker starts sooner.
+        )
+
         await patiently(self.peers.agree_on_secret)
         self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
         while not self.replicas.all_tried:

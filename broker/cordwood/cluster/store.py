@@ -57,6 +57,10 @@ class Store(ABC):
     async def catch_up(self) -> None:
         """Return once the mirror holds all that was committed before the call."""
 
+    @abstractmethod
+    async def is_kept_alive(self, key: str) -> bool:
+        """Whether the owner of a leased key still runs. It may take a lease's length to tell."""
+
     def _apply(self, entries: Mapping[str, Entry | None]) -> None:
         for key, entry in entries.items():
             if entry is None:
@@ -93,6 +97,9 @@ class LedgerStore(Store):
 
     async def catch_up(self) -> None:
         """The mirror is never behind."""
+
+    async def is_kept_alive(self, key: str) -> bool:
+        return key in self.entries
 
     async def _commit(self, changes: Changes, expect: Mapping[str, int], leased: bool) -> bool:
         async with self._lock:

@@ -30,9 +30,6 @@ class KafkaDoor:
         self._space = ReadSpace()
         self._connections: set[Connection] = set()
 
-    async def open(self) -> None:
-        """Nothing is loaded until a client asks for it."""
-
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         session = Session(self._endpoint.name, host, port, must_sign_in=self._endpoint.needs_sign_in)

@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from cordwood.cluster import Address, Node
-from cordwood.http import HttpDoor
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import Census
+from cordwood.listener.late_door import LateHttpDoor
 from cordwood.listener.listener import Listener
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
 from cordwood.service.access import Accounts
-from cordwood.web import web_routes
 
 
 class RunningBroker(NamedTuple):
@@ -41,7 +40,7 @@ async def run_broker(
         stack.callback(service.stop_waiting)
         census = Census(config.max_connections)
         for listener in listeners:
-            http = HttpDoor(service, listener.endpoint, web_routes(service))
+            http = LateHttpDoor(service, listener.endpoint)
             await listener.open(http, KafkaDoor(service, listener.endpoint.name), census)
         stack.push_async_callback(node.hand_over)
         yield RunningBroker(service, [listener.address for listener in listeners])

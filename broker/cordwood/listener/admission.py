@@ -18,8 +18,6 @@ _REFUSAL = (
 
 
 class Door(Protocol):
-    async def open(self) -> None: ...
-
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         """Take over a connection, from which `first_bytes` have been read."""
 

@@ -50,15 +50,12 @@ class Listener:
         return Address(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
 
     async def open(self, http: Door, kafka: Door, census: Census) -> None:
-        for door in (http, kafka):
-            await door.open()
-            self._doors.append(door)
+        self._doors = [http, kafka]
         if warning := exposure(self.endpoint, self._socket.getsockname()[0], self._config.ssl_client_auth):
             logger.warning("%s", warning)
         idle_seconds = self._config.idle_seconds
         if sys.platform == "linux":
-            # Connections inherit it. It ends one whose client has stopped reading, whatever the door is
-            # doing.
+            # Connections inherit it. It ends one whose client has stopped reading, in any door.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(idle_seconds * 1000))
         self._server = await asyncio.get_running_loop().create_server(
             lambda: Porter(http, kafka, census, idle_seconds, self._waiting),

@@ -17,6 +17,7 @@ import uvloop
 
 from cordwood.config import check_static
 from cordwood.listener import run_broker
+from cordwood.listener.late_door import import_http
 from cordwood.listener.process import prepare_process
 from cordwood.platform import LocalFileSystem, SystemClock
 from cordwood_client.errors import CordwoodError
@@ -26,6 +27,7 @@ logger = logging.getLogger("cordwood")
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    import_http()  # While the test's process imports its client.
     prepare_process()
     while line := sys.stdin.readline():
         request = json.loads(line)

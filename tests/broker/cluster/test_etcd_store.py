@@ -8,9 +8,8 @@ import socket
 import pytest
 
 from cordwood.cluster import keys
-from cordwood.cluster.etcd import EtcdStore
-from cordwood.cluster.etcd.gateway import EtcdUnavailable
-from cordwood.cluster.etcd.store import EtcdRegressed
+from cordwood.cluster.etcd.errors import EtcdRegressed, EtcdUnavailable
+from cordwood.cluster.etcd.store import EtcdStore
 from cordwood.cluster.store import ABSENT
 from cordwood.config import BrokerLayers, resolve_broker
 from support.cluster import Etcd

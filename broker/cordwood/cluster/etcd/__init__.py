@@ -1,5 +1,1 @@
 """Metadata in etcd, through its JSON gateway."""
-
-from cordwood.cluster.etcd.store import EtcdStore
-
-__all__ = ["EtcdStore"]

@@ -14,9 +14,9 @@ from typing import Any
 import aiohttp
 
 from cordwood.cluster.background import RETRY_SECONDS
+from cordwood.cluster.etcd.errors import EtcdRefused, EtcdUnavailable
 from cordwood.config import BrokerConfig
 from cordwood.platform.tls import client_context
-from cordwood_client.errors import RequestTimedOut
 
 # Without it, a member that has lost its quorum keeps a watch open and silent.
 _REQUIRE_LEADER = {"Grpc-Metadata-hasleader": "true"}
@@ -33,14 +33,6 @@ _REMEDIES = {
     "certificate verify failed": "Name its authority in cordwood.etcd.truststore.location.",
     "has a common name": "Put one without in cordwood.etcd.keystore.location.",
 }
-
-
-class EtcdUnavailable(RequestTimedOut):
-    """What was sent may still take effect."""
-
-
-class EtcdRefused(EtcdUnavailable):
-    """Waiting will not help: somebody must change a setting, here or in etcd."""
 
 
 def encoded(text: str) -> str:

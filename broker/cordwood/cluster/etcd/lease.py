@@ -6,7 +6,8 @@ import math
 import time
 from collections.abc import Callable
 
-from cordwood.cluster.etcd.gateway import EtcdUnavailable, Gateway
+from cordwood.cluster.etcd.errors import EtcdUnavailable
+from cordwood.cluster.etcd.gateway import Gateway
 from cordwood.config import BrokerConfig
 
 logger = logging.getLogger(__name__)

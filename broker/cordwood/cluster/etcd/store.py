@@ -9,12 +9,13 @@ from typing import Any
 
 from cordwood.cluster import keys
 from cordwood.cluster.background import RETRY_SECONDS, Tasks
-from cordwood.cluster.etcd.gateway import EtcdUnavailable, Gateway, decoded, encoded
+from cordwood.cluster.etcd.errors import EtcdRegressed, EtcdUnavailable
+from cordwood.cluster.etcd.gateway import Gateway, decoded, encoded
 from cordwood.cluster.etcd.lease import Lease
 from cordwood.cluster.store import Changes, Entry, Store
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import BrokerConfig
-from cordwood_client.errors import CordwoodError, InvalidConfig
+from cordwood_client.errors import CordwoodError
 
 _TIP = "tip"
 """Rewritten by every commit, so that one small read tells whether the mirror is behind."""
@@ -24,18 +25,6 @@ _CHECK_SECONDS = 1
 _RELIST_SECONDS = 60
 _POLL_SECONDS = 0.1
 _EXPIRY_SLACK_SECONDS = 3  # etcd looks for expired leases only now and then, and adds an election's time.
-
-
-class EtcdRegressed(InvalidConfig):
-    def __init__(self, evidence: str) -> None:
-        super().__init__(
-            f"etcd was emptied, or restored from an old copy: {evidence}. The broker will not serve under "
-            "it, and no log was changed. Bring back etcd's data."
-        )
-
-    @staticmethod
-    def behind(found: int, seen: int) -> "EtcdRegressed":
-        return EtcdRegressed(f"it is at revision {found}, but this broker has seen revision {seen}")
 
 
 class EtcdStore(Store):

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from typing import Any
 
-from cordwood.cluster.etcd import EtcdStore
+from cordwood.cluster.etcd.store import EtcdStore
 from cordwood.cluster.metadata import Metadata
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.store import Entry

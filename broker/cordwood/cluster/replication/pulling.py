@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable
 from cordwood.cluster import keys
 from cordwood.cluster.background import RETRY_SECONDS, Tasks
 from cordwood.cluster.metadata import Metadata
-from cordwood.cluster.peer_line import PeerLine
+from cordwood.cluster.peer_client import PeerLine
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.replication.copying import Copier
 from cordwood.cluster.replication.messages import REPLICATE

@@ -1,0 +1,44 @@
+"""A lone broker loads its HTTP server for the first client that speaks HTTP."""
+
+import asyncio
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from cordwood.config import check_static
+from cordwood.listener import late_door, run_broker
+from cordwood.platform import LocalFileSystem, SystemClock
+from support.broker import BrokerProcess
+from support.record_batches import batch
+from support.wire import Wire
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_kafka_clients_never_load_it_and_all_who_come_first_are_served(tmp_path):
+    with BrokerProcess(tmp_path) as broker, Wire(broker.address) as wire, ThreadPoolExecutor(8) as pool:
+        libraries = Path(f"/proc/{broker.process.pid}/maps")
+        wire.create_topic("t")
+        wire.produce("t", batch(0, ("key", "value")))
+        assert "aiohttp" not in libraries.read_text()
+        assert all(b'"t"' in body for body in pool.map(broker.get, ["/page/overview"] * 8))
+        assert "aiohttp" in libraries.read_text()
+
+
+async def test_a_failure_to_load_it_turns_away_only_those_who_wait(tmp_path, monkeypatch, caplog):
+    async def status_line():
+        reader, writer = await asyncio.open_connection(*broker.addresses[0])
+        writer.write(b"GET /v1/health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        try:
+            return await reader.readline()
+        finally:
+            writer.close()
+
+    static = check_static({}, {}, {"log.dirs": str(tmp_path), "listeners": "PLAINTEXT://127.0.0.1:0"}).values
+    async with run_broker(static, LocalFileSystem(), SystemClock()) as broker:
+        with monkeypatch.context() as patch:
+            patch.setattr(late_door, "import_http", (tmp_path / "missing").read_text)
+            assert await status_line() == b""
+        assert "Cannot serve HTTP" in caplog.text
+        assert await status_line() == b"HTTP/1.1 200 OK\r\n"
