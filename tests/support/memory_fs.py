@@ -152,6 +152,9 @@ class MemoryFile:
     def is_cached(self, position):
         return False
 
+    def send(self, socket, position, size):
+        return 0
+
     def start_writeback(self, position, size):
         """A power cut may already keep any part of what is not synced."""
 

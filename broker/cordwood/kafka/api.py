@@ -10,6 +10,7 @@ from cordwood.kafka.session import Session
 from cordwood.kafka.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.caller import note_caller
+from cordwood.service.fetch import Source
 from cordwood_client.errors import CordwoodError
 
 T = TypeVar("T")
@@ -26,7 +27,19 @@ class Call(NamedTuple):
     client_id: str
 
 
-Reply: TypeAlias = list[bytes | memoryview]
+class Stored:
+    """A piece of a reply that can also be sent from a file."""
+
+    __slots__ = ("data", "source")
+
+    def __init__(self, data: memoryview, source: Source) -> None:
+        self.data, self.source = data, source
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+
+Reply: TypeAlias = list[bytes | memoryview | Stored]
 """What follows the correlation id, in pieces so that records need not be copied. Empty if none is due."""
 Later: TypeAlias = Callable[[], Awaitable[Reply]]
 Starter: TypeAlias = Callable[[Call, Reader], Reply | Later]

@@ -9,16 +9,15 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from struct import Struct
 
 from cordwood.kafka import dispatch, produce
 from cordwood.kafka.api import Later, Reply
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
+from cordwood.kafka.outbox import Outbox
 from cordwood.kafka.session import Session
-from cordwood.kafka.wire import INT32, BadRequest
+from cordwood.kafka.wire import BadRequest
 from cordwood.service import Service
 from cordwood.service.access import act_as
-from cordwood.service.buffers import SMALL_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +28,6 @@ MAX_BACKLOG_BYTES = 64 << 10
 """Of requests that wait for their turn. Below it reading goes on, which is how a client is seen to leave."""
 _STARTS_PER_TURN = 64
 """Then other connections get the event loop."""
-_REPLY_HEADER = Struct(">ii")
 
 
 class Connection(asyncio.BufferedProtocol):
@@ -50,8 +48,7 @@ class Connection(asyncio.BufferedProtocol):
         self._gathered: list[produce.Request] = []
         """Read but not yet started. They point into memory that the next read overwrites."""
         self._owed: deque[dispatch.Started] = deque()
-        self._unsent = bytearray()
-        """Small replies, gathered so that those of one turn share a write."""
+        self._outbox = Outbox(transport, service.buffers)
         self._sender: asyncio.Task[None] | None = None
         self._next_turn: asyncio.Handle | None = None
         self._reading = True
@@ -185,7 +182,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._send(correlation_id, reply if isinstance(reply, list) else await reply())
                 self._owed.popleft()
                 if self._owed:
-                    self._loop.call_soon(self._flush)  # The next reply may be long in coming.
+                    self._loop.call_soon(self._outbox.flush)  # The next reply may be long in coming.
                 if self._session.ends:
                     self.close()
                 elif self._backlog:
@@ -208,31 +205,12 @@ class Connection(asyncio.BufferedProtocol):
         if self._session.revoked:  # A long poll may have begun before that.
             self._transport.abort()
             return
-        self._active_at, size = time.monotonic(), sum(map(len, reply))
-        header = (
-            INT32.pack(size)
-            if correlation_id is None
-            else _REPLY_HEADER.pack(INT32.size + size, correlation_id)
-        )
-        if size < SMALL_BYTES:
-            self._unsent += b"".join((header, *reply))
-            if len(self._unsent) >= SMALL_BYTES:
-                self._flush()
-            return
-        self._flush()
-        self._service.buffers.note_reply(self._transport, size)
-        if not self._transport.is_closing():
-            self._transport.writelines([header, *filter(None, reply)])
-
-    def _flush(self) -> None:
-        if self._unsent:
-            unsent, self._unsent = self._unsent, bytearray()
-            if not self._transport.is_closing():
-                self._transport.write(unsent)
+        self._active_at = time.monotonic()
+        self._outbox.put(correlation_id, reply)
 
     def _settle(self) -> None:
         """Do whatever the state now calls for."""
-        self._flush()
+        self._outbox.flush()
         waiting_bytes = len(self._backlog)
         if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)

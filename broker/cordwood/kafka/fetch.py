@@ -8,7 +8,7 @@ from itertools import groupby
 from struct import Struct
 from typing import NamedTuple
 
-from cordwood.kafka.api import Api, Call, Later, Reply, register
+from cordwood.kafka.api import Api, Call, Later, Reply, Stored, register
 from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, Encoding, Reader
 from cordwood.service.fetch import Fetched, FetchTarget
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower, StorageError
@@ -118,7 +118,10 @@ def write_reply(
                 encoding.length(len(fetched.data)),
             )
             if fetched.data:
-                reply += b"".join(parts), fetched.data
+                reply += (
+                    b"".join(parts),
+                    Stored(fetched.data, fetched.source) if fetched.source else fetched.data,
+                )
                 parts = []
             parts.append(encoding.end)
         parts.append(encoding.end)

@@ -20,6 +20,12 @@ class File(Protocol):
     def is_cached(self, position: int) -> bool:
         """Whether that byte can be read without waiting for the disk. False if the system cannot tell."""
 
+    def send(self, socket: int, position: int, size: int) -> int:
+        """Lend a socket as many of those bytes as it takes now, and return how many. It never fails.
+
+        They are not copied, so they must not change for as long as the socket may hold them.
+        """
+
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None: ...
 
     def start_writeback(self, position: int, size: int) -> None:
@@ -69,6 +75,12 @@ class LocalFile:
             with contextlib.suppress(OSError):
                 return os.preadv(self.descriptor, [bytearray(1)], position, os.RWF_NOWAIT) == 1
         return False
+
+    def send(self, socket: int, position: int, size: int) -> int:
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                return os.sendfile(socket, self.descriptor, position, size)
+        return 0
 
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
         written = os.pwrite(self.descriptor, data, position)

@@ -9,6 +9,7 @@ from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
+from cordwood.platform import File
 from cordwood.records import Row, Skip, decode_batches, pack_batches
 from cordwood.service.monitor_traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
@@ -23,6 +24,8 @@ from cordwood_client.errors import (
 START_GRACE_SECONDS = 10
 """In exact mode the start of a busy log keeps moving. A reader sent there must not find itself out of range.
 """
+_MIN_SOURCE_BYTES = 128 << 10
+"""Less is as cheap to copy, and would keep many files open for one reply."""
 _NO_DATA = memoryview(b"")
 
 
@@ -42,6 +45,13 @@ class FetchTarget(NamedTuple):
     leader_epoch: int = -1
 
 
+class Source(NamedTuple):
+    """Where the same bytes lie in the page cache, never to change."""
+
+    file: File
+    position: int
+
+
 class Fetched(NamedTuple):
     data: memoryview
     """Whole batches as stored. The first may hold records before `offset`."""
@@ -53,6 +63,7 @@ class Fetched(NamedTuple):
     aborted: Sequence[AbortedTransaction]
     """Only for `read_committed`: the aborted transactions that overlap the data."""
     has_more: bool
+    source: Source | None = None
 
     def decode(self) -> tuple[list[Row], int]:
         """The records from `offset` on, without those of `aborted`, and the offset to read next."""
@@ -190,18 +201,21 @@ class Reads:
                     f"and ends at {view.high_watermark}. Seek to an offset in that range."
                 )
             end = view.stable_offset if read_committed else view.high_watermark
-            data, next_offset = _NO_DATA, start
+            data, next_offset, source = _NO_DATA, start, None
             if start < end and (room > 0 or at_least_one):
                 chunk = view.read(start, end, room)
                 if chunk is None:
                     next_offset = end
                 elif at_least_one or len(chunk.data) <= room:
                     data, next_offset = chunk.data, chunk.next_offset
+                    # A log with other replicas may be cut back and overwritten, after an unclean election.
+                    if chunk.file and len(data) >= _MIN_SOURCE_BYTES and len(replica.state.replicas) == 1:
+                        source = Source(chunk.file, chunk.position)
             aborted = (
                 aborted_between(view.aborted, start, next_offset) if read_committed and len(data) else ()
             )
             marks = view.start_offset, view.high_watermark, view.stable_offset
-            return Fetched(data, start, next_offset, *marks, aborted, has_more=next_offset < end)
+            return Fetched(data, start, next_offset, *marks, aborted, next_offset < end, source)
 
         idle = offset >= replica.log.high_watermark
         return await replica.examine(read, inline=idle or replica.is_cached(offset, room))

@@ -23,6 +23,7 @@ class Chunk(NamedTuple):
     position: int
     data: memoryview
     next_offset: int
+    file: File | None
 
 
 class Damage(NamedTuple):
@@ -68,7 +69,7 @@ class Scanner:
         while position < self.size:
             data, verified = self._check(position, max(chunk_bytes, HEADER_SIZE), next_offset, exact)
             if verified.size:
-                yield Chunk(position, memoryview(data)[: verified.size], verified.next_offset)
+                yield Chunk(position, memoryview(data)[: verified.size], verified.next_offset, self.file)
                 position, next_offset, exact = position + verified.size, verified.next_offset, True
                 continue
             resume, resume_offset = self._next_good_batch(position, next_offset)

@@ -191,7 +191,7 @@ class Segment(NamedTuple):
             if part.next_offset <= offset:
                 continue
             if isinstance(part, Chunk) and (start := seek(part.data, offset=offset)[0]):
-                part = Chunk(part.position + start, part.data[start:], part.next_offset)
+                part = Chunk(part.position + start, part.data[start:], part.next_offset, part.file)
             yield part
 
     def walk_near(self, position: int, epochs: bytes | None, chunk_bytes: int) -> Iterator[Chunk | Damage]:

@@ -90,7 +90,7 @@ class LogView:
                     yield part
                 elif size := seek(part.data, offset=end)[0]:
                     next_offset = min(end, read_header(part.data, size).base_offset)
-                    yield Chunk(part.position, part.data[:size], next_offset)
+                    yield Chunk(part.position, part.data[:size], next_offset, part.file)
                 if part.next_offset >= end:
                     return
 

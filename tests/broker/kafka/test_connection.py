@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import random
 import socket
+import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import SimpleNamespace
@@ -31,7 +33,7 @@ class HeldDisk(LocalFileSystem):
         super().__init__()
         self.may_sync = threading.Event()
         self.may_sync.set()
-        self.log_syncs = 0
+        self.log_syncs = self.bytes_lent = 0
 
     def open(self, path, *, write=False):
         file = super().open(path, write=write)
@@ -44,6 +46,10 @@ class HeldFile:
 
     def __getattr__(self, name):
         return getattr(self._file, name)
+
+    def send(self, *arguments):
+        self._disk.bytes_lent += (size := self._file.send(*arguments))
+        return size
 
     def sync(self):
         assert self._disk.may_sync.wait(PATIENCE_SECONDS)
@@ -186,6 +192,27 @@ def test_a_client_that_does_not_read_is_not_served_until_it_does(start):
     for _ in range(60):
         assert wire.receive("fetch", 12)[1]["responses"][0]["partitions"][0]["records"][61:] == LARGE[61:]
     assert base_offset(wire.receive("produce", 9)[1]) == 1
+
+
+@pytest.mark.parametrize("buffer_bytes", [1 << 14, 1 << 23])
+def test_records_sent_from_their_files_are_whole_however_much_the_socket_takes(start, buffer_bytes):
+    broker, chance = start(), random.Random(buffer_bytes)
+    wire = broker.connect()
+    wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, buffer_bytes)
+    wire.create_topic("u", partitions=4)
+    sent = [batch(0, ("key", chance.randbytes(size))) for size in (900_000, 10, 200_000, 900_000)]
+    for index, each in enumerate(sent):
+        wire.produce("u", SMALL, partition=index)
+        wire.produce("u", each, partition=index)
+    request = fetch_request("u", offset=1) | {"max_bytes": 1 << 23}
+    (first,) = request["topics"][0]["partitions"]
+    request["topics"][0]["partitions"] = [first | {"partition": index} for index in range(4)]
+    for _ in range(5):
+        wire.send("fetch", 12, **request)
+    for _ in range(5):
+        partitions = wire.receive("fetch", 12)[1]["responses"][0]["partitions"]
+        assert [each["records"][21:] for each in partitions] == [each[21:] for each in sent]
+    assert broker.disk.bytes_lent > 0 or sys.platform != "linux"
 
 
 def test_requests_that_must_wait_are_left_in_the_socket(start):

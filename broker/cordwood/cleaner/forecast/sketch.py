@@ -80,6 +80,9 @@ class _Stretch:
     def is_cached(self, position: int) -> bool:
         return False
 
+    def send(self, socket: int, position: int, size: int) -> int:
+        return 0
+
     def start_writeback(self, position: int, size: int) -> None:
         """It is never synced."""
 
