@@ -8,7 +8,7 @@ import time
 
 from harness import data
 from harness.brokers import CORDWOOD_DEFAULTS
-from harness.meter import Meter, resident_bytes
+from harness.meter import Meter, resident_bytes, warm_memory
 from harness.report import summary
 from harness.stage import Stage
 from rows.compaction import dirty_topic
@@ -16,6 +16,7 @@ from rows.compaction import dirty_topic
 
 def seconds_to_copy(source, target):
     """By plain reads and writes, since a file system may answer a request to copy by sharing the blocks."""
+    warm_memory(2 * sum(segment.stat().st_size for segment in source.glob("*.log")))
     started = time.perf_counter()
     for segment in source.glob("*.log"):
         with segment.open("rb") as original, (target / segment.name).open("wb") as copy:

@@ -5,6 +5,7 @@ Costs are the broker's CPU time. It needs about 7 GB under TMPDIR.
 
 import argparse
 import contextlib
+import os
 import resource
 import statistics
 import time
@@ -33,6 +34,17 @@ def bytes_read(process):
     return psutil.Process(process.process.pid).io_counters().read_chars
 
 
+def bytes_from_disk(process):
+    return psutil.Process(process.process.pid).io_counters().read_bytes
+
+
+def evict(folder):
+    """Else the small log would be read from memory, and the large one perhaps from the disk."""
+    for path in folder.glob("*.log"):
+        with path.open("rb") as segment:
+            os.posix_fadvise(segment.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def long_log(stage, copies):
     updates = data.updates(stage.scaled(5_000_000), 100)
     batches, records = updates.batches * copies, updates.records * copies
@@ -46,13 +58,17 @@ def long_log(stage, copies):
             started = time.perf_counter()
             broker = CORDWOOD_DEFAULTS.running(process.start())
             restart_seconds, recovered = time.perf_counter() - started, bytes_read(process) - at_first_start
+            evict(broker.data_dir / f"{topic.name}-0")
+            before = bytes_from_disk(process)
             with load.connections(load.Reader, topic) as readers, Meter(broker.pids) as reading:
                 load.check(readers, batches)
+            uncached = (bytes_from_disk(process) - before) / sum(map(len, batches))
             with Meter(broker.pids) as compacting:
                 broker.compact(topic)
     return {
         "Produce, ns a record": 1e9 * writing.broker_cpu_seconds / records,
         "Read, ns a record": 1e9 * reading.broker_cpu_seconds / records,
+        "Of that read from the disk, %": 100 * uncached,
         "Compact, ns a record": 1e9 * compacting.broker_cpu_seconds / records,
         "Peak memory while producing, MB": writing.peak_bytes / MB,
         "Peak memory while reading, MB": reading.peak_bytes / MB,

@@ -48,6 +48,12 @@ class Broker:
         with Wire(self.address) as wire:  # A new one, since the broker may have been restarted.
             wire.call("delete_topics", 6, topics=[{"name": name}], timeout=60_000)
 
+    def load_everything(self):
+        """Cordwood loads its HTTP server on first use. Figures for memory must count it as loaded."""
+        if not self.is_kafka:
+            with Admin(self.address) as admin:
+                admin.brokers()
+
     def compact(self, topic):
         """Run one round of compaction, and return the seconds that it took."""
         with Admin(self.address, {"request.timeout.ms": 600_000}) as admin:

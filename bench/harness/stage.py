@@ -31,6 +31,7 @@ class Stage(contextlib.ExitStack):
     def broker(self):
         """One warmed-up broker that the rows share. It starts when the first of them asks."""
         broker = self.contender.running(self.enter_context(self.contender.process(self.directory())))
+        broker.load_everything()
         self.warm_up(broker)
         return broker
 

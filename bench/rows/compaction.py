@@ -19,6 +19,7 @@ def dirty_topic(broker, updates):
     rolls = bytes(encode_batch([(b"end", b"", data.NOW_MS + _SEGMENT_MS + 1, None)], now_ms=0))
     with broker.topic(config=ON_REQUEST_ONLY) as topic:
         load.fill(topic, [*updates.batches, rolls])
+        broker.load_everything()
         os.sync()
         yield topic
         _check_survivors(topic, updates)

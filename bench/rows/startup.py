@@ -20,10 +20,11 @@ def measure(stage):
             seconds = time.perf_counter() - started
             with load.connections(load.Reader, topic) as readers:
                 load.check(readers, batches)
+        broker.load_everything()
         return Sample(seconds), Sample(resident_bytes(broker.pids) / MB)
 
     # The first start is not timed, since Kafka's includes formatting its storage.
     with stage.contender.process(stage.directory()) as process:
-        times, sizes = zip(*stage.repeat(start_again, times=3, warm_ups=0), strict=True)
+        times, sizes = zip(*stage.repeat(start_again, times=5, warm_ups=0), strict=True)
     yield Figure("Start to first acknowledged record", "s", Goal(0.1, at_most=True), times)
     yield Figure("Resident memory, idle", "MB", Goal(0.2, at_most=True), sizes)
