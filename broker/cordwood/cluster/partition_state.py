@@ -69,6 +69,8 @@ class PartitionState:
 
 def with_isr(state: PartitionState, isr: Collection[int], config: TopicConfig) -> PartitionState:
     members = tuple(node for node in state.replicas if node in isr)
+    if members == state.isr and not (state.eligible or state.offers):
+        return state
     stalled = len(members) < state.min_isr(config)
     eligible = tuple(node for node in state.replicas if stalled and node in state.trusted and node not in isr)
     return replace(state, isr=members, eligible=eligible, offers=())

@@ -60,11 +60,12 @@ class InSyncKeeper:
             leadership, state, key = replica.leadership, replica.state, keys.partition(partition)
             if leadership is None or len(state.replicas) == 1:
                 continue
-            credentials = {node: (incarnation, store.revision(key)) for node, incarnation in live.items()}
+            revision = store.revision(key)
+            credentials = {node: (incarnation, revision) for node, incarnation in live.items()}
             wanted = leadership.wanted(
                 state, replica.log.high_watermark, credentials, replica.log.config, stale_at
             )
-            if wanted != state:
+            if wanted is not state and wanted != state:
                 leadership.proposed = wanted
                 joiners = (keys.ready(node) for node in wanted.isr if node not in state.isr)
                 proposals.append(_Proposal(replica, leadership, wanted, store.unchanged(key, *joiners)))

@@ -2,6 +2,7 @@
 
 A request costs both sides time for each partition that it names. So the busy partitions have a poll of their
 own, and a write does not pay for a thousand idle ones. A partition that changes sides is briefly in both.
+The other poll waits the longer the more it names, which delays nothing, since any write ends the wait.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from cordwood.cluster.peer_client import PeerLine
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.replication.copying import Copier
 from cordwood.cluster.replication.messages import REPLICATE
+from cordwood.config import BrokerConfig
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
@@ -24,6 +26,17 @@ logger = logging.getLogger(__name__)
 _CALL_SECONDS = 5
 _BUSY_SECONDS = 5
 _BRIEF_WAIT_SECONDS = 0.02
+_PARTITIONS_PER_WAIT = 25
+_POLLS_PER_LAG = 6
+
+
+def poll_seconds(partitions: int, config: BrokerConfig) -> float:
+    """How long a poll for that many partitions, all in sync, may wait. They must never seem to lag."""
+    usual_ms = config.replica_fetch_wait_max_ms
+    longer_ms = min(
+        usual_ms * partitions / _PARTITIONS_PER_WAIT, config.replica_lag_time_max_ms / _POLLS_PER_LAG
+    )
+    return max(usual_ms, longer_ms) / 1000
 
 
 class Puller:
@@ -49,13 +62,9 @@ class Puller:
                 if not wait.expired():
                     wait.reschedule(0)
 
-    @property
-    def _wait_seconds(self) -> float:
-        return self._metadata.broker_config.replica_fetch_wait_max_ms / 1000
-
     def _choose_busy(self, now: float) -> list[Copier]:
         # Kept until the other poll has come round and taken it on.
-        since = now - _BUSY_SECONDS - 2 * self._wait_seconds
+        since = now - _BUSY_SECONDS - 2 * poll_seconds(len(self._copiers), self._metadata.broker_config)
         chosen = [copier for copier in self._copiers if copier.appended_at > since]
         self._busy = set(chosen)
         return chosen
@@ -104,7 +113,8 @@ class Puller:
         ours = [copier for copier in chosen if copier.leader == self._leader]
         copiers = [copier for copier in ours if copier.resume_at <= now]
         paused = [copier.resume_at - now for copier in ours if copier.resume_at > now]
-        seconds = min([self._wait_seconds, *paused])
+        may_rest = all(metadata.node_id in copier.replica.state.isr for copier in copiers)
+        seconds = min([poll_seconds(len(copiers) if may_rest else 0, metadata.broker_config), *paused])
         positions = [copier.position() for copier in copiers]
         if any(position.durable_offset < position.end_offset for position in positions):
             seconds = min(seconds, _BRIEF_WAIT_SECONDS)  # The leader awaits word of the sync.
