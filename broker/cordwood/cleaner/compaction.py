@@ -1,15 +1,24 @@
 """Carries out one round of compaction: map each key to its newest offset, then rewrite and swap."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from cordwood.cleaner.planner import Pacing, plan_groups, plan_sweep
 from cordwood.cleaner.planner.verdicts import Round
 from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.config import BrokerConfig, Mode, TopicConfig
-from cordwood.records import COMPILED, Buffer, CompactionRules, KeyMap, compact_batches
+from cordwood.records import (
+    COMPILED,
+    Buffer,
+    CompactionRules,
+    KeyMap,
+    SlicedKeyMap,
+    compact_batches,
+    keys_per_slice,
+)
 from cordwood.storage import LogView, Producers, Segment
 
 _CHUNK_BYTES = 1 << 20
@@ -101,15 +110,21 @@ class Compaction:
 
     def _map_keys(self, view: LogView, verdict: Round) -> KeyMap:
         key_map = KeyMap(verdict.start, self.max_keys)
-        judge = TransactionJudge(view.aborted, verdict.end, sees_whole_log=False)
-        for chunk in view.batches(verdict.start, verdict.end, _CHUNK_BYTES):
-            if not key_map.add(chunk.data, judge.is_aborted):
-                break
-            self.pause(len(chunk.data))
-        else:
+        is_aborted = TransactionJudge(view.aborted, verdict.end, sees_whole_log=False).is_aborted
+        whole = range(view.segments[0].base_offset, verdict.end)
+        if all(key_map.add(data, is_aborted) for data in self._read(view, verdict.start, verdict.end)):
             key_map.table.end_offset = verdict.end  # The range may end in a gap.
+        elif self.config.mode is Mode.EXACT and (keys := keys_per_slice(whole, self.max_keys)):
+            # Reading the log several times costs far less than rewriting it each time the map fills.
+            key_map = SlicedKeyMap(whole, keys)
+            key_map.fill(partial(self._read, view), view.place_of(verdict.start).offset, is_aborted)
         self.result.keys, self.result.map_bytes = key_map.keys, key_map.memory_bytes
         return key_map
+
+    def _read(self, view: LogView, start: int, end: int) -> Iterator[memoryview]:
+        for chunk in view.batches(start, end, _CHUNK_BYTES):
+            yield chunk.data
+            self.pause(len(chunk.data))
 
     def _rewrite(
         self,
@@ -123,13 +138,12 @@ class Compaction:
         changed = len(group) > 1
         judge.spent_markers.clear()
         with self.rewrite(group) as output:
-            for chunk in view.batches(group[0].base_offset, group[-1].summary.next_offset, _CHUNK_BYTES):
-                compacted = compact_batches(chunk.data, key_map, rules, judge.fate)
+            for data in self._read(view, group[0].base_offset, group[-1].summary.next_offset):
+                compacted = compact_batches(data, key_map, rules, judge.fate)
                 output.append(compacted.data)
                 records += compacted.records_removed
                 size += len(compacted.data)
-                changed = changed or compacted.data != bytes(chunk.data)
-                self.pause(len(chunk.data))
+                changed = changed or compacted.data != bytes(data)
             if changed:
                 self.pause(0)
                 # What lies before the start of the log was counted when the start passed it.

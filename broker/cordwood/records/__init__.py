@@ -12,9 +12,10 @@ from cordwood.records.batches import (
     read_marker,
 )
 from cordwood.records.codecs import Buffer, Codec, Writable
-from cordwood.records.compaction import Compacted, Fate, Judge, KeyMap, compact_batches
+from cordwood.records.compaction import Compacted, Fate, Judge, compact_batches
 from cordwood.records.engine import COMPILED, loops
 from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
+from cordwood.records.key_map import KeyMap, SlicedKeyMap, keys_per_slice
 from cordwood.records.record import Row
 from cordwood.records.search import Matches, find_key
 from cordwood.records.values import CompactionRules, SegmentSummary, Verified
@@ -42,6 +43,7 @@ __all__ = [
     "Row",
     "SegmentSummary",
     "Skip",
+    "SlicedKeyMap",
     "Verified",
     "Writable",
     "admit",
@@ -56,6 +58,7 @@ __all__ = [
     "is_intact",
     "iter_headers",
     "iter_records",
+    "keys_per_slice",
     "pack_batches",
     "read_header",
     "read_marker",

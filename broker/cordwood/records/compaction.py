@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from cordwood.records import engine
-from cordwood.records.batches import Skip, holds_wanted_data
 from cordwood.records.codecs import Buffer
 from cordwood.records.header import (
     HEADER_SIZE,
@@ -17,9 +16,10 @@ from cordwood.records.header import (
     inflated,
     read_header,
 )
+from cordwood.records.key_map import KeyMap
 from cordwood.records.record import parse_records
 from cordwood.records.twin.compaction import horizon_passed, rebuilt
-from cordwood.records.values import MAX_KEYS, CompactionRules
+from cordwood.records.values import CompactionRules
 
 
 class Fate(Enum):
@@ -41,41 +41,6 @@ class Compacted(NamedTuple):
     """Data records, tombstones included. Markers are not counted."""
     tombstones_removed: int
     """Those that expired or were superseded."""
-
-
-class KeyMap:
-    """The highest offset of each key from `first_offset` on. For use by one thread at a time."""
-
-    def __init__(self, first_offset: int, max_keys: int) -> None:
-        # Room for one key at least, so that every round makes progress.
-        self.table = engine.loops.KeyTable(first_offset, min(max(max_keys, 1), MAX_KEYS))
-        self._has_room = True
-
-    @property
-    def end_offset(self) -> int:
-        """The last offset covered, plus one."""
-        return self.table.end_offset
-
-    @property
-    def keys(self) -> int:
-        return self.table.keys
-
-    @property
-    def memory_bytes(self) -> int:
-        return self.table.memory_bytes
-
-    def add(self, data: Buffer, skip: Skip | None = None) -> bool:
-        """Take in whole, verified batches, in offset order. Return False once a key did not fit."""
-        for header, piece in engine.pieces(data):
-            if not self._has_room:
-                break
-            if header is None:
-                self._has_room = self.table.add(piece)
-            elif holds_wanted_data(header, piece, skip) and header.last_offset >= self.end_offset:
-                self._has_room = self.table.add(inflated(piece, header))
-            else:
-                self.table.end_offset = max(self.end_offset, header.next_offset)
-        return self._has_room
 
 
 def compact_batches(

@@ -8,6 +8,8 @@ MAX_KEYS = 2**30
 """The most keys that one key map holds."""
 MAX_OFFSET_SPAN = 2**32
 """A key map stores offsets in 32 bits, counted from that of its first key."""
+HASH_COUNT = 2**62
+"""Each key has a hash below this, by which a key map can be told to take only some."""
 
 
 class Fault(StrEnum):

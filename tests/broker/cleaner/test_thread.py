@@ -2,10 +2,12 @@
 
 import asyncio
 import errno
+import random
 import threading
 
 import pytest
 
+from cordwood.records import Codec
 from cordwood_client.errors import StorageError
 from support.memory_fs import os_error
 from support.waiting import PATIENCE_SECONDS, until
@@ -61,6 +63,36 @@ async def test_a_small_key_map_takes_several_rounds_and_stays_within_its_bound(c
     keys_per_round = [record.args[5] for record in caplog.records if record.msg.startswith("Compacted")]
     assert len(keys_per_round) >= 12
     assert max(keys_per_round) <= 50
+
+
+async def test_more_keys_than_fit_are_compacted_in_one_rewrite_to_the_same_records(caplog):
+    async def survivors(load_factor):
+        chance, rewrites = random.Random(1), []
+        settings = {
+            "log.cleaner.dedupe.buffer.size": 2_400_000,
+            "log.cleaner.io.buffer.load.factor": load_factor,
+        }
+        async with World(settings) as world:
+            await world.create("t", COMPACT)
+            for _ in range(2):  # The second round also has a clean part.
+                for _ in range(60):
+                    keys = [b"%d" % chance.randrange(5000) for _ in range(100)]
+                    values = chance.choices([b"value", None], [50, 1], k=len(keys))
+                    await world.produce(
+                        "t", *zip(keys, values, strict=True), codec=chance.choice(list(Codec))
+                    )
+                caplog.clear()
+                await world.clean("t")
+                rewrites += [
+                    record.args[6] for record in caplog.records if record.msg.startswith("Compacted")
+                ]
+            return await world.read("t"), rewrites
+
+    caplog.set_level("DEBUG", "cordwood.cleaner")
+    (expected, roomy_bytes), (found, tight_bytes) = await survivors(0.9), await survivors(0.012)
+    assert found == expected
+    assert len(tight_bytes) == 2
+    assert 2 * max(tight_bytes) < min(roomy_bytes)
 
 
 async def test_small_segments_merge_so_that_an_idle_log_keeps_few_files():

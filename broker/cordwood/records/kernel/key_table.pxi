@@ -4,6 +4,7 @@
 # 4-byte slots points at them. It is rebuilt from the entries when it grows, so no two copies of anything
 # exist at once. A bitmap notes each offset that a later record superseded, which spares the second pass
 # from hashing. It covers a bounded span of offsets; records outside it are looked up by key.
+# A table that was given its span needs nothing but the bitmap afterwards, so it may forget keys.
 
 from libc.string cimport memset
 
@@ -57,9 +58,12 @@ cdef inline int64_t count_bits(const uint64_t* bitmap, uint64_t first, uint64_t 
 @cython.final
 cdef class KeyTable:
     cdef public int64_t end_offset
+    cdef public bint looks_only
     cdef readonly int64_t keys
     cdef int64_t max_keys
-    cdef int64_t origin  # The offset of the first key.
+    cdef int64_t origin  # The offset of the first key, unless the span was given.
+    cdef bint has_span
+    cdef uint64_t lowest_hash, hash_count
     cdef Digest secret
 
     cdef Entry* entries
@@ -75,9 +79,11 @@ cdef class KeyTable:
     cdef Sighting[LOOK_AHEAD] waiting
     cdef int waiting_count
 
-    def __cinit__(self, int64_t first_offset, int64_t max_keys):
+    def __cinit__(self, int64_t first_offset, int64_t max_keys, int64_t span=0):
         if not 0 < max_keys <= MAX_KEYS:
             raise ValueError(f"A key table holds 1 to {MAX_KEYS} keys.")
+        if not 0 <= span <= MAX_OFFSET_SPAN:
+            raise ValueError(f"A key table spans at most {MAX_OFFSET_SPAN} offsets.")
         cdef bytes secret = os.urandom(sizeof(Digest))
         memcpy(&self.secret, <const char*>secret, sizeof(Digest))
         self.end_offset = self.origin = first_offset
@@ -86,7 +92,8 @@ cdef class KeyTable:
             self.entry_mask = self.entry_mask * 2 + 1
         self.max_slot_count = max_keys * 4 // 3 + 1
         self.slot_count = min(<int64_t>FIRST_SLOT_COUNT, self.max_slot_count)
-        self.bitmap_span = min(max_keys * BITMAP_OFFSETS_PER_KEY, MAX_OFFSET_SPAN)
+        self.has_span, self.hash_count = span > 0, values.HASH_COUNT
+        self.bitmap_span = span or min(max_keys * BITMAP_OFFSETS_PER_KEY, MAX_OFFSET_SPAN)
         self.entries = <Entry*>reserve(max_keys * sizeof(Entry))
         self.slots = <uint32_t*>reserve(self.max_slot_count * sizeof(uint32_t))
         self.superseded = <uint64_t*>reserve(bitmap_bytes(self.bitmap_span))
@@ -120,6 +127,17 @@ cdef class KeyTable:
         view.check(status, &batch)
         return status != FULL
 
+    def select(self, uint64_t low, uint64_t high):
+        cdef int64_t number, kept = 0
+        self.lowest_hash, self.hash_count = low, high - low
+        with nogil:
+            for number in range(self.keys):
+                if self.is_selected(self.entries[number].high):
+                    self.entries[kept] = self.entries[number]
+                    kept += 1
+            self.keys = kept
+            self.reindex(self.slot_count)
+
     def known_survivors(self, int64_t base_offset, int64_t last_offset, int64_t record_count):
         if not (base_offset <= last_offset and self.in_bitmap(base_offset) and self.in_bitmap(last_offset)):
             return None
@@ -144,18 +162,28 @@ cdef class KeyTable:
         return status
 
     cdef inline bint enqueue(self, const Record* record) noexcept nogil:
-        if self.waiting_count == LOOK_AHEAD or self.keys + self.waiting_count >= self.max_keys:
+        if self.waiting_count == LOOK_AHEAD or self.is_full(self.waiting_count):
             self.insert_waiting()
-            if self.keys == self.max_keys:
+            if self.is_full(0):
                 return False
-        if self.keys + self.waiting_count == 0:
+        if not self.has_origin():
             self.origin = record.offset
         if record.offset - self.origin >= MAX_OFFSET_SPAN:
             return False
-        self.waiting[self.waiting_count].digest = self.digest_of(record.key)
+        cdef Digest digest = self.digest_of(record.key)
+        self.waiting[self.waiting_count].digest = digest
         self.waiting[self.waiting_count].offset = record.offset - self.origin
-        self.waiting_count += 1
+        self.waiting_count += self.is_selected(digest.high)
         return True
+
+    cdef inline bint is_full(self, int64_t more) noexcept nogil:
+        return self.keys + more >= self.max_keys and not self.looks_only
+
+    cdef inline bint has_origin(self) noexcept nogil:
+        return self.has_span or self.keys + self.waiting_count > 0
+
+    cdef inline bint is_selected(self, uint64_t high) noexcept nogil:
+        return (high >> 2) - self.lowest_hash < self.hash_count
 
     cdef void insert_waiting(self) noexcept nogil:
         cdef int i
@@ -163,13 +191,16 @@ cdef class KeyTable:
         cdef Sighting* seen
         cdef Entry* entry
         if (self.keys + self.waiting_count) * 5 > self.slot_count * 3 and self.slot_count < self.max_slot_count:
-            self.grow()
+            self.reindex(min(self.slot_count * 2, self.max_slot_count))
         for i in range(self.waiting_count):
             self.prefetch_entry(self.waiting[i].digest)
         for i in range(self.waiting_count):
             seen = &self.waiting[i]
             slot = self.find(seen.digest)
-            if slot[0]:
+            if self.looks_only:
+                if slot[0] and seen.offset < min(self.entry_at(slot[0]).offset, self.bitmap_span):
+                    set_bit(self.superseded, seen.offset)
+            elif slot[0]:
                 entry = self.entry_at(slot[0])
                 if entry.offset < self.bitmap_span:
                     set_bit(self.superseded, entry.offset)
@@ -180,11 +211,11 @@ cdef class KeyTable:
                 slot[0] = self.tag_of(seen.digest.high) | <uint32_t>self.keys
         self.waiting_count = 0
 
-    cdef void grow(self) noexcept nogil:
+    cdef void reindex(self, int64_t slot_count) noexcept nogil:
         cdef int64_t number
         cdef uint32_t* slot
         memset(self.slots, 0, self.slot_count * sizeof(uint32_t))
-        self.slot_count = min(self.slot_count * 2, self.max_slot_count)
+        self.slot_count = slot_count
         for number in range(self.keys):
             prefetch(self.home_of(self.entries[min(number + LOOK_AHEAD // 4, self.keys - 1)].low))
             slot = self.home_of(self.entries[number].low)
@@ -234,9 +265,7 @@ cdef class KeyTable:
         return &self.entries[(slot & self.entry_mask) - 1]
 
     cdef inline bint in_bitmap(self, int64_t offset) noexcept nogil:
-        if self.keys + self.waiting_count == 0:
-            return False  # The origin is not fixed yet.
-        return self.origin <= offset < self.end_offset and offset - self.origin < self.bitmap_span
+        return self.has_origin() and self.origin <= offset < self.end_offset and offset - self.origin < self.bitmap_span
 
     cdef inline bint bitmap_supersedes(self, int64_t offset) noexcept nogil:
         cdef uint64_t bit = offset - self.origin

@@ -33,7 +33,7 @@ cdef class Sieve:
 
     def __cinit__(self, KeyTable table, rules):
         self.table = table
-        self.has_keys = table is not None and table.keys > 0
+        self.has_keys = table is not None and table.has_origin()
         self.drop_keyless = rules.drop_keyless
         self.end_offset, self.removable_below = rules.end_offset, rules.removable_below
         self.now_ms, self.horizon_ms = rules.now_ms, rules.horizon_ms

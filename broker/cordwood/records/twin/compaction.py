@@ -14,7 +14,7 @@ from cordwood.records.header import (
     write_header,
 )
 from cordwood.records.record import StoredRecord, parse_records, rebased
-from cordwood.records.values import MAX_OFFSET_SPAN, CompactionRules
+from cordwood.records.values import HASH_COUNT, MAX_OFFSET_SPAN, CompactionRules
 
 _DIGEST_BYTES = 16
 _OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(_DIGEST_BYTES)) + sys.getsizeof(2**32)
@@ -23,12 +23,17 @@ _OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(_DIGEST_BYTES)) + sys.getsizeof(2**3
 class KeyTable:
     """The highest offset of each key, by a keyed 128-bit hash, so that chosen keys cannot collide."""
 
-    def __init__(self, first_offset: int, max_keys: int) -> None:
+    def __init__(self, first_offset: int, max_keys: int, span: int = 0) -> None:
+        """Given the `span` of all its offsets, it remembers which are superseded even after `select`."""
         self.end_offset = first_offset
+        self.looks_only = False
+        """While set, `add` notes which records are superseded, and takes in no key."""
         self._max_keys = max_keys
         self._secret = os.urandom(_DIGEST_BYTES)
         self._origin = first_offset
         self._latest: dict[bytes, int] = {}
+        self._selected = range(HASH_COUNT)
+        self._superseded = bytearray(-(-span // 8))
 
     @property
     def keys(self) -> int:
@@ -36,7 +41,7 @@ class KeyTable:
 
     @property
     def memory_bytes(self) -> int:
-        return sys.getsizeof(self._latest) + self.keys * _OBJECT_BYTES_PER_KEY
+        return sys.getsizeof(self._latest) + self.keys * _OBJECT_BYTES_PER_KEY + len(self._superseded)
 
     def add(self, data: Buffer) -> bool:
         """Map the records from `end_offset` on. Return False at the first keyed one that does not fit."""
@@ -46,15 +51,18 @@ class KeyTable:
             for record in parse_records(data, position, header):
                 if record.offset < self.end_offset:
                     continue
-                if record.key is not None:
-                    if not self._latest:
-                        self._origin = record.offset
-                    if self.keys >= self._max_keys or record.offset - self._origin >= MAX_OFFSET_SPAN:
-                        return False
-                    self._latest[self._digest(record.key)] = record.offset
+                if record.key is not None and not self._take(record.key, record.offset):
+                    return False
                 self.end_offset = record.offset + 1
             self.end_offset = header.next_offset
         return True
+
+    def select(self, low: int, high: int) -> None:
+        """Forget the keys whose hash is not in that range, and pass such keys over from now on."""
+        self._selected = range(low, high)
+        self._latest = {
+            digest: offset for digest, offset in self._latest.items() if self._is_selected(digest)
+        }
 
     def known_survivors(self, base_offset: int, last_offset: int, record_count: int) -> int | None:
         """How many of a batch's records survive, if that is known without reading them.
@@ -64,7 +72,26 @@ class KeyTable:
         return None
 
     def supersedes(self, key: bytes, offset: int) -> bool:
+        if self._superseded:
+            at, bit = divmod(offset - self._origin, 8)
+            return bool(self._superseded[at] >> bit & 1)
         return self._latest.get(self._digest(key), -1) > offset
+
+    def _take(self, key: bytes, offset: int) -> bool:
+        if not (self._latest or self._superseded):
+            self._origin = offset
+        if (self.keys >= self._max_keys and not self.looks_only) or offset - self._origin >= MAX_OFFSET_SPAN:
+            return False
+        if self._is_selected(digest := self._digest(key)):
+            if self._superseded and (known := self._latest.get(digest, offset)) != offset:
+                at, bit = divmod(min(known, offset) - self._origin, 8)
+                self._superseded[at] |= 1 << bit
+            if not self.looks_only:
+                self._latest[digest] = offset
+        return True
+
+    def _is_selected(self, digest: bytes) -> bool:
+        return int.from_bytes(digest[:8]) % HASH_COUNT in self._selected
 
     def _digest(self, key: bytes) -> bytes:
         return blake2b(key, digest_size=_DIGEST_BYTES, key=self._secret).digest()
