@@ -94,8 +94,7 @@ def replace_file(fs: FileSystem, path: Path, data: bytes) -> None:
 
 class Synced(NamedTuple):
     sequence: int
-    """Which version of the companion file this describes. A higher one than the file's exposes an old copy.
-    """
+    """Which version of the companion file this describes. One above the file's exposes an old copy."""
     point: int
 
 

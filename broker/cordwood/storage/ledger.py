@@ -27,9 +27,7 @@ def read_ledger(fs: FileSystem, path: Path) -> LedgerContents:
     """The first frame holds a sequence number and the whole map; each later one holds a commit."""
     data = read_file(fs, path)
     match unframe(data):
-        case ([int(sequence), dict(values)], int(snapshot_bytes)) if 0 <= sequence < 2**62 and _is_map(
-            values
-        ):
+        case ([int(sequence), dict(values)], int(snapshot_bytes)) if _is_snapshot(sequence, values):
             end = snapshot_bytes
         case _:
             raise _unusable(path, "is missing or damaged")
@@ -115,6 +113,10 @@ class Ledger:
         self._file, self._size = file, size
         with contextlib.suppress(OSError):  # An older mark is still a true one.
             self._mark.write(Synced(self._sequence, size))
+
+
+def _is_snapshot(sequence: int, values: object) -> bool:
+    return 0 <= sequence < 2**62 and _is_map(values)
 
 
 def _is_map(stored: object) -> bool:
