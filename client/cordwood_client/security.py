@@ -30,8 +30,7 @@ class Security:
             # Over HTTP there is no SCRAM exchange, and whoever chose SCRAM expects the password to stay here.
             raise InvalidConfig(
                 f"This client would send its password to {address} in the clear. "
-                "Use security.protocol=SASL_SSL, "
-                "or accept that with sasl.mechanism=PLAIN."
+                "Use security.protocol=SASL_SSL, or accept that with sasl.mechanism=PLAIN."
             )
         return f"{'https' if self.tls else 'http'}://{address}"
 

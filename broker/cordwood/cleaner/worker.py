@@ -158,8 +158,8 @@ class Worker:
         ward.swept_ms = after.swept_ms if pacing.removable_below == ward.removable_below else -1
         logger.log(
             logging.INFO if result.records_removed else logging.DEBUG,
-            "Compacted %s up to offset %d: "
-            "removed %d records and %d bytes in %.3f s, with %d keys in %d bytes",
+            "Compacted %s up to offset %d: removed %d records and %d bytes in %.3f s, "
+            "with %d keys in %d bytes",
             *(ward.log.name, result.end, result.records_removed, result.bytes_removed),
             *(time.monotonic() - started, result.keys, result.map_bytes),
         )

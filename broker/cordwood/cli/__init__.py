@@ -8,6 +8,9 @@ from types import ModuleType
 
 from cordwood_client.version import VERSION
 
+READY = "Cordwood ready on "
+"""Starts the line that a broker or cluster prints once it takes requests."""
+
 _BROKER, _TOOLS = "cordwood.cli", "cordwood_client.tools"
 _COMMANDS = {
     "Run a broker": [

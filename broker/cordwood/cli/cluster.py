@@ -13,12 +13,12 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
+from cordwood.cli import READY
 from cordwood_client.errors import BrokerNotAvailable, InvalidConfig
 from cordwood_client.tools.arguments import Parser, notice
 from cordwood_client.tools.runner import run
 
 _HOST = "127.0.0.1"
-_READY = "Cordwood ready on "
 _MAX_BROKERS = 32
 _STOP_SECONDS = 30
 
@@ -82,11 +82,11 @@ async def _run_cluster(arguments: argparse.Namespace) -> None:
             ]
             for node, broker in enumerate(brokers, 1):
                 assert broker.stdout is not None
-                if not (await broker.stdout.readline()).startswith(_READY.encode()):
+                if not (await broker.stdout.readline()).startswith(READY.encode()):
                     await watchers[node - 1]
                     raise BrokerNotAvailable(f"Broker {node} did not start. See above, and {etcd_log.name}.")
                 notice(f"Broker {node} is process {broker.pid}, on {_HOST}:{ports[node - 1]}.")
-            print(_READY + ",".join(f"{_HOST}:{port}" for port in ports), flush=True)
+            print(READY + ",".join(f"{_HOST}:{port}" for port in ports), flush=True)
             watchers += (
                 asyncio.create_task(_report_exit(*each)) for each in zip(brokers, commands, strict=True)
             )

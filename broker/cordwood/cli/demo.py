@@ -12,12 +12,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from cordwood.cli import READY
 from cordwood_client.errors import BrokerNotAvailable, CordwoodError
 from cordwood_client.tools.arguments import Parser
 from cordwood_client.tools.runner import run
 
 _CORDWOOD = [sys.executable, "-P", "-m", "cordwood"]
-_READY = "Cordwood ready on "
 _BOLD, _COMMAND, _REMARK = "1", "1;36", "33"
 
 # A line is a heading (=), a remark (#) or a command.
@@ -98,10 +98,10 @@ def _throwaway_broker(environment: Mapping[str, str]) -> Iterator[str]:
     ):
         try:
             assert broker.stdout
-            if not (line := broker.stdout.readline()).startswith(_READY):
+            if not (line := broker.stdout.readline()).startswith(READY):
                 log.seek(0)
                 raise BrokerNotAvailable(f"The demo's broker did not start. It said: {log.read().strip()}")
-            yield line.removeprefix(_READY).strip()
+            yield line.removeprefix(READY).strip()
         finally:
             broker.kill()
             broker.wait()

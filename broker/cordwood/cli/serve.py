@@ -10,6 +10,7 @@ import signal
 
 import uvloop
 
+from cordwood.cli import READY
 from cordwood.config import Checked, check_static
 from cordwood.listener import run_broker
 from cordwood.listener.process import prepare_process
@@ -102,6 +103,6 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
                 node.metadata.broker_config.mode,
             )
             gc.freeze()  # Walking thousands of open logs would make each full collection a pause.
-            print(f"Cordwood ready on {broker.addresses[0]}", flush=True)
+            print(f"{READY}{broker.addresses[0]}", flush=True)
             raise await node.halted
     logger.info("Stopped")

@@ -1,13 +1,10 @@
 """Runs the cleaner now, on every running replica of a topic."""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cordwood.cluster.node import Node
-from cordwood.cluster.replica import Replica
-from cordwood.cluster.waiting import Alarm
 from cordwood.storage import StaleView
 from cordwood_client.errors import RequestTimedOut
 
@@ -64,7 +61,10 @@ class Cleaning:
         for index, end_offset in work:
             partition = node.metadata.partition(name, index)
             replica = node.replicas.held.get(partition) or node.replicas.leader(partition)
-            await _await_commit(replica, replica.log.end_offset if end_offset < 0 else end_offset)
+            # The cleaner stops at the high watermark, which trails acks=1 writes, and on a follower all.
+            await replica.await_commit(
+                replica.log.end_offset if end_offset < 0 else end_offset, _CATCH_UP_SECONDS
+            )
             try:
                 cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.ward))
             except StaleView:
@@ -75,13 +75,3 @@ class Cleaning:
             )
         await node.report_compaction()
         return results
-
-
-async def _await_commit(replica: Replica, offset: int) -> None:
-    """The cleaner stops at the high watermark, which trails acks=1 writes, and on followers all writes."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_CATCH_UP_SECONDS):
-            while replica.log.high_watermark < offset:
-                with Alarm() as alarm:
-                    alarm.watch(replica.commit_watchers)
-                    await alarm.wait(None)

@@ -89,8 +89,7 @@ class Folders:
         if lost and not wanted.has_other_copies:
             raise StorageError(
                 f"its folder is missing from {self._directory.path}. "
-                "Restore the folder and restart, or delete "
-                "the topic."
+                "Restore the folder and restart, or delete the topic."
             )
         if lost:
             # Before the folder is made again, or a crash would leave an empty log that looks complete.

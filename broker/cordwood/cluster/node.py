@@ -168,8 +168,8 @@ class Node:
             if replica.log.epochs.latest > max(replica.state.epoch, 0):
                 raise InvalidConfig(
                     f"{replica.log.name} was written in leader epoch {replica.log.epochs.latest}, but etcd "
-                    "knows only "
-                    f"{replica.state.epoch}: it was restored from an old copy. Bring back etcd's data."
+                    f"knows only {replica.state.epoch}: it was restored from an old copy. "
+                    "Bring back etcd's data."
                 )
         if self._home.may_have_lost_writes:
             self.replicas.lost.update(self.replicas.held, self.replicas.offline)

@@ -13,6 +13,7 @@ from cordwood.cleaner import Cleaner, PartitionId, Ward
 from cordwood.cluster.flusher import Flusher
 from cordwood.cluster.leadership import Leadership
 from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.waiting import Alarm
 from cordwood.platform import BrokerClock, Syncer
 from cordwood.records import Writable
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
@@ -167,6 +168,14 @@ class Replica:
         heapq.heappush(self._acks, (offset, next(self._ack_order), future))
         return future
 
+    async def await_commit(self, offset: int, seconds: float) -> None:
+        """Wait for the high watermark to reach `offset`, in any role. Gives up quietly."""
+        deadline = time.monotonic() + seconds
+        while self.log.high_watermark < offset and (left := deadline - time.monotonic()) > 0:
+            with Alarm() as alarm:
+                alarm.watch(self.commit_watchers)
+                await alarm.wait(left)
+
     def advance(self) -> None:
         """Raise the high watermark as far as the in-sync replicas allow."""
         log = self.log
@@ -216,9 +225,7 @@ class Replica:
         return behind <= 0 or recent
 
     async def examine(self, question: Callable[[LogView], T], *, inline: bool = False) -> T:
-        """Ask something of the log, off the event loop unless `inline`, and again if the cleaner got there
-        first.
-        """
+        """Ask something of the log, in a thread unless `inline`, and again if the cleaner got there first."""
         for _ in range(_VIEW_ATTEMPTS):
             try:
                 view = self.log.view()

@@ -10,8 +10,7 @@ def check_security(config: BrokerConfig) -> None:
         if listener.uses_tls and not config.ssl_keystore_location:
             raise InvalidConfig(
                 f"Listener {listener.name} uses TLS, but ssl.keystore.location is not set. "
-                "Name a PEM file that "
-                "holds the broker's key and certificate chain."
+                "Name a PEM file that holds the broker's key and certificate chain."
             )
         if listener.needs_sign_in and not config.users_file:
             raise InvalidConfig(

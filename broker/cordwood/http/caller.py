@@ -11,8 +11,13 @@ from cordwood.service.caller import note_caller
 @web.middleware
 async def noting_caller(request: web.Request, handler: Handler) -> web.StreamResponse:
     if request.method in ("PATCH", "DELETE"):
-        # Our client sends "cordwood-client/VERSION CLIENT_ID".
-        product, _, rest = request.headers.get("User-Agent", "").partition(" ")
-        is_ours = product.startswith("cordwood-client/")
-        note_caller((unquote(rest) or "cordwood-client") if is_ours else product, request.remote)
+        product, client_id = user_agent_of(request)
+        note_caller(client_id or product, request.remote)
     return await handler(request)
+
+
+def user_agent_of(request: web.Request) -> tuple[str, str | None]:
+    """The product, and the client id if it is our client, which sends `cordwood-client/VERSION CLIENT_ID`."""
+    product, _, rest = request.headers.get("User-Agent", "").partition(" ")
+    name = product.partition("/")[0]
+    return product, (unquote(rest) or name) if name == "cordwood-client" else None

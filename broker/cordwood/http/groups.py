@@ -1,7 +1,6 @@
 """Routes for consumer groups. Subscriptions and assignments are lists here, and Kafka's bytes inside."""
 
 from collections.abc import Iterable
-from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -11,6 +10,7 @@ from cordwood.groups.consumer_protocol import CONSUMER
 from cordwood.groups.coordinator import Refusals
 from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Partition, Sync
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
+from cordwood.http.caller import user_agent_of
 from cordwood.http.context import LISTENER, service_of
 from cordwood.http.fields import PRODUCER, partition_in, partitions_in, producer_in, transactional_id_in
 from cordwood_client.errors import InvalidRequest
@@ -173,10 +173,9 @@ def _group_id(request: web.Request) -> str:
 
 
 def _client_id(request: web.Request) -> str:
-    """The bundled client sends `cordwood-client/VERSION CLIENT-ID`. Others go by their product name."""
-    product, _, rest = request.headers.get("User-Agent", "http").partition(" ")
-    name = product.partition("/")[0]
-    return unquote(rest) if name == "cordwood-client" and rest else name
+    """Other clients than the bundled one go by their product's name."""
+    product, client_id = user_agent_of(request)
+    return client_id or product.partition("/")[0] or "http"
 
 
 async def _coordinator(request: web.Request) -> dict[str, object]:

@@ -34,9 +34,8 @@ def guard(service: Service, listener: Endpoint) -> Middleware:
         headers = request.headers
         host = headers.get("Host", "")
         # A browser names the page behind every request that can change something.
-        if (origin := headers.get("Origin")) is not None and origin.partition("://")[
-            2
-        ].lower() != host.lower():
+        origin = headers.get("Origin")
+        if origin is not None and origin.partition("://")[2].lower() != host.lower():
             raise ClusterAuthorizationFailed("A web page from another origin may not use this broker.")
         if listener.needs_sign_in:
             if request.match_info.handler not in _WITHOUT_USER:
@@ -57,9 +56,7 @@ def _own_names(config: BrokerConfig) -> set[str]:
 
 
 def _check_host(header: str, names: set[str]) -> None:
-    """A page can point its own public name at this machine, and is then of the same origin. Refuse such
-    names.
-    """
+    """Refuse public names: a page can point its own at this machine, and is then of the same origin."""
     try:
         name = (urlsplit(f"//{header}").hostname or "").rstrip(".")
     except ValueError:
@@ -94,9 +91,8 @@ async def _signed_in(service: Service, request: web.Request) -> Account:
         scheme = ""
     if scheme.lower() != "basic":
         raise SaslAuthenticationFailed(
-            "This listener needs sign-in. "
-            "Set security.protocol, sasl.username and sasl.password, or use HTTP "
-            "basic authentication."
+            "This listener needs sign-in. Set security.protocol, sasl.username and sasl.password, "
+            "or use HTTP basic authentication."
         )
     try:
         return await service.accounts.sign_in(name, password)

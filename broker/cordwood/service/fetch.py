@@ -22,8 +22,7 @@ from cordwood_client.errors import (
 )
 
 START_GRACE_SECONDS = 10
-"""In exact mode the start of a busy log keeps moving. A reader sent there must not find itself out of range.
-"""
+"""In exact mode the start of a busy log keeps moving. A reader sent there must not be out of range."""
 _MIN_SOURCE_BYTES = 128 << 10
 """Less is as cheap to copy, and would keep many files open for one reply."""
 _NO_DATA = memoryview(b"")
@@ -96,9 +95,7 @@ class Reads:
         wait_ms: int,
         read_committed: bool = False,
     ) -> list[Fetched | CordwoodError]:
-        """One result for each target, as soon as there are `min_bytes` in all, or an error, or the wait is
-        over.
-        """
+        """One result for each target, once there are `min_bytes` in all, or an error, or no time left."""
         deadline = time.monotonic() + wait_ms / 1000
         max_bytes = min(max_bytes, self._node.metadata.broker_config.fetch_max_bytes)
         while True:
@@ -197,8 +194,7 @@ class Reads:
             if not view.start_offset <= start <= view.end_offset:
                 raise OffsetOutOfRange(
                     f"Offset {offset} is out of range for {replica.log.name}, which starts at "
-                    f"{view.start_offset} "
-                    f"and ends at {view.high_watermark}. Seek to an offset in that range."
+                    f"{view.start_offset} and ends at {view.high_watermark}. Seek to an offset in that range."
                 )
             end = view.stable_offset if read_committed else view.high_watermark
             data, next_offset, source = _NO_DATA, start, None

@@ -138,8 +138,7 @@ class Settings:
         if node_id not in (None, self._node.node_id):
             raise InvalidRequest(
                 f"Unexpected broker id, expected {self._node.node_id} or empty string, but received "
-                f"{node_id}. "
-                "Send the request to the broker that it names."
+                f"{node_id}. Send the request to the broker that it names."
             )
 
 

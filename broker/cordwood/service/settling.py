@@ -8,6 +8,5 @@ from cordwood.cluster import Replica
 
 async def await_commits(replicas: Iterable[Replica], seconds: float) -> None:
     """The high watermark trails a write that was answered with acks=1. Gives up quietly after `seconds`."""
-    commits = [each.committed(each.log.end_offset) for each in replicas if each.leadership]
-    if waiting := [commit for commit in commits if commit]:
-        await asyncio.wait(waiting, timeout=seconds)
+    behind = (each for each in replicas if each.leadership and each.log.high_watermark < each.log.end_offset)
+    await asyncio.gather(*(each.await_commit(each.log.end_offset, seconds) for each in behind))
