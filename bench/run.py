@@ -4,6 +4,7 @@
 """
 
 import argparse
+import contextlib
 import os
 import platform
 import shutil
@@ -13,6 +14,7 @@ import time
 from cordwood.records import COMPILED
 from harness import report
 from harness.brokers import CORDWOOD, CORDWOOD_DEFAULTS, KAFKA
+from harness.contest import hold
 from harness.stage import Stage
 from rows import ROWS
 from support.kafka import KAFKA_VERSION
@@ -34,12 +36,15 @@ def parse_arguments():
 
 def main():
     arguments, started = parse_arguments(), time.monotonic()
-    figures = {}
-    for contender in (KAFKA, CORDWOOD, CORDWOOD_DEFAULTS):
-        with Stage(contender, arguments.quick) as stage:
-            for name in arguments.rows:
-                print(f"{time.monotonic() - started:4.0f} s  {contender.name}: {name}", file=sys.stderr)
-                figures.setdefault(contender.name, []).extend(ROWS[name].measure(stage))
+    contenders = (KAFKA, CORDWOOD, CORDWOOD_DEFAULTS)
+    figures = {contender.name: [] for contender in contenders}
+    with contextlib.ExitStack() as stack:
+        stages = [stack.enter_context(Stage(contender, arguments.quick)) for contender in contenders]
+        for name in arguments.rows:
+            print(f"{time.monotonic() - started:4.0f} s  {name}", file=sys.stderr)
+            for entries in zip(*map(ROWS[name].contests, stages), strict=True):
+                for known, new in zip(figures.values(), hold(entries, arguments.quick), strict=True):
+                    known += new
     kernel = "compiled kernel" if COMPILED else "WITHOUT the compiled kernel"
     print(f"Kafka {KAFKA_VERSION}; Python {platform.python_version()}, {kernel}")
     print(f"{platform.platform()}, {os.cpu_count()} cores; {time.monotonic() - started:.0f} s in all")

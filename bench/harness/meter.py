@@ -1,12 +1,14 @@
 """The time, CPU and memory that some work costs."""
 
 import mmap
+import os
 import threading
 import time
 
 import psutil
 
 MB = 1_000_000
+_QUIET_LOOKS, _BUSY_CORES = 30, 0.25
 
 
 def resident_bytes(pids):
@@ -16,6 +18,16 @@ def resident_bytes(pids):
 def warm_memory(size):
     """Touch that much memory and free it. A virtual machine pays many times more for a page's first use."""
     mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)).close()
+
+
+def await_quiet():
+    """Until the work that earlier runs left behind has ended: writing out, freeing files, compiling."""
+    os.sync()
+    for _ in range(_QUIET_LOOKS):
+        before = psutil.cpu_times().idle
+        time.sleep(0.1)
+        if psutil.cpu_times().idle - before >= 0.1 * (os.cpu_count() - _BUSY_CORES):
+            return
 
 
 class Meter:

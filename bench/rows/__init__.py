@@ -1,4 +1,4 @@
-"""One module for each kind of row. Its `measure(stage)` yields one contender's figures."""
+"""One module for each kind of row. Its `contests(stage)` yields one contender's entries."""
 
 from rows import client, compaction, latency, memory, produce, read, replication, startup
 

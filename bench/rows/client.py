@@ -7,8 +7,9 @@ import uvloop
 
 import cordwood_client
 from harness import data
-from harness.meter import Meter
-from harness.report import Figure, Goal, Sample
+from harness.contest import Contest, Measure
+from harness.meter import Meter, await_quiet
+from harness.report import Goal, Sample
 
 _BATCH_BYTES, _LINGER_MS, _POLL_RECORDS = 131_072, 5, 500
 
@@ -70,17 +71,15 @@ async def _round_trip(broker, topic, records):
     return [Sample(len(records) / meter.seconds, meter) for meter in (producing, consuming)]
 
 
-def measure(stage):
+def contests(stage):
     records = [(data.key_of(number), data.value_at(number, 100)) for number in range(stage.scaled(200_000))]
 
     def run():
         gc.collect()
         gc.freeze()  # Neither client should pay for walking the benchmark's own objects.
         with stage.broker.topic() as topic:
+            await_quiet()
             return uvloop.run(_round_trip(stage.broker, topic.name, records))
 
-    for work, samples in zip(
-        ("Produce", "Consume"), zip(*stage.repeat(run, times=3), strict=True), strict=True
-    ):
-        title = f"{work} {len(records):,} records of 100 B: aiokafka on Kafka, the bundled client on Cordwood"
-        yield Figure(title, "records/s", Goal(2), samples)
+    what = f"{len(records):,} records of 100 B: aiokafka on Kafka, the bundled client on Cordwood"
+    yield Contest(run, [Measure(f"{work} {what}", "records/s", Goal(2)) for work in ("Produce", "Consume")])

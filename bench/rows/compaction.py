@@ -1,13 +1,13 @@
 """One round of compaction over a log in which each key was written five times."""
 
 import contextlib
-import os
 from functools import partial
 
 from cordwood.records import Codec, encode_batch, iter_records
 from harness import data, load
-from harness.meter import Meter
-from harness.report import Figure, Goal, Sample
+from harness.contest import contest
+from harness.meter import Meter, await_quiet
+from harness.report import Goal, Sample
 
 _SEGMENT_MS = 1_800_000
 ON_REQUEST_ONLY = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 1, "segment.ms": _SEGMENT_MS}
@@ -20,7 +20,7 @@ def dirty_topic(broker, updates):
     with broker.topic(config=ON_REQUEST_ONLY) as topic:
         load.fill(topic, [*updates.batches, rolls])
         broker.load_everything()
-        os.sync()
+        await_quiet()
         yield topic
         _check_survivors(topic, updates)
 
@@ -43,7 +43,7 @@ def _rate(broker, updates):
     return Sample(updates.records / seconds / 1e6, meter)
 
 
-def measure(stage):
+def contests(stage):
     for records, value_size, codec, goal in (
         (5_000_000, 100, Codec.NONE, 3),
         (5_000_000, 100, Codec.LZ4, 2),
@@ -55,5 +55,5 @@ def measure(stage):
         title = (
             f"Compact {updates.records:,} records, {len(updates.last_offsets):,} keys, {value_size} B values"
         )
-        samples = stage.repeat(partial(_rate, stage.broker, updates), times=3, warm_ups=0)
-        yield Figure(title + (", lz4" if codec else ""), "million records/s", Goal(goal), samples)
+        run, title = partial(_rate, stage.broker, updates), title + (", lz4" if codec else "")
+        yield contest(run, title, "million records/s", Goal(goal), times=3, warm_ups=0)

@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cordwood.records import Codec
 from harness import data, load
+from harness.contest import contest
 from harness.meter import Meter
-from harness.report import Figure, Goal, Sample
+from harness.report import Goal, Sample
 from rows.compaction import dirty_topic
 from support.waiting import PATIENCE_SECONDS
 
@@ -50,7 +51,7 @@ def _delays(topic, is_over):
     return delays
 
 
-def measure(stage):
+def contests(stage):
     broker, updates = stage.broker, data.updates(stage.scaled(5_000_000), 100, Codec.NONE)
 
     def run():
@@ -65,4 +66,4 @@ def measure(stage):
         warm_at = time.monotonic() + (0.1 if stage.quick else 8 if broker.is_kafka else 1)
         _delays(topic, lambda: time.monotonic() > warm_at)
     title = "Produce to consume at 10,000 records/s while compacting, 99th percentile"
-    yield Figure(title, "ms", Goal(1, at_most=True), stage.repeat(run, times=3, warm_ups=0))
+    yield contest(run, title, "ms", Goal(1, at_most=True), times=3, warm_ups=0)

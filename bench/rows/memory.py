@@ -1,16 +1,17 @@
 """The most resident memory while taking large batches at full speed. The startup row has the idle figure."""
 
 from harness import data
+from harness.contest import contest
 from harness.meter import MB
-from harness.report import Figure, Goal, Sample
+from harness.report import Goal, Sample
 from rows.produce import PRODUCERS, throughput
 
 
-def measure(stage):
+def contests(stage):
     batches = data.stream(stage.scaled(500 * MB) // PRODUCERS, 100, data.LARGE_BATCH)
 
     def run():
         meter = throughput(stage.broker, batches).meter
         return Sample(meter.peak_bytes / MB, meter)
 
-    yield Figure("Resident memory under load", "MB", Goal(0.2, at_most=True), stage.repeat(run, times=3))
+    yield contest(run, "Resident memory under load", "MB", Goal(0.2, at_most=True), times=3)

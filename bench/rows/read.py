@@ -1,15 +1,14 @@
 """Read four partitions from the beginning, out of the page cache, 1 MiB at a time."""
 
-import os
-
 from harness import data, load
-from harness.meter import MB, Meter
-from harness.report import Figure, Goal, Sample
+from harness.contest import contest
+from harness.meter import MB, Meter, await_quiet
+from harness.report import Goal, Sample
 
 _PARTITIONS, _PASSES = 4, 4
 
 
-def measure(stage):
+def contests(stage):
     batches = data.stream(stage.scaled(500 * MB) // _PARTITIONS, 100, data.SMALL_BATCH)
     megabytes = _PASSES * _PARTITIONS * sum(map(len, batches)) / MB
 
@@ -22,6 +21,7 @@ def measure(stage):
     with stage.broker.topic(_PARTITIONS) as topic, load.connections(load.Reader, topic) as readers:
         load.fill(topic, batches)
         load.check(readers, batches)
-        os.sync()
-        samples = stage.repeat(run, warm_ups=3)
-    yield Figure(f"Read {megabytes:,.0f} MB from the beginning", "MB/s", Goal(1), samples)
+        await_quiet()
+        yield contest(
+            run, f"Read {megabytes:,.0f} MB from the beginning", "MB/s", Goal(1), times=9, warm_ups=3
+        )

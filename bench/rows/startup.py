@@ -3,15 +3,17 @@
 import time
 
 from harness import data, load
-from harness.meter import MB, resident_bytes
-from harness.report import Figure, Goal, Sample
+from harness.contest import Contest, Measure
+from harness.meter import MB, await_quiet, resident_bytes
+from harness.report import Goal, Sample
 
 
-def measure(stage):
+def contests(stage):
     batches = data.encode(range(1), 100, data.SMALL_BATCH)
 
     def start_again():
         process.stop()
+        await_quiet()
         started = time.perf_counter()
         process.start()
         broker = stage.contender.running(process)
@@ -25,6 +27,8 @@ def measure(stage):
 
     # The first start is not timed, since Kafka's includes formatting its storage.
     with stage.contender.process(stage.directory()) as process:
-        times, sizes = zip(*stage.repeat(start_again, times=5, warm_ups=0), strict=True)
-    yield Figure("Start to first acknowledged record", "s", Goal(0.1, at_most=True), times)
-    yield Figure("Resident memory, idle", "MB", Goal(0.2, at_most=True), sizes)
+        measures = [
+            Measure("Start to first acknowledged record", "s", Goal(0.1, at_most=True)),
+            Measure("Resident memory, idle", "MB", Goal(0.2, at_most=True)),
+        ]
+        yield Contest(start_again, measures, warm_ups=0)
