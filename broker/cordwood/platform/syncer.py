@@ -22,7 +22,7 @@ except ImportError:
     serve = None  # type: ignore[assignment]
 
 Done: TypeAlias = Callable[[Exception | None], None]
-"""Called on the event loop, with what the job raised. It must not raise itself."""
+"""Called on the event loop, with what the job raised."""
 
 _THREADS = 16
 _ORDER = Struct("=iiii32s")
@@ -162,6 +162,6 @@ class _CompiledThreads:
             self._free_tickets.append(ticket)
             if self._waiting:
                 self.sync(*self._waiting.popleft())
-            done(OSError(error, os.strerror(error)) if error else None)
+            self._loop.call_soon(done, OSError(error, os.strerror(error)) if error else None)
         if self._idle and not (self._under_way or self._idle.done()):
             self._idle.set_result(None)
