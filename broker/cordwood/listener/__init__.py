@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cordwood.cluster import Address, Node
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import Census
-from cordwood.listener.late_door import LateHttpDoor
+from cordwood.listener.late_door import LateHttpDoor, import_http
 from cordwood.listener.listener import Listener
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
@@ -34,6 +34,8 @@ async def run_broker(
         for endpoint in config.listeners:
             listeners.append(listener := Listener(endpoint, config))
             stack.push_async_callback(listener.close)
+        if config.etcd_endpoints:
+            import_http()  # Other brokers call over HTTP, and a failover should not wait for this.
         await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
         node.tasks.start(accounts.keep_current())
         service = Service(node, accounts)
