@@ -101,26 +101,13 @@ class Reads:
         while True:
             began = self.traffic.latency.wants_sample and time.perf_counter()
             with Alarm() as alarm:
-                results: list[Fetched | CordwoodError] = []
-                served: list[tuple[str, int]] = []
-                size, urgent = 0, self._closing or not targets
-                for target in targets:
-                    try:
-                        replica = self._leader(target.topic, target.partition, target.leader_epoch)
-                        alarm.watch(replica.commit_watchers)
-                        room = min(target.max_bytes, max_bytes - size)
-                        fetched = await self._read(replica, target.offset, room, size == 0, read_committed)
-                        results.append(fetched)
-                        if length := len(fetched.data):
-                            size += length
-                            served.append((replica.partition.topic_id, length))
-                        urgent |= fetched.has_more
-                    except CordwoodError as error:
-                        results.append(error)
-                        urgent = True
-                if urgent or size >= min_bytes or time.monotonic() >= deadline:
+                results, served = await self._read_all(targets, max_bytes, read_committed, alarm)
+                urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
+                is_enough = not targets or sum(size for _, size in served) >= min_bytes
+                if urgent or is_enough or self._closing or time.monotonic() >= deadline:
                     self._count(served, began)
                     return results
+                del results  # They hold records, and perhaps files that retention will want to free.
                 self._alarms.add(alarm)
                 try:
                     await alarm.wait(deadline - time.monotonic())
@@ -177,6 +164,27 @@ class Reads:
 
     def _leader(self, topic: str, partition: int, leader_epoch: int) -> Replica:
         return self._node.replicas.leader(self._node.metadata.partition(topic, partition), leader_epoch)
+
+    async def _read_all(
+        self, targets: Sequence[FetchTarget], max_bytes: int, read_committed: bool, alarm: Alarm
+    ) -> tuple[list[Fetched | CordwoodError], list[tuple[str, int]]]:
+        """The results, and the topic id and size of each that has data. `alarm` rings when there is more."""
+        results: list[Fetched | CordwoodError] = []
+        served, size = [], 0
+        for target in targets:
+            try:
+                replica = self._leader(target.topic, target.partition, target.leader_epoch)
+                alarm.watch(replica.commit_watchers)
+                room = min(target.max_bytes, max_bytes - size)
+                results.append(
+                    fetched := await self._read(replica, target.offset, room, size == 0, read_committed)
+                )
+                if length := len(fetched.data):
+                    size += length
+                    served.append((replica.partition.topic_id, length))
+            except CordwoodError as error:
+                results.append(error)
+        return results, served
 
     async def _read(
         self, replica: Replica, offset: int, room: int, at_least_one: bool, read_committed: bool
