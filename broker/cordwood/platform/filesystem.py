@@ -109,7 +109,7 @@ class LocalFile:
 
 class LocalFileSystem:
     def __init__(self) -> None:
-        self._reclaimer = Reclaimer()
+        self._reclaimer = Reclaimer(self.sync_directory)
 
     def open(self, path: Path, *, write: bool = False) -> LocalFile:
         return LocalFile(os.open(path, os.O_RDWR | os.O_CREAT if write else os.O_RDONLY, 0o644))

@@ -12,8 +12,9 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 STEP_BYTES = mmap.PAGESIZE**2 // 8
 """The largest unit of the page cache, 2 MiB on most machines. Cutting one in two would write to it."""
@@ -30,10 +31,17 @@ def can_wait(size: int, waiting: list[int], free_bytes: int) -> bool:
     return size > 2 * STEP_BYTES and has_room
 
 
+class _Held(NamedTuple):
+    descriptor: int
+    size: int
+    directory: Path
+
+
 class Reclaimer:
-    def __init__(self) -> None:
-        self._waiting: deque[tuple[int, int]] = deque()
-        """Descriptors and sizes. The thread runs for as long as there are any."""
+    def __init__(self, sync_directory: Callable[[Path], None]) -> None:
+        self._sync_directory = sync_directory
+        self._waiting: deque[_Held] = deque()
+        """The thread runs for as long as there are any."""
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
@@ -49,21 +57,24 @@ class Reclaimer:
                     if len(self._waiting) == 1:
                         threading.Thread(target=self._work, name="cordwood-reclaim", daemon=True).start()
 
-    def _hold(self, path: Path) -> tuple[int, int] | None:
+    def _hold(self, path: Path) -> _Held | None:
         if sys.platform == "linux":  # Elsewhere nothing tells whether a file is still being read.
             with contextlib.suppress(OSError):
                 size, disk = path.lstat().st_size, os.statvfs(path)
                 with self._lock:
-                    waiting = [size for _, size in self._waiting]
+                    waiting = [each.size for each in self._waiting]
                 if can_wait(size, waiting, disk.f_bavail * disk.f_frsize):
-                    return os.open(path, os.O_WRONLY | os.O_NOFOLLOW), size
+                    return _Held(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), size, path.parent)
         return None
 
     def _work(self) -> None:
         while True:
-            descriptor, size = self._waiting[0]
+            descriptor, size, directory = self._waiting[0]
             with contextlib.suppress(OSError):  # Closing frees whatever is left.
                 if _is_abandoned(descriptor):
+                    # First, or a power cut could bring the name back with half a file behind it.
+                    with contextlib.suppress(FileNotFoundError):
+                        self._sync_directory(directory)
                     _shrink(descriptor, size)
             with contextlib.suppress(OSError):
                 os.close(descriptor)

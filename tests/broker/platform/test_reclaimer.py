@@ -1,5 +1,6 @@
 """Large files are freed in steps, but never from under anybody who can still read them."""
 
+import errno
 import os
 import random
 import sys
@@ -43,6 +44,17 @@ def test_the_name_goes_at_once_and_the_space_in_steps(segment, cuts, how):
     assert [path.read_bytes() for path in segment.parent.iterdir()] == [b"new"]
     await_the_end()
     assert cuts == [3 * STEP_BYTES, 2 * STEP_BYTES, STEP_BYTES, 0]
+
+
+@on_linux
+def test_nothing_is_cut_unless_the_removal_is_durable(segment, cuts):
+    class FailingDirectories(LocalFileSystem):
+        def sync_directory(self, path):
+            raise OSError(errno.EIO, "injected")
+
+    FailingDirectories().remove(segment)
+    await_the_end()
+    assert cuts == []
 
 
 def test_a_reader_keeps_all_of_it(segment):
