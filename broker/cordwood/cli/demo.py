@@ -15,6 +15,7 @@ from pathlib import Path
 from cordwood.cli import READY
 from cordwood_client.errors import BrokerNotAvailable, CordwoodError
 from cordwood_client.tools.arguments import Parser
+from cordwood_client.tools.reports import WOULD_LOSE_DATA
 from cordwood_client.tools.runner import run
 
 _CORDWOOD = [sys.executable, "-P", "-m", "cordwood"]
@@ -59,7 +60,6 @@ cordwood console-consumer --topic homes --from-beginning --exit-at-end --propert
 = 5. What went, and why
 cordwood history
 """  # noqa: E501
-_WOULD_LOSE_DATA = 3
 
 
 def main(argv: list[str]) -> int:
@@ -126,7 +126,7 @@ def _perform(command: str, environment: Mapping[str, str]) -> None:
             raise
     for line in output.splitlines():
         _say(f"  {line}".rstrip())
-    if shell.returncode != (_WOULD_LOSE_DATA if "--dry-run" in command else 0):
+    if shell.returncode != (WOULD_LOSE_DATA if "--dry-run" in command else 0):
         raise CordwoodError(f"The demo stops here, as that command exited with status {shell.returncode}.")
 
 

@@ -17,8 +17,6 @@ from cordwood_client.errors import StorageError
 from cordwood_client.tools.arguments import Parser
 from cordwood_client.tools.runner import run
 
-_METADATA, _CREATED = "metadata/", "created/"  # The parts of the ledger, as docs/storage.md lists them.
-
 
 class Finding(NamedTuple):
     folder: Folder
@@ -70,7 +68,7 @@ def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report
         # Without the starts of the logs, what retention removed could pass for lost.
         ledger, repair = {}, False
         problems.append(str(error))
-    metadata = _under(_METADATA, ledger)
+    metadata = _under(keys.LEDGER_METADATA, ledger)
     clock.offset_ms = metadata.get(keys.CLOCK_OFFSET, 0)
     deleted = {key.partition("/")[0] for key in _under(f"{keys.DELETED}/", metadata)}
     problems += _missing_folders(directory.path, folders, ledger)
@@ -91,9 +89,11 @@ def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report
 
 
 def _missing_folders(path: Path, folders: list[Folder], ledger: dict[str, Any]) -> Iterator[str]:
-    names = {topic["id"]: name for name, topic in _under(f"{_METADATA}{keys.TOPICS}/", ledger).items()}
+    names = {
+        topic["id"]: name for name, topic in _under(f"{keys.LEDGER_METADATA}{keys.TOPICS}/", ledger).items()
+    }
     present = {(folder.topic, str(folder.partition)): folder.topic_id for folder in folders}
-    for topic_id, index in sorted(key.split("/") for key in _under(_CREATED, ledger)):
+    for topic_id, index in sorted(key.split("/") for key in _under(keys.LEDGER_CREATED, ledger)):
         if topic_id in names and present.get((names[topic_id], index), "") not in (topic_id, None):
             yield (
                 f"{path / names[topic_id]}-{index} is missing, or belongs to another topic. Restore the "

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from cordwood.cleaner import PartitionId
+from cordwood.cluster.keys import LEDGER_CREATED
 from cordwood.config import TopicConfig
 from cordwood.platform import BrokerClock
 from cordwood.storage import DataDirectory, Ledger, Log, open_log
@@ -12,7 +13,6 @@ from cordwood_client.errors import StorageError
 
 logger = logging.getLogger(__name__)
 
-_CREATED = "created/"
 _LOST = "lost"
 
 
@@ -64,7 +64,9 @@ class Folders:
             elif folder.topic_id is not None and folder.topic_id not in live:
                 self._directory.set_aside(folder.path, "the metadata has no topic with its id")
         gone = [
-            key for key in self._ledger.values() if key.startswith(_CREATED) and key.split("/")[1] not in live
+            key
+            for key in self._ledger.values()
+            if key.startswith(LEDGER_CREATED) and key.split("/")[1] not in live
         ]
         if gone:
             self._ledger.commit(dict.fromkeys(gone))
@@ -100,4 +102,4 @@ class Folders:
 
 
 def _created_key(partition: PartitionId) -> str:
-    return f"{_CREATED}{partition.topic_id}/{partition.partition}"
+    return f"{LEDGER_CREATED}{partition.topic_id}/{partition.partition}"

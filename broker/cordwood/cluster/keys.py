@@ -2,6 +2,9 @@
 
 from cordwood.cleaner import PartitionId
 
+LEDGER_METADATA, LEDGER_CREATED = "metadata/", "created/"
+"""In a ledger: before a lone broker's keys, and before each folder that must exist."""
+
 CLUSTER_ID = "cluster-id"
 PEER_SECRET = "peer-secret"
 CONTROLLER = "controller"

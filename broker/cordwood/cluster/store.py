@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from cordwood.cluster.keys import LEDGER_METADATA
 from cordwood.storage import Ledger
 
 Changes: TypeAlias = Mapping[str, Any]
@@ -74,7 +75,6 @@ class LedgerStore(Store):
     """A lone broker's metadata, in its own data directory."""
 
     max_operations = 1 << 30
-    _PREFIX = "metadata/"
     # The same at each start: with nobody to diverge from, a restart need not look like a new broker.
     _LEASED_REVISION = 1
 
@@ -84,8 +84,8 @@ class LedgerStore(Store):
         self.mirrored_revision = self._LEASED_REVISION
         self._lock = asyncio.Lock()
         for key, value in ledger.values().items():
-            if key.startswith(self._PREFIX):
-                self.entries[key.removeprefix(self._PREFIX)] = Entry(value, self.mirrored_revision)
+            if key.startswith(LEDGER_METADATA):
+                self.entries[key.removeprefix(LEDGER_METADATA)] = Entry(value, self.mirrored_revision)
 
     @property
     def has_lease(self) -> bool:
@@ -107,7 +107,7 @@ class LedgerStore(Store):
                 return False
             if not leased:
                 await asyncio.to_thread(
-                    self._ledger.commit, {self._PREFIX + key: value for key, value in changes.items()}
+                    self._ledger.commit, {LEDGER_METADATA + key: value for key, value in changes.items()}
                 )
             self.mirrored_revision += 1
             revision = self._LEASED_REVISION if leased else self.mirrored_revision
