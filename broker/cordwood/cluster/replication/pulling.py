@@ -10,6 +10,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
+from typing import TypeAlias
 
 from cordwood.cluster import keys
 from cordwood.cluster.background import RETRY_SECONDS, Tasks
@@ -39,17 +40,40 @@ def poll_seconds(partitions: int, config: BrokerConfig) -> float:
     return max(usual_ms, longer_ms) / 1000
 
 
+class Sides:
+    """Which poll names a partition. One lets it go only once the other has taken it on."""
+
+    def __init__(self) -> None:
+        self._busy: set[Copier] = set()
+        self._quiet: set[Copier] = set()
+
+    def choose_busy(self, copiers: list[Copier], now: float) -> list[Copier]:
+        since, only_here = now - _BUSY_SECONDS, self._busy - self._quiet
+        chosen = [copier for copier in copiers if copier.appended_at > since or copier in only_here]
+        self._busy = set(chosen)
+        return chosen
+
+    def choose_quiet(self, copiers: list[Copier], now: float) -> list[Copier]:
+        since = now - _BUSY_SECONDS
+        chosen = [copier for copier in copiers if copier.appended_at <= since or copier not in self._busy]
+        self._quiet = set(chosen)
+        return chosen
+
+
+_Choice: TypeAlias = Callable[[list[Copier], float], list[Copier]]
+
+
 class Puller:
     def __init__(self, leader: int, metadata: Metadata, peers: Peers, tasks: Tasks) -> None:
         self._leader = leader
         self._metadata = metadata
         self._peers = peers
         self._copiers: list[Copier] = []
-        self._busy: set[Copier] = set()
         self._terms: set[object] = set()
         self._waits: set[asyncio.Timeout] = set()
         self._is_failing = False
-        for choose in (self._choose_busy, self._choose_quiet):
+        sides = Sides()
+        for choose in (sides.choose_busy, sides.choose_quiet):
             tasks.start(self._run(choose))
 
     def assign(self, copiers: list[Copier]) -> None:
@@ -62,29 +86,18 @@ class Puller:
                 if not wait.expired():
                     wait.reschedule(0)
 
-    def _choose_busy(self, now: float) -> list[Copier]:
-        # Kept until the other poll has come round and taken it on.
-        since = now - _BUSY_SECONDS - 2 * poll_seconds(len(self._copiers), self._metadata.broker_config)
-        chosen = [copier for copier in self._copiers if copier.appended_at > since]
-        self._busy = set(chosen)
-        return chosen
-
-    def _choose_quiet(self, now: float) -> list[Copier]:
-        since = now - _BUSY_SECONDS
-        return [copier for copier in self._copiers if copier.appended_at <= since or copier not in self._busy]
-
-    async def _run(self, choose: Callable[[float], list[Copier]]) -> None:
+    async def _run(self, choose: _Choice) -> None:
         line = self._peers.line(self._leader, REPLICATE)
         try:
             await self._pull_forever(line, choose)
         finally:
             await line.hang_up()
 
-    async def _pull_forever(self, line: PeerLine, choose: Callable[[float], list[Copier]]) -> None:
+    async def _pull_forever(self, line: PeerLine, choose: _Choice) -> None:
         turn = 0
         while True:
             try:
-                chosen = choose(time.monotonic())
+                chosen = choose(self._copiers, time.monotonic())
                 # A reply has limited room, so the partitions take turns to be first.
                 turn = (turn + 1) % max(1, len(chosen))
                 await self._pull(line, chosen[turn:] + chosen[:turn])
