@@ -59,7 +59,10 @@ class Outbox:
             elif pieces := _send_now(socket, b"".join(pieces), piece):
                 socket = None
         if pieces := list(filter(None, pieces)):
-            self._transport.writelines(pieces)
+            # In early releases of Python 3.12 and 3.13, only `write` pauses a protocol whose buffer is full.
+            self._transport.writelines(pieces[:-1])
+            if not self._transport.is_closing():
+                self._transport.write(pieces[-1])
 
 
 def _send_now(socket: int, before: bytes, stored: Stored) -> list[bytes | memoryview]:
