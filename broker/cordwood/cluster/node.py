@@ -155,9 +155,8 @@ class Node:
 
     async def _prepare_replication(self) -> None:
         """Open the logs, and own up to any loss before this broker can be elected."""
-        from cordwood.cluster.replication import (
-            Replication,  # Only here, so that a lone broker starts sooner.
-        )
+        # Only here, so that a lone broker starts sooner.
+        from cordwood.cluster.replication import Replication
 
         await patiently(self.peers.agree_on_secret)
         self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)

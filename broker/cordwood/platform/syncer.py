@@ -136,9 +136,8 @@ class _CompiledThreads:
         assert isinstance(file, LocalFile) and isinstance(mark_file, LocalFile)
         self._under_way[ticket := self._free_tickets.pop()] = sync, done
         if not self._unsent:
-            self._loop.call_soon(
-                self._send
-            )  # Woken now, a thread would take the core from this turn's requests.
+            # Woken now, a thread would take the core from this turn's requests.
+            self._loop.call_soon(self._send)
         self._unsent += _ORDER.pack(ticket, file.descriptor, mark_file.descriptor, len(mark), mark)
 
     async def close(self) -> None:

@@ -41,6 +41,7 @@ class AdmissionRules:
 
 def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> Writable:
     """Return the batch to store, or raise. A writable buffer that passes may be changed and returned."""
+    # A new rule below must also go into this shortcut, in kernel/admission.pxi, or it will be skipped.
     if engine.loops.passes_as_it_is(data, rules, now_ms):
         return cast("Writable", data)
     header = _sole_header(data, rules)
