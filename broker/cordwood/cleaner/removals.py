@@ -33,6 +33,8 @@ class Removal:
     size_bytes: int
     came_due_ms: int | None
     """The deadline that the cleaner was acting on, if any."""
+    written_under_limit: bool
+    """The time limit has not been shortened since the records were written."""
 
     @staticmethod
     def of(
@@ -41,10 +43,11 @@ class Removal:
         view: LogView,
         config: TopicConfig,
         came_due_ms: int | None = None,
+        written_under_limit: bool = False,
     ) -> "Removal":
         records = view.count_records(verdict.start, verdict.end)
         size = view.place_of(verdict.end).bytes_before - view.place_of(verdict.start).bytes_before
-        return Removal(partition, verdict, view, config, records, size, came_due_ms)
+        return Removal(partition, verdict, view, config, records, size, came_due_ms, written_under_limit)
 
     def entry(self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]) -> Entry:
         """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
@@ -91,7 +94,7 @@ class Removal:
 
     def _arrival(self) -> Arrival | None:
         view, verdict = self.view, self.verdict
-        if not isinstance(verdict.reason, Expired) or not self.records:
+        if not isinstance(verdict.reason, Expired) or not self.records or not self.written_under_limit:
             return None
 
         def all_older_than(timestamp_ms: int) -> bool:

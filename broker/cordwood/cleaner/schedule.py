@@ -5,7 +5,7 @@ import itertools
 from dataclasses import dataclass, field
 
 from cordwood.cleaner.removals import PartitionId
-from cordwood.config import NEVER
+from cordwood.config import NEVER, TopicConfig
 from cordwood.storage import Log
 
 _MIN_RETRY_MS = 1_000
@@ -50,6 +50,22 @@ class Ward:
     setbacks: dict[str, Setback] = field(default_factory=dict)
     records_removed: int = 0
     bytes_removed: int = 0
+    time_limit: tuple[int, int] = (-1, 0)
+    """The time limit, and the offset from which all was written under it or under a shorter one."""
+
+    def note_time_limit(self) -> None:
+        limit_ms, (known_ms, offset) = _time_limit_ms(self.log.config), self.time_limit
+        # Nothing is known of the limits from before the log was opened.
+        self.time_limit = limit_ms, offset if 0 <= known_ms <= limit_ms else self.log.end_offset
+
+    def was_written_under(self, config: TopicConfig, offset: int) -> bool:
+        """Whether the time limit was no longer than that of `config` when `offset` was written."""
+        limit_ms, first = self.time_limit
+        return limit_ms <= _time_limit_ms(config) and first <= offset
+
+
+def _time_limit_ms(config: TopicConfig) -> int:
+    return config.retention_ms if config.delete and config.retention_ms is not None else NEVER
 
 
 class Deadlines:

@@ -97,6 +97,8 @@ class Cleaner:
 
     def wake(self, ward: Ward) -> None:
         """Have the log planned again, because something other than time has changed."""
+        with self._changed:
+            ward.note_time_limit()
         self._schedule(ward, self._clock.now_ms(), is_step=True)
 
     def note_commit(self, ward: Ward) -> None:

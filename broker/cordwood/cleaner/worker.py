@@ -186,7 +186,12 @@ class Worker:
                 if ward.leading and not ward.released:
                     plan = plan_retention(view, config, self._clock.now_ms(), sized_to)
                 due_ms, ward.came_due_ms = ward.came_due_ms, None
-                moves = [Removal.of(ward.partition, each, view, config, due_ms) for each in plan.removals]
+                moves = [
+                    Removal.of(
+                        ward.partition, each, view, config, due_ms, ward.was_written_under(config, each.start)
+                    )
+                    for each in plan.removals
+                ]
                 plans.append((ward, plan, moves))
         failure: Exception | None = None
         try:

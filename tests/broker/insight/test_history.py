@@ -133,3 +133,25 @@ async def test_groups_that_do_not_answer_do_not_hold_up_retention(world):
     world.node.recorder.find_positions = lambda topic: asyncio.Event().wait()
     await world.jump(HOUR)
     assert await entries(world, "records", "unread") == [(1, {})]
+
+
+@pytest.mark.parametrize("mode", ["kafka", "exact"])
+@pytest.mark.parametrize("shortened", ["on the topic", "by the policy", "for all brokers", "at a restart"])
+async def test_only_what_was_past_the_limit_of_its_time_expired_on_arrival(world, caplog, mode, shortened):
+    lenient = {"cleanup.policy": "compact", "retention.ms": HOUR} if shortened == "by the policy" else {}
+    await world.create("t", {"cordwood.mode": mode, **lenient})
+    await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
+    if shortened == "for all brokers":
+        await world.service.settings.alter_broker(None, {"log.retention.ms": str(HOUR)})
+    elif shortened == "at a restart":
+        world.settings["log.retention.ms"] = HOUR
+        await world.restart()
+    else:
+        await world.alter("t", {"cleanup.policy": "delete", "retention.ms": HOUR})
+    await world.jump(10 * MINUTE)
+    assert world.log("t").start_offset == 1
+    assert "arriv" not in (await world.insight.history("t"))["text"] + caplog.text
+
+    await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
+    await world.jump(10 * MINUTE)
+    assert (await entries(world, "start_offset", "on_arrival"))[-2:] == [(0, None), (1, "backdated")]
