@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from cordwood.cluster import OFFSETS_TOPIC, Address, Node, keys
 from cordwood.cluster.metadata import Change
@@ -32,6 +32,8 @@ from cordwood.service.access import Role, require
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
 
 T = TypeVar("T")
+Positions: TypeAlias = dict[str, dict[tuple[str, int], int]]
+_PositionRow: TypeAlias = tuple[str, str, int, int]
 
 _POSITIONS, _LIST = "group-positions", "list-groups"
 _POSITIONS_SECONDS = 2
@@ -151,32 +153,44 @@ class Groups:
         rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
         return sorted(Listing(name, kind, State(state)) for name, kind, state in rows)
 
-    async def positions(self, topic: str | None = None) -> dict[str, dict[tuple[str, int], int]]:
+    async def positions(self, topic: str | None = None) -> Positions:
         """Each group's committed offsets, in one topic or all. Brokers that do not answer are left out."""
+        return (await self.survey_positions(topic))[0]
 
-        async def ask(node_id: int) -> list[tuple[str, str, int, int]]:
+    async def survey_positions(self, topic: str | None) -> tuple[Positions, bool]:
+        """`positions`, and whether every coordinator answered."""
+        led: dict[int | None, list[int]] = {}
+        for index, leader in enumerate(self._shards.leaders()):
+            led.setdefault(leader, []).append(index)
+
+        async def ask(node_id: int | None) -> Sequence[_PositionRow | None]:
             with contextlib.suppress(CordwoodError):
-                return list(
-                    await self._node.peers.call(node_id, _POSITIONS, [topic], seconds=_POSITIONS_SECONDS)
-                )
-            return []
+                if node_id is not None:
+                    request = [topic, led[node_id]]
+                    return list(
+                        await self._node.peers.call(node_id, _POSITIONS, request, seconds=_POSITIONS_SECONDS)
+                    )
+            return [None]
 
-        found: dict[str, dict[tuple[str, int], int]] = {}
-        leaders = {leader for leader in self._shards.leaders() if leader is not None}
-        for rows in await asyncio.gather(*map(ask, leaders)):
-            for group_id, name, index, offset in rows:
-                found.setdefault(group_id, {})[name, index] = offset
-        return found
+        rows = [row for rows in await asyncio.gather(*map(ask, led)) for row in rows]
+        found: Positions = {}
+        for group_id, name, index, offset in filter(None, rows):
+            found.setdefault(group_id, {})[name, index] = offset
+        return found, None not in rows
 
-    async def _positions_here(self, request: list[str | None]) -> list[tuple[str, str, int, int]]:
-        async def ask(shard: Shard[Coordinator]) -> list[tuple[str, str, int, int]]:
+    async def _positions_here(self, request: list[Any]) -> list[_PositionRow | None]:
+        """None stands for a partition that did not answer. An older broker names none, and is not told."""
+        topic, *named = request
+
+        async def ask(index: int) -> Sequence[_PositionRow | None]:
             with contextlib.suppress(CordwoodError, TimeoutError):
                 async with asyncio.timeout(_POSITIONS_SECONDS / 2):
-                    await shard.ready()
-                    return await shard.decide(lambda groups, _: groups.positions(request[0]))
-            return []
+                    shard = await self._shards.at(index)
+                    return await shard.decide(lambda groups, _: groups.positions(topic))
+            return [None] if named else []
 
-        return [row for rows in await asyncio.gather(*map(ask, self._shards.open.values())) for row in rows]
+        answers = await asyncio.gather(*map(ask, named[0] if named else self._shards.open))
+        return [row for rows in answers for row in rows]
 
     async def _list_of(self, indexes: list[int]) -> list[Listing]:
         return await self._shards.collect(indexes, Coordinator.listing)
