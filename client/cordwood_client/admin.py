@@ -18,8 +18,8 @@ from cordwood_client.model import (
     TopicPartition,
     from_fields,
 )
-from cordwood_client.settings import INT_MAX, AdminSettings, Properties, PropertyValue
-from cordwood_client.transport import Request, error_in, topic_path
+from cordwood_client.settings import AdminSettings, Properties, PropertyValue
+from cordwood_client.transport import WHILE_ALIVE, Request, error_in, topic_path
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Admin(GroupAdmin, InsightOperations):
 
     async def clean(self, topic: str) -> list[CleanResult]:
         """Apply the topic's cleanup policy now, and wait for it however long it takes."""
-        reply = await self._call(Request("POST", f"{topic_path(topic)}/clean", {}, timeout_ms=INT_MAX))
+        reply = await self._call(Request("POST", f"{topic_path(topic)}/clean", {}, timeout_ms=WHILE_ALIVE))
         for entry in reply["partitions"]:
             if failure := error_in(entry):
                 raise failure

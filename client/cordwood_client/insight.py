@@ -1,5 +1,6 @@
 """The part of the admin client that asks why, when and what if. docs/explain.md describes the replies."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import timedelta
@@ -8,9 +9,11 @@ from urllib.parse import urlencode
 
 from cordwood_client.client import Client
 from cordwood_client.model import Reply
-from cordwood_client.settings import INT_MAX, Properties
-from cordwood_client.transport import Request, topic_path
+from cordwood_client.settings import Properties
+from cordwood_client.transport import WHILE_ALIVE, Request, topic_path
 from cordwood_client.units import parse_duration_ms
+
+logger = logging.getLogger(__name__)
 
 
 class InsightOperations(Client, ABC):
@@ -70,12 +73,15 @@ class InsightOperations(Client, ABC):
         duration_ms = parse_duration_ms(str(duration))
         body = {"duration_ms": max(-(1 << 62), min(duration_ms, 1 << 62))}
         # Sent once: after a lost reply, a second try would move the clock twice.
-        return dict(await self._cluster.send_to_any(Request("POST", "/v1/clock/advance", body, INT_MAX)))
+        reply = await self._cluster.send_to_any(Request("POST", "/v1/clock/advance", body, WHILE_ALIVE))
+        for warning in reply.get("warnings", ()):
+            logger.warning("%s", warning)
+        return dict(reply)
 
     async def _report(
         self, method: str, path: str, body: Reply | None = None, broker_id: int | None = None
     ) -> dict[str, Any]:
-        return dict(await self._call(Request(method, path, body, timeout_ms=INT_MAX), broker_id))
+        return dict(await self._call(Request(method, path, body, timeout_ms=WHILE_ALIVE), broker_id))
 
     @abstractmethod
     async def _call(self, request: Request, broker_id: int | None = None) -> Reply: ...

@@ -1,5 +1,6 @@
 """The one place that makes HTTP requests. Whatever goes wrong comes out as a typed error."""
 
+import asyncio
 import io
 import logging
 import os
@@ -28,13 +29,16 @@ from cordwood_client.errors import (
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import Reply, TopicPartition
 from cordwood_client.security import Security
-from cordwood_client.settings import ClientSettings
+from cordwood_client.settings import INT_MAX, ClientSettings
 from cordwood_client.version import VERSION
 
 logger = logging.getLogger(__name__)
 
 PROBE_TIMEOUT_MS = 5000
 """The bound on connecting and on requests that cost the broker nothing, so that a hung one is passed over."""
+WHILE_ALIVE = INT_MAX
+"""The timeout of a request that may take any time, as long as its broker answers others."""
+_PROBE_INTERVAL_SECONDS = 1
 _MSGPACK = "application/msgpack"
 _CONNECTIONS_PER_BROKER = 64
 
@@ -81,6 +85,8 @@ class Transport:
         try:
             if address in self.in_doubt:
                 await self.identify(address)
+            if request.timeout_ms == WHILE_ALIVE:
+                return await self._exchange_while_alive(address, request)
             return await self._exchange(address, request)
         except BrokerNotAvailable as error:
             if address in self._answering:
@@ -100,6 +106,26 @@ class Transport:
         except (NetworkError, RequestTimedOut) as error:
             raise BrokerNotAvailable(str(error)) from None
         return int(reply["node_id"])
+
+    async def _exchange_while_alive(self, address: Address, request: Request) -> Reply:
+        exchange = asyncio.create_task(self._exchange(address, request))
+        probes = asyncio.create_task(self._probe_until_silent(address))
+        try:
+            await asyncio.wait((exchange, probes), return_when=asyncio.FIRST_COMPLETED)
+            return (exchange if exchange.done() else probes).result()
+        finally:
+            exchange.cancel()
+            probes.cancel()
+            await asyncio.gather(exchange, probes, return_exceptions=True)
+
+    async def _probe_until_silent(self, address: Address) -> Reply:
+        while True:
+            await asyncio.sleep(_PROBE_INTERVAL_SECONDS)
+            try:
+                await self._exchange(address, Request("GET", "/v1/health"))
+            except (BrokerNotAvailable, NetworkError, RequestTimedOut) as error:
+                # Never BrokerNotAvailable, after which the request would be sent again.
+                raise RequestTimedOut(f"{error} What it had begun of the request may still end.") from None
 
     async def _exchange(self, address: Address, request: Request) -> Reply:
         timeout_ms = request.timeout_ms or self._settings.request_timeout_ms

@@ -1,5 +1,7 @@
 """Calls from one broker to another, over a private route whose version is in its path."""
 
+import asyncio
+import contextlib
 import hmac
 import secrets
 from collections.abc import Awaitable, Callable
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 
 from cordwood.cluster import keys
+from cordwood.cluster.abandonment import require_caller
 from cordwood.cluster.metadata import Metadata
 from cordwood.cluster.store import ABSENT
 from cordwood_client.errors import BrokerNotAvailable, ClusterAuthorizationFailed, UnsupportedVersion
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     from cordwood.cluster.peer_client import PeerClient, PeerLine
 
 PEER_ROUTE = "/peer/v1/{operation}"
+_PING = "ping"
+_PING_INTERVAL_SECONDS = 0.5
 
 Handler = Callable[[Any], Awaitable[Any]]
 
@@ -25,7 +30,7 @@ class Peers:
 
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
-        self._handlers: dict[str, Handler] = {}
+        self._handlers: dict[str, Handler] = {_PING: _pong}
         self._client: PeerClient | None = None
         if metadata.broker_config.etcd_endpoints:
             from cordwood.cluster import peer_client  # Only here, so that a lone broker starts sooner.
@@ -65,6 +70,21 @@ class Peers:
             raise BrokerNotAvailable(f"There is no broker {node_id}: this one runs alone.")
         return await self._client.call(node_id, PEER_ROUTE.format(operation=operation), request, seconds)
 
+    async def call_while_alive(self, node_id: int, operation: str, request: Any) -> Any:
+        """For work of any length. Gives up on a broker that is silent for `broker.session.timeout.ms`."""
+        if node_id == self._metadata.node_id:
+            return await self.call(node_id, operation, request)
+        call = asyncio.create_task(self.call(node_id, operation, request, seconds=None))
+        pings = asyncio.create_task(self._ping_until_silent(node_id))
+        try:
+            await asyncio.wait((call, pings), return_when=asyncio.FIRST_COMPLETED)
+            return (call if call.done() else pings).result()
+        finally:
+            # That closes the connection, by which the other broker knows not to go on.
+            call.cancel()
+            pings.cancel()
+            await asyncio.gather(call, pings, return_exceptions=True)
+
     def line(self, node_id: int, operation: str) -> "PeerLine":
         """For frequent calls to another broker, of an operation that raises no errors."""
         assert self._client is not None
@@ -74,5 +94,17 @@ class Peers:
         if self._client:
             await self._client.close()
 
+    async def _ping_until_silent(self, node_id: int) -> None:
+        seconds = self._metadata.broker_config.broker_session_timeout_ms / 1000
+        while True:
+            await asyncio.sleep(_PING_INTERVAL_SECONDS)
+            require_caller()
+            with contextlib.suppress(UnsupportedVersion):  # An older broker's refusal is an answer too.
+                await self.call(node_id, _PING, None, seconds=seconds)
+
     def _authorization(self) -> str:
         return f"Bearer {self._metadata.store.get(keys.PEER_SECRET)}"
+
+
+async def _pong(_: None) -> None:
+    """To be answered is all that the caller wants."""

@@ -1,10 +1,11 @@
-"""Notes who sent a request that may enter the history."""
+"""Notes who sent a request that may enter the history, and whether they still wait for it."""
 
 from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from cordwood.cluster.abandonment import note_connection
 from cordwood.service.caller import note_caller
 
 
@@ -14,6 +15,11 @@ async def noting_caller(request: web.Request, handler: Handler) -> web.StreamRes
         product, client_id = user_agent_of(request)
         note_caller(client_id or product, request.remote)
     return await handler(request)
+
+
+def watch_connection(request: web.Request) -> None:
+    """For a request that is to be dropped if its caller leaves. aiohttp would carry it out regardless."""
+    note_connection(lambda: request.transport is not None and not request.transport.is_closing())
 
 
 def user_agent_of(request: web.Request) -> tuple[str, str | None]:

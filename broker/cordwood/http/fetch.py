@@ -17,6 +17,7 @@ from cordwood.http.bodies import (
     reply,
     wants_msgpack,
 )
+from cordwood.http.caller import watch_connection
 from cordwood.http.context import service_of
 from cordwood.http.decoding import MSGPACK
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
@@ -111,8 +112,11 @@ async def delete_records(request: web.Request) -> web.Response:
 @routes.post("/v1/topics/{topic}/clean")
 async def clean(request: web.Request) -> web.Response:
     await read_fields(request)
-    results = await service_of(request).removals.clean(request.match_info["topic"])
-    return reply(request, {"partitions": [result._asdict() for result in results]})
+    watch_connection(request)
+    warnings: list[str] = []
+    results = await service_of(request).removals.clean(request.match_info["topic"], warnings.append)
+    partitions = [result._asdict() for result in results]
+    return reply(request, {"partitions": partitions, **({"warnings": warnings} if warnings else {})})
 
 
 def _read_committed(level: str | None) -> bool:

@@ -7,6 +7,7 @@ from aiohttp import WSMsgType, web
 
 from cordwood.cluster.peers import PEER_ROUTE, Handler
 from cordwood.http.bodies import read_body, reply
+from cordwood.http.caller import watch_connection
 from cordwood.http.context import service_of
 
 routes = web.RouteTableDef()
@@ -18,6 +19,7 @@ async def peer_call(request: web.Request) -> web.StreamResponse:
     peers = service_of(request).node.peers
     handler = peers.handler_for(request.match_info["operation"], request.headers.get("Authorization", ""))
     if request.method == "POST":
+        watch_connection(request)
         return reply(request, await handler(await read_body(request)))
     return await _serve_line(request, handler)
 

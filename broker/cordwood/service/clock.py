@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 from cordwood.cluster import Node, keys
+from cordwood.cluster.abandonment import note_connection, require_caller
 from cordwood.service.access import Role, require
 from cordwood.service.settling import await_commits
-from cordwood_client.errors import BrokerNotAvailable, InvalidRequest, PolicyViolation
+from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, RequestTimedOut
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +36,11 @@ class ClockControl:
         clock = self._node.clock
         return ClockReading(clock.now_ms(), clock.offset_ms, self._node.simulated_clock)
 
-    async def advance(self, duration_ms: int) -> ClockReading:
-        """Move broker time on, and return once every running broker has done what came due on the way."""
+    async def advance(self, duration_ms: int, warn: Callable[[str], None] = lambda _: None) -> ClockReading:
+        """Move broker time on, and return once every broker that answers has done what came due on the way.
+
+        Once the clock has moved nothing is raised, since an error would invite a second jump.
+        """
         require(Role.ADMIN, "advance the clock")
         if not self._node.simulated_clock:
             raise PolicyViolation(
@@ -44,24 +49,45 @@ class ClockControl:
             )
         if duration_ms < 0:
             raise InvalidRequest("The clock only moves forward. Give a duration of 0 or more.")
-        await self._on_every_broker("commit-writes")
+        failed: dict[int, CordwoodError] = {}
+        await self._on_every_broker("commit-writes", failed)
+        offset_ms = await self._raise_offset(duration_ms)
+        logger.info("Advanced the clock by %d ms, to %d ms ahead of wall time", duration_ms, offset_ms)
+        note_connection(lambda: True)  # A jump that has begun is finished, whoever waits for it.
+        await self._on_every_broker("catch-up-with-clock", failed)
+        if len(self._node.metadata.known_nodes) > 1:
+            # Tombstones that waited for the other replicas to compact can go now.
+            await self._on_every_broker("catch-up-with-clock", failed)
+        # Last, or a group's offsets could expire before another broker's history says what it left unread.
+        await self._on_every_broker("finish-clock-jump", failed)
+        for node_id, error in sorted(failed.items()):
+            # It reads the offset from the store when it is back.
+            warning = f"The clock has moved, but broker {node_id} may have yet to do what came due. {error}"
+            logger.warning("%s", warning)
+            warn(warning)
+        return self.now()
+
+    async def _raise_offset(self, duration_ms: int) -> int:
         store = self._node.metadata.store
+        try:
+            # A write that is sent to a store which does not answer may land at any later time.
+            await store.catch_up()
+        except RequestTimedOut as error:
+            raise RequestTimedOut(f"The clock has not moved. {error}") from None
         while True:
             offset_ms = store.get(keys.CLOCK_OFFSET, 0) + duration_ms
             if offset_ms > _MAX_OFFSET_MS:
                 raise InvalidRequest(
                     f"The clock can be at most {_MAX_OFFSET_YEARS:,} years ahead. Give a shorter duration."
                 )
-            if await store.commit({keys.CLOCK_OFFSET: offset_ms}, store.unchanged(keys.CLOCK_OFFSET)):
-                break
-        logger.info("Advanced the clock by %d ms, to %d ms ahead of wall time", duration_ms, offset_ms)
-        await self._on_every_broker("catch-up-with-clock")
-        if len(self._node.metadata.known_nodes) > 1:
-            # Tombstones that waited for the other replicas to compact can go now.
-            await self._on_every_broker("catch-up-with-clock")
-        # Last, or a group's offsets could expire before another broker's history says what it left unread.
-        await self._on_every_broker("finish-clock-jump")
-        return self.now()
+            require_caller()
+            try:
+                if await store.commit({keys.CLOCK_OFFSET: offset_ms}, store.unchanged(keys.CLOCK_OFFSET)):
+                    return int(offset_ms)
+            except RequestTimedOut as error:
+                raise RequestTimedOut(
+                    f"The clock may have moved, or may yet: read it before you advance it again. {error}"
+                ) from None
 
     async def _commit_writes(self, _: None) -> None:
         """What was acknowledged before a jump must age with it, even if it was not yet committed."""
@@ -74,14 +100,14 @@ class ClockControl:
         for listener in self._node.clock_listeners:
             await listener()
 
-    async def _on_every_broker(self, operation: str) -> None:
+    async def _on_every_broker(self, operation: str, failed: dict[int, CordwoodError]) -> None:
+        """A broker that fails is added to `failed`, and is not waited for again."""
         node = self._node
 
         async def ask(node_id: int) -> None:
             try:
-                await node.peers.call(node_id, operation, None, seconds=None)
-            except BrokerNotAvailable as error:
-                # It reads the offset from the store when it is back. Failing here would invite a second jump.
-                logger.warning("The clock moves on without waiting for a broker: %s", error)
+                await node.peers.call_while_alive(node_id, operation, None)
+            except CordwoodError as error:
+                failed[node_id] = error
 
-        await asyncio.gather(*map(ask, {node.node_id, *node.metadata.running_nodes}))
+        await asyncio.gather(*map(ask, {node.node_id, *node.metadata.running_nodes} - failed.keys()))

@@ -1,5 +1,6 @@
 """Removing records on request: delete-records, and running the cleaner now."""
 
+from collections.abc import Callable
 from functools import partial
 
 from cordwood.cleaner import Removal
@@ -49,10 +50,10 @@ class Removals:
                 continue
         raise RequestTimedOut(f"The start of {topic}-{partition} kept moving. Try again.")
 
-    async def clean(self, topic: str) -> list[CleanResult]:
+    async def clean(self, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[CleanResult]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
         require(Role.ADMIN, "run the cleaner", TopicAuthorizationFailed)
-        return await self._cleaning.clean(topic)
+        return await self._cleaning.clean(topic, warn)
 
 
 def _requested(replica: Replica, before: int, view: LogView) -> Removal | None:

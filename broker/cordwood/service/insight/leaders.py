@@ -19,7 +19,6 @@ from cordwood_client.errors import CordwoodError
 T = TypeVar("T")
 
 _OPERATION = "forecast"
-_ANSWER_SECONDS = 600
 _COMMIT_SECONDS = 1
 _SCANS_AT_ONCE = 2  # The threads are shared with reads and with writes of metadata.
 
@@ -60,7 +59,7 @@ class Leaders:
         async def ask_one(leader: int, partitions: dict[int, dict[str, int]]) -> list[Reply]:
             request = [topic, question.value, about, list(partitions.items())]
             try:
-                return list(await self._node.peers.call(leader, _OPERATION, request, seconds=_ANSWER_SECONDS))
+                return list(await self._node.peers.call_while_alive(leader, _OPERATION, request))
             except CordwoodError as error:
                 return [_failure(index, error) for index in partitions]
 
