@@ -9,7 +9,7 @@ from types import ModuleType
 
 TARGETS = {
     "kernel": ("cordwood.records",),
-    "compression": ("cordwood.records.codecs",),
+    "compression": ("cordwood.records.codecs", "cordwood.records.framing"),
     "kafka_frames": ("cordwood.kafka.frames",),
     "kafka_requests": tuple(f"cordwood.kafka.{name}" for name in ("wire", "messages", "produce", "fetch")),
     "group_records": tuple(f"cordwood.groups.{name}" for name in ("wire", "stored", "consumer_protocol")),

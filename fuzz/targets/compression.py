@@ -13,6 +13,8 @@ def seeds():
         for plain in (b"", b"a record, and a record", bytes(_LIMIT), bytes(_LIMIT + 1)):
             framed = bytes(compress(codec, plain))
             yield bytes([choice]) + framed[:4000]
+        short = bytes(compress(codec, b"a record"))
+        yield bytes([choice]) + short + short + short[:12]
     yield bytes([_CODECS.index(Codec.SNAPPY)]) + b"\x03\x08raw"  # As librdkafka sends it, without a frame.
 
 

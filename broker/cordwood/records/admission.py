@@ -15,7 +15,7 @@ from cordwood.records.header import (
     MAGIC,
     MAGIC_AT,
     BatchHeader,
-    inflated,
+    inflated_as_by_kafka,
     read_header,
     write_header,
 )
@@ -23,6 +23,7 @@ from cordwood.records.record import wrap_int64
 from cordwood_client.errors import CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge
 
 _INT64_MIN = -INT64_MAX - 1
+_LZ4_REMEDY = "Send one LZ4 frame of independent blocks (block_linked=False in python-lz4)."
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,14 +50,16 @@ def admit(data: Buffer, rules: AdmissionRules, now_ms: int) -> Writable:
     if not is_intact(data, header):
         raise CorruptMessage(f"The batch for {rules.partition} failed its checksum. Send it again.")
     _check_header(header, rules)
-    plain = inflated(data, header, MAX_INFLATED_BYTES)
+    plain, standard = _inflated(data, header, rules)
     max_timestamp = _check_records(plain, header, rules, now_ms)
 
-    if rules.codec is None or rules.codec is header.codec:
+    # A flaw in the framing that Kafka overlooks would stop other clients, so such a batch is compressed anew.
+    codec = header.codec if rules.codec is None else rules.codec
+    if standard and codec is header.codec:
         read_only = isinstance(data, bytes) or (isinstance(data, memoryview) and data.readonly)
         batch = bytearray(data) if read_only else cast("Writable", data)
     else:
-        batch = recoded(plain, rules.codec, rules.level)
+        batch = recoded(plain, codec, rules.level)
         _check_size(len(batch), rules)
         header = read_header(batch)
 
@@ -129,6 +132,16 @@ def _check_header(header: BatchHeader, rules: AdmissionRules) -> None:
     raise InvalidRecord(f"The batch for {rules.partition} {flaw}.")
 
 
+def _inflated(data: Buffer, header: BatchHeader, rules: AdmissionRules) -> tuple[Buffer, bool]:
+    codec = header.codec
+    try:
+        return inflated_as_by_kafka(data, header, MAX_INFLATED_BYTES)
+    except CorruptMessage as error:
+        # Clients retry a corrupt message. This one passed its checksum, so it would only fail again.
+        remedy = _LZ4_REMEDY if codec is Codec.LZ4 else "Check the producer's compression library."
+        raise InvalidRecord(f"Partition {rules.partition} refused a batch. {error} {remedy}") from None
+
+
 def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, now_ms: int) -> int:
     """Return the newest timestamp of the records."""
     earliest, latest = now_ms - rules.before_max_ms, now_ms + rules.after_max_ms
@@ -140,6 +153,7 @@ def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, no
         raise InvalidRecord(
             f"The records of the batch for {rules.partition} are malformed: "
             "their lengths, offsets or number do not match its header."
+            + (f" {_LZ4_REMEDY}" if header.codec is Codec.LZ4 else "")
         ) from None
     if rules.log_append_time and header.is_log_append_time:
         raise InvalidTimestamp(

@@ -12,6 +12,7 @@ from cordwood.records.codecs import (
     Codec,
     Writable,
     compress,
+    decompress_any_lz4_onto,
     decompress_onto,
 )
 from cordwood_client.errors import CorruptMessage, UnsupportedCompressionType
@@ -155,15 +156,48 @@ def emptied(header: BatchHeader) -> bytearray:
 
 
 def inflated(batch: Buffer, header: BatchHeader, limit: int = MAX_STORED_INFLATED_BYTES) -> Buffer:
-    """The batch with its records uncompressed. A copy's checksum is stale: `deflated` renews it."""
+    """A stored batch with its records uncompressed. A copy's checksum is stale: `deflated` renews it."""
     if not header.attributes & CODEC_MASK:
         return batch
+    try:
+        plain, standard = inflated_as_by_kafka(batch, header, limit)
+        if standard or header.codec is not Codec.LZ4 or _holds_its_records(plain, header):
+            return plain
+    except CorruptMessage:
+        if header.codec is not Codec.LZ4:
+            raise
+    # Logs of format 1 may hold LZ4 that is no longer admitted: linked blocks, or records in several frames.
     view = memoryview(batch)
     plain = bytearray(view[:HEADER_SIZE])
-    decompress_onto(plain, header.codec, view[HEADER_SIZE : header.size], limit)
+    decompress_any_lz4_onto(plain, view[HEADER_SIZE : header.size], limit)
+    return _marked_uncompressed(plain, header)
+
+
+def inflated_as_by_kafka(batch: Buffer, header: BatchHeader, limit: int) -> tuple[Buffer, bool]:
+    """Like `inflated`, but only as far as Kafka reads. Also says whether the framing is standard."""
+    if not header.attributes & CODEC_MASK:
+        return batch, True
+    view = memoryview(batch)
+    plain = bytearray(view[:HEADER_SIZE])
+    standard = decompress_onto(plain, header.codec, view[HEADER_SIZE : header.size], limit)
+    return _marked_uncompressed(plain, header), standard
+
+
+def _marked_uncompressed(plain: bytearray, header: BatchHeader) -> bytearray:
     _INT32.pack_into(plain, _LENGTH_AT, len(plain) - PREFIX_SIZE)
     _INT16.pack_into(plain, _ATTRIBUTES_AT, header.attributes & ~CODEC_MASK)
     return plain
+
+
+def _holds_its_records(plain: Buffer, header: BatchHeader) -> bool:
+    """Whether the records' lengths, which are zigzag varints, lead exactly to its end."""
+    at, count, length, shift = HEADER_SIZE, 0, 0, 0
+    while at < len(plain) and shift < 35:
+        byte, at = plain[at], at + 1
+        length, shift = length | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            at, count, length, shift = at + (length >> 1), count + 1, 0, 0
+    return (at, count, shift) == (len(plain), header.record_count, 0)
 
 
 def deflated(plain: Buffer, codec: Codec, level: int | None = None) -> bytearray:

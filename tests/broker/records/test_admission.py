@@ -121,8 +121,8 @@ def test_inflation_is_bounded(codec):
 
 
 @pytest.mark.parametrize("codec", COMPRESSED)
-def test_compressed_data_that_is_cut_short_is_corrupt(codec):
-    with pytest.raises(CorruptMessage, match=f"{codec.name.lower()} data is damaged"):
+def test_compressed_data_that_is_cut_short_is_invalid(codec):
+    with pytest.raises(InvalidRecord, match=f"{codec.name.lower()} data cannot be read"):
         admitted(altered(deflated(GOOD, codec)[:-5]))
 
 
