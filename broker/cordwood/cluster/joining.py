@@ -9,23 +9,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from cordwood.cluster.background import RETRY_SECONDS
-from cordwood.cluster.etcd.errors import EtcdRefused, EtcdRegressed, EtcdUnavailable
+from cordwood.cluster import keys
+from cordwood.cluster.background import RETRY_SECONDS, Tasks
+from cordwood.cluster.etcd.errors import EtcdRefused, EtcdUnavailable
 from cordwood.cluster.membership import Membership, agree_on_cluster, check_fits
 from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.restore_guard import RestoreGuard, check_store
 from cordwood.cluster.store import LedgerStore
 from cordwood.config import BrokerLayers, resolve_broker
 from cordwood.platform import FileSystem
 from cordwood.storage import DataDirectory, Identity, Ledger, new_id
-from cordwood_client.errors import CordwoodError, StorageError
+from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _ETCD_PATIENCE_SECONDS = 15
-_REVISION_SECONDS = 1
-_ETCD_REVISION = "etcd-revision"
+_LAST_STAMP_SECONDS = 1
 _UNSYNCED_ACKS = "unsynced-acks"
 """In the ledger while a member of a cluster runs that acknowledges writes before it syncs them."""
 
@@ -37,33 +38,27 @@ class Home:
     identity: Identity
     metadata: Metadata
     membership: Membership
+    guard: RestoreGuard | None = None
+    """A lone broker has none: its metadata and its logs are copied together."""
     may_have_lost_writes: bool = False
     _owned_up: bool = False
 
     async def note_running(self) -> None:
         """Call it once the cluster knows of any loss, and before the first write."""
         self._owned_up = True
-        await self._remember({_UNSYNCED_ACKS: not self.metadata.broker_config.ack_fsync or None})
+        unsynced = not self.metadata.broker_config.ack_fsync
+        await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: unsynced or None})
+        if self.guard:
+            await patiently(self.guard.begin_stamps)
 
-    async def note_clean_stop(self) -> None:
-        """Call it last, once every log is on disk."""
-        if self._owned_up:
-            await self._remember({_UNSYNCED_ACKS: None})
-
-    async def remember_revisions(self) -> None:
-        """Keep a floor for etcd's revision on disk, by which a later start can tell that etcd lost data."""
-        remembered = 0
-        while True:
-            await asyncio.sleep(_REVISION_SECONDS)
-            if (revision := self.metadata.store.mirrored_revision) > remembered:
-                with contextlib.suppress(StorageError):
-                    await self._remember({})
-                    remembered = revision
-
-    async def _remember(self, changes: Mapping[str, object]) -> None:
-        await asyncio.to_thread(
-            self.ledger.commit, {_ETCD_REVISION: self.metadata.store.mirrored_revision, **changes}
-        )
+    async def note_stop(self, *, logs_saved: bool) -> None:
+        """Call it last, once every log is closed."""
+        if self.guard:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_STAMP_SECONDS):
+                    await self.guard.stamp()
+        if self._owned_up and logs_saved:
+            await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: None})
 
 
 async def open_home(
@@ -92,16 +87,19 @@ async def open_home(
     await patiently(store.open)
     cluster_id = await patiently(lambda: agree_on_cluster(store, directory.identity, path))
     remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
-    # Before the first write to etcd, or each refused start would bring its revision nearer to the floor.
-    if store.mirrored_revision < remembered.get(_ETCD_REVISION, 0):
-        raise EtcdRegressed.behind(store.mirrored_revision, remembered[_ETCD_REVISION])
+    check_store(store, remembered)
+    identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
+    store.own_counter = keys.commits(identity.directory_id)
     metadata = Metadata(store, config.node_id, static)
     membership = Membership(metadata, halt)
     await patiently(membership.claim)
-    identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
     ledger = await asyncio.to_thread(directory.open_ledger, identity)
+    guard, tasks = RestoreGuard(store, ledger, halt), Tasks()
+    cleanup.push_async_callback(tasks.cancel)
+    tasks.start(guard.chore.run())
+    await guard.start()
     lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
-    return Home(directory, ledger, identity, metadata, membership, lost)
+    return Home(directory, ledger, identity, metadata, membership, guard, lost)
 
 
 async def patiently(step: Callable[[], Awaitable[T]]) -> T:

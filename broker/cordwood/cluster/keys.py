@@ -5,6 +5,8 @@ from cordwood.cleaner import PartitionId
 LEDGER_METADATA, LEDGER_CREATED = "metadata/", "created/"
 """In a ledger: before a lone broker's keys, and before each folder that must exist."""
 
+TIP, COMMITS = "tip", "commits"
+"""In a shared store, every commit rewrites the first, and its writer's own key under the second."""
 CLUSTER_ID = "cluster-id"
 PEER_SECRET = "peer-secret"
 CONTROLLER = "controller"
@@ -50,6 +52,10 @@ def history(which: PartitionId, slot: int) -> str:
 
 def change(slot: int) -> str:
     return f"{CHANGES}/{slot}"
+
+
+def commits(directory_id: str) -> str:
+    return f"{COMMITS}/{directory_id}"
 
 
 def node(node_id: int) -> str:

@@ -13,6 +13,7 @@ from cordwood.cluster.controller import Controller
 from cordwood.cluster.folders import Folders
 from cordwood.cluster.joining import Home, open_home, patiently
 from cordwood.cluster.metadata import Address, Change, Metadata
+from cordwood.cluster.outdated import Outdated
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.recorder import MetadataRecorder
 from cordwood.cluster.replicas import Replicas
@@ -59,6 +60,18 @@ class Node:
         self._cleanup = contextlib.AsyncExitStack()
         self._admin_turn = asyncio.Lock()
         self._producer_ids = iter(range(0))
+
+    @property
+    def unready_because(self) -> str | None:
+        """Why clients should be sent elsewhere, if they should. It names no address: anybody may ask."""
+        store = self.metadata.store
+        if not store.has_lease:
+            return "It is out of touch with etcd."
+        if store.is_full:
+            return "etcd is full."
+        if store.get(keys.ready(self.node_id)) != self.metadata.process_id:
+            return "It is joining or leaving the cluster."
+        return None
 
     async def start(self, advertised: Mapping[str, Address]) -> None:
         """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
@@ -159,7 +172,9 @@ class Node:
         from cordwood.cluster.replication import Replication
 
         await patiently(self.peers.agree_on_secret)
-        self._replication = Replication(self.metadata, self.replicas, self.peers, self.tasks)
+        guard, outdated = self._home.guard, Outdated(self._home.ledger, self.metadata, self.replicas)
+        assert guard is not None
+        self._replication = Replication(self.metadata, self.replicas, outdated, self.peers, self.tasks)
         while not self.replicas.all_tried:
             await patiently(self.metadata.store.catch_up)
             await self.replicas.chore.done()
@@ -170,6 +185,7 @@ class Node:
                     f"knows only {replica.state.epoch}: it was restored from an old copy. "
                     "Bring back etcd's data."
                 )
+        await outdated.find(whole_directory=guard.is_old_copy)
         if self._home.may_have_lost_writes:
             self.replicas.lost.update(self.replicas.held, self.replicas.offline)
         await patiently(self._replication.reports.send)
@@ -177,11 +193,13 @@ class Node:
         # Claimed now, so that new producers can start while etcd is away.
         await patiently(self.new_producer_id)
         self._replication.start()
-        self.tasks.start(self._home.remember_revisions())
+        self.tasks.start(guard.keep_stamping(self._log_ends))
+
+    def _log_ends(self) -> list[int]:
+        return [replica.log.end_offset for replica in self.replicas.held.values()]
 
     async def _close_logs(self) -> None:
-        if await self.replicas.close():
-            await self._home.note_clean_stop()
+        await self._home.note_stop(logs_saved=await self.replicas.close())
 
     def _is_counted_on(self, partition: PartitionId) -> bool:
         state = self.metadata.state(partition)

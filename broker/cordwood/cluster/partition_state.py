@@ -76,19 +76,24 @@ def with_isr(state: PartitionState, isr: Collection[int], config: TopicConfig) -
     return replace(state, isr=members, eligible=eligible, offers=())
 
 
-def distrusted(state: PartitionState, offer: Offer) -> PartitionState:
+def distrusted(state: PartitionState, offer: Offer, *, withheld: bool = False) -> PartitionState:
     """Without a replica that may have lost data. Its offer counts only if no trusted replica remains."""
     node = offer.node_id
     leader = None if state.leader == node else state.leader
-    others = (each for each in state.offers if each.node_id != node)
+    others = tuple(each for each in state.offers if each.node_id != node)
     return replace(
         state,
         leader=leader,
         isr=tuple(each for each in state.isr if each != node),
         eligible=tuple(each for each in state.eligible if each != node),
         # While there is a leader to copy from, an offer would not stay true.
-        offers=(*others, offer) if leader is None else (),
+        offers=() if leader is not None else others if withheld else (*others, offer),
     )
+
+
+def has_unheard_replica(state: PartitionState, node: int, live: Collection[int]) -> bool:
+    """Whether an election could pass over another replica without knowing what it holds."""
+    return not {node, *live, *(offer.node_id for offer in state.offers)} >= set(state.replicas)
 
 
 def governed(

@@ -23,6 +23,10 @@ class Entry(NamedTuple):
 class Store(ABC):
     max_operations: int
     """How many changes, and how many expectations, one commit may hold."""
+    max_bytes: int
+    """How large the values of one commit may be together, as JSON."""
+    is_full = False
+    """Whether the store is known to refuse commits for want of space."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
@@ -74,7 +78,7 @@ class Store(ABC):
 class LedgerStore(Store):
     """A lone broker's metadata, in its own data directory."""
 
-    max_operations = 1 << 30
+    max_operations = max_bytes = 1 << 30
     # The same at each start: with nobody to diverge from, a restart need not look like a new broker.
     _LEASED_REVISION = 1
 

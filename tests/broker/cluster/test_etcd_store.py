@@ -8,8 +8,9 @@ import socket
 import pytest
 
 from cordwood.cluster import keys
-from cordwood.cluster.etcd.errors import EtcdRegressed, EtcdUnavailable
+from cordwood.cluster.etcd.errors import EtcdUnavailable
 from cordwood.cluster.etcd.store import EtcdStore
+from cordwood.cluster.shared_store import StoreRegressed
 from cordwood.cluster.store import ABSENT
 from cordwood.config import BrokerLayers, resolve_broker
 from support.cluster import Etcd
@@ -183,11 +184,11 @@ async def test_a_listing_has_no_limit(open_store):
 async def test_the_loss_of_the_cluster_id_halts_and_changes_nothing(open_store):
     store, vandal = await open_store(), await open_store()
     await store.commit({keys.CLUSTER_ID: "id", "topic": 1}, {})
-    with pytest.raises(EtcdRegressed):
+    with pytest.raises(StoreRegressed):
         await vandal.catch_up()
         await vandal.commit({keys.CLUSTER_ID: None, "topic": None}, {})
     await until(lambda: store.halts)
     assert store.get("topic") == 1
     assert not store.has_lease
-    with pytest.raises(EtcdRegressed):
+    with pytest.raises(StoreRegressed):
         await store.commit({"a": 1}, {})

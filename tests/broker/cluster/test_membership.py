@@ -45,7 +45,8 @@ def test_a_start_waits_out_its_old_lease_even_if_etcd_restarts_meanwhile(tmp_pat
         cluster[1].spawn()
         eventually(
             lambda: (
-                len(cluster.etcd.call("lease/leases")["leases"]) == 2 or cluster[1].log.count("keeps") == 2
+                len(cluster.etcd.call("lease/leases").get("leases", ())) == 2
+                or cluster[1].log.count("keeps") == 2
             )
         )
         cluster.etcd.kill()

@@ -9,12 +9,13 @@ import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
+from http import HTTPStatus
 from typing import Any
 
 import aiohttp
 
 from cordwood.cluster.background import RETRY_SECONDS
-from cordwood.cluster.etcd.errors import EtcdRefused, EtcdUnavailable
+from cordwood.cluster.etcd.errors import EtcdFull, EtcdRefused, EtcdUnavailable
 from cordwood.config import BrokerConfig
 from cordwood.platform.tls import client_context
 
@@ -25,6 +26,7 @@ _SIGN_IN_SECONDS = 5  # etcd hashes the password slowly, on purpose.
 
 # Their codes differ between releases of etcd, and are shared with other errors. Their words are stable.
 _STALE_TOKEN = ("invalid auth token", "revision of auth store is old")
+_TOO_LARGE = "Make the change smaller, or raise its --max-request-bytes."
 _REMEDIES = {
     "invalid user ID or password": "Check cordwood.etcd.username and cordwood.etcd.password.",
     "user name is empty": "Set cordwood.etcd.username and cordwood.etcd.password.",
@@ -32,7 +34,19 @@ _REMEDIES = {
     "permission denied": "Let the broker's user read and write the keys under cordwood.etcd.prefix.",
     "certificate verify failed": "Name its authority in cordwood.etcd.truststore.location.",
     "has a common name": "Put one without in cordwood.etcd.keystore.location.",
+    "no JSON gateway": (
+        "Use etcd 3.3.9 or later, and its client URL. If it is started with --config-file, put "
+        "`enable-grpc-gateway: true` in that file."
+    ),
+    "request is too large": _TOO_LARGE,
+    "larger than max": _TOO_LARGE,
+    "too many operations": "Start it with --max-txn-ops=128 or more, which is its default.",
 }
+_FULL = "database space exceeded"
+_FULL_REMEDY = (
+    "It has reached its quota. Run `etcdctl compact` with its current revision, then `etcdctl defrag "
+    "--cluster` and `etcdctl alarm disarm`. If it is still full, raise its --quota-backend-bytes."
+)
 
 
 def encoded(text: str) -> str:
@@ -126,7 +140,10 @@ class Gateway:
 
     async def _post(self, at: int, path: str, body: dict[str, Any], seconds: float, token: str | None) -> Any:
         async with self._request(at, path, body, seconds, token) as response:
-            return _result(await response.read())
+            data = await response.read()
+            if response.status == HTTPStatus.NOT_FOUND and not data.startswith(b"{"):
+                raise ValueError("there is no JSON gateway at /v3")
+            return _result(data)
 
     def _request(
         self, at: int, path: str, body: dict[str, Any], seconds: float | None, token: str | None
@@ -150,6 +167,8 @@ class Gateway:
         ):
             why = "cannot connect"
         text = f"Cannot use etcd at {', '.join(self._endpoints)} ({why})."
+        if _FULL in why:
+            return EtcdFull(f"{text} {_FULL_REMEDY}")
         if remedy := next((remedy for words, remedy in _REMEDIES.items() if words in why), None):
             return EtcdRefused(f"{text} {remedy}")
         return EtcdUnavailable(f"{text} Check that most of its members are running.")

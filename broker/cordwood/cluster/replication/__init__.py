@@ -2,6 +2,7 @@
 
 from cordwood.cluster.background import Tasks
 from cordwood.cluster.metadata import Metadata
+from cordwood.cluster.outdated import Outdated
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.replicas import Replicas
 from cordwood.cluster.replication.feed import Feed
@@ -13,11 +14,13 @@ from cordwood.cluster.replication.reports import Reports
 
 
 class Replication:
-    def __init__(self, metadata: Metadata, replicas: Replicas, peers: Peers, tasks: Tasks) -> None:
-        self.reports = Reports(metadata, replicas)
+    def __init__(
+        self, metadata: Metadata, replicas: Replicas, outdated: Outdated, peers: Peers, tasks: Tasks
+    ) -> None:
+        self.reports = Reports(metadata, replicas, outdated)
         self._tasks = tasks
         self._keeper = InSyncKeeper(metadata, replicas)
-        self._followers = Followers(metadata, replicas, peers, tasks)
+        self._followers = Followers(metadata, replicas, outdated, peers, tasks)
         self._hearsay = Hearsay(metadata, peers)
         peers.serve(REPLICATE, Feed(metadata, replicas, self._keeper.chore.request).answer)
 

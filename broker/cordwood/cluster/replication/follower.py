@@ -8,6 +8,7 @@ from cordwood.cleaner.worker import COMPACTION
 from cordwood.cluster import keys
 from cordwood.cluster.background import Chore, Tasks
 from cordwood.cluster.metadata import Change, Metadata
+from cordwood.cluster.outdated import Outdated
 from cordwood.cluster.peers import Peers
 from cordwood.cluster.replica import Replica
 from cordwood.cluster.replicas import Replicas
@@ -23,9 +24,12 @@ _SUSPICION_SECONDS = 2
 
 
 class Followers:
-    def __init__(self, metadata: Metadata, replicas: Replicas, peers: Peers, tasks: Tasks) -> None:
+    def __init__(
+        self, metadata: Metadata, replicas: Replicas, outdated: Outdated, peers: Peers, tasks: Tasks
+    ) -> None:
         self._metadata = metadata
         self._replicas = replicas
+        self._outdated = outdated
         self._peers = peers
         self._tasks = tasks
         self._copiers: dict[Replica, Copier] = {}
@@ -35,6 +39,7 @@ class Followers:
 
     def start(self) -> None:
         self._replicas.listeners.append(self._assigning.request)
+        self._outdated.listeners.append(self._assigning.request)
         self._metadata.listeners.append(self._note)
         self._tasks.start(self._assigning.run())
         self._tasks.start(self._checking.run(lambda: _SUSPICION_SECONDS))
@@ -48,7 +53,7 @@ class Followers:
         self._copiers = {
             replica: self._copiers.get(replica) or Copier(replica, self._metadata)
             for replica in self._replicas.held.values()
-            if len(replica.state.replicas) > 1
+            if len(replica.state.replicas) > 1 and replica.partition not in self._outdated.partitions
         }
         by_leader: dict[int, list[Copier]] = defaultdict(list)
         for copier in self._copiers.values():

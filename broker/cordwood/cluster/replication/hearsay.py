@@ -7,9 +7,9 @@ import asyncio
 import contextlib
 from typing import Any
 
-from cordwood.cluster.etcd.store import EtcdStore
 from cordwood.cluster.metadata import Metadata
 from cordwood.cluster.peers import Peers
+from cordwood.cluster.shared_store import SharedStore
 from cordwood.cluster.store import Entry
 from cordwood_client.errors import CordwoodError
 
@@ -20,7 +20,7 @@ _CALL_SECONDS = 2
 
 class Hearsay:
     def __init__(self, metadata: Metadata, peers: Peers) -> None:
-        assert isinstance(metadata.store, EtcdStore)
+        assert isinstance(metadata.store, SharedStore)
         self._store = metadata.store
         self._metadata = metadata
         self._peers = peers
@@ -39,7 +39,7 @@ class Hearsay:
                 node_id, _MIRROR, store.mirrored_revision, seconds=_CALL_SECONDS
             ):
                 revision, entries = news
-                store.adopt(revision, {key: Entry(*entry) for key, entry in entries.items()})
+                await store.adopt(revision, {key: Entry(*entry) for key, entry in entries.items()})
 
     async def _tell(self, known_revision: int) -> tuple[int, dict[str, Any]] | None:
         store = self._store

@@ -1,4 +1,4 @@
-"""What a broker must tell the cluster about its own copies: lost, damaged, or compacted how far."""
+"""What a broker must tell the cluster about its own copies: lost, damaged, outdated, or compacted how far."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,17 +7,20 @@ from typing import Any
 from cordwood.cleaner import PartitionId
 from cordwood.cluster import keys
 from cordwood.cluster.background import Chore
-from cordwood.cluster.metadata import Metadata
-from cordwood.cluster.partition_state import Offer, PartitionState, distrusted
+from cordwood.cluster.metadata import Change, Metadata
+from cordwood.cluster.outdated import Outdated
+from cordwood.cluster.partition_state import Offer, PartitionState, distrusted, has_unheard_replica
 from cordwood.cluster.replicas import Replicas
 
 
 class Reports:
-    def __init__(self, metadata: Metadata, replicas: Replicas) -> None:
+    def __init__(self, metadata: Metadata, replicas: Replicas, outdated: Outdated) -> None:
         self._metadata = metadata
         self._replicas = replicas
+        self._outdated = outdated
         self.chore = Chore("Reporting on replicas", self.send)
         replicas.listeners.append(self.chore.request)
+        metadata.listeners.append(self._note)
 
     async def send(self) -> None:
         store, replicas = self._metadata.store, self._replicas
@@ -33,8 +36,24 @@ class Reports:
                 if await store.commit({key: state.stored()}, store.unchanged(key)):
                     await replicas.start_afresh(replica, "it is damaged, and will be copied from its leader")
                 self.chore.request()
+        await self._replace_outdated()
         while progress := dict(islice(self._compaction_progress(), store.max_operations)):
             await store.commit(progress, store.unchanged(*progress))
+
+    def _note(self, change: Change) -> None:
+        if keys.READY in change.kinds and self._outdated.partitions:
+            self.chore.request()
+
+    async def _replace_outdated(self) -> None:
+        metadata, replicas, outdated = self._metadata, self._replicas, self._outdated
+        for partition in list(outdated.partitions):
+            replica = replicas.held.get(partition)
+            if metadata.exists(partition):
+                if replica is None or partition in replicas.lost or replica.state.leader is None:
+                    continue
+                if replica.log.end_offset and metadata.node_id not in replica.state.trusted:
+                    await replicas.start_afresh(replica, "it is outdated, and will be copied from its leader")
+            await outdated.forget(partition)
 
     def _withdrawals(self) -> Iterator[tuple[PartitionId, PartitionState]]:
         metadata, replicas, node = self._metadata, self._replicas, self._metadata.node_id
@@ -44,14 +63,18 @@ class Reports:
             offer = Offer(-1, 0, node)
             if log and log.size:
                 offer = Offer(log.epochs.at(log.end_offset - 1), log.end_offset, node)
+            # An outdated copy must not win merely because a newer one is switched off.
+            withheld = partition in self._outdated.partitions and has_unheard_replica(
+                state, node, metadata.incarnations
+            )
             unfit = replica is None or replica.damaged or replica.log.failure is not None
             if (
                 partition in replicas.lost
                 # The last copy in sync stays, flawed or not: it is still the only one that is complete.
                 or (unfit and node in state.trusted and any(other != node for other in state.isr))
-                or (not state.trusted and offer not in state.offers)
+                or (not state.trusted and not withheld and offer not in state.offers)
             ):
-                yield partition, distrusted(state, offer)
+                yield partition, distrusted(state, offer, withheld=withheld)
 
     def _compaction_progress(self) -> Iterator[tuple[str, Any]]:
         for partition, replica in self._replicas.held.items():
