@@ -1,6 +1,10 @@
-"""Java properties files, read as people save them."""
+"""Java properties files, read as people save them.
 
-import codecs
+The parser is our own because importing `javaproperties` would add 8% to a broker's imports. A test holds
+it to that library's results.
+"""
+
+import json
 import logging
 import os
 import re
@@ -11,12 +15,6 @@ from cordwood_client.errors import InvalidConfig
 
 logger = logging.getLogger(__name__)
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _ENTRY = re.compile(r"(?P<key>(?:\\.|[^\\\s=:])*)(?P<separator>\s*[=:]\s*|\s*)(?P<value>.*)", re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
 _ESCAPED = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
@@ -30,10 +28,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
         data = Path(path).read_bytes()
     except OSError as error:
         raise InvalidConfig(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    try:
-        text = _decode(data)
-    except UnicodeDecodeError:
-        text = "\0"
+    text = _decode(data)
     if "\0" in text:
         raise InvalidConfig(f"{path} is not a text file. Check the path, or save it as UTF-8.")
     # Files that were joined with `cat` have a mark in the middle, and DOS tools end one with Ctrl-Z.
@@ -41,15 +36,17 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def _decode(data: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding)
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")  # What Java assumes.
+    """Unicode in any of its forms, or else Latin-1, which is what Java assumes."""
+    from charset_normalizer import from_bytes  # Late, since a broker without a file need not pay for it.
+
+    # Left to judge by the contents, the library takes some passwords for Chinese. So it gets two encodings to
+    # choose from, and a sample too short to count against either.
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "latin-1"]
+    return str(
+        from_bytes(
+            data, cp_isolation=encodings, steps=1, chunk_size=1, threshold=100, preemptive_behaviour=False
+        ).best()
+    )
 
 
 def read_properties(path: str | os.PathLike[str]) -> dict[str, str]:

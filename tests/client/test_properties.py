@@ -1,7 +1,10 @@
+import javaproperties
 import pytest
+from hypothesis import assume, example, given
+from hypothesis import strategies as st
 
 from cordwood_client.errors import InvalidConfig
-from cordwood_client.properties import parse_properties, read_properties
+from cordwood_client.properties import parse_properties, read_properties, read_text
 
 TEXT = "# caf\u00e9\nretention.ms=5000\ncleanup.policy=compact,delete\n"
 EXPECTED = {"retention.ms": "5000", "cleanup.policy": "compact,delete"}
@@ -78,3 +81,34 @@ def test_unreadable_files_are_named(tmp_path):
     (tmp_path / "zip").write_bytes(b"PK\x03\x04\x00\x00")
     with pytest.raises(InvalidConfig, match="not a text file"):
         read_properties(tmp_path / "zip")
+
+
+UNICODE_FORMS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+ANY_CHARACTER = st.characters(codec="utf-8", exclude_characters="\0\ufeff")
+
+
+@given(st.text(ANY_CHARACTER), st.sampled_from(UNICODE_FORMS))
+@example("&??(+!(", "utf-8")
+@example("\u0436", "utf-8")
+@example("\u2013\u201c\u20acb\u2013\u20ac\u20ac\u201c", "utf-16-le")
+def test_no_value_is_mistaken_for_another_encoding(tmp_path_factory, value, encoding):
+    path = tmp_path_factory.getbasetemp() / "encoded"
+    path.write_bytes(f"k={value}\n".encode(encoding))
+    assert read_text(path) == f"k={value}\n"
+
+
+@given(st.text(st.characters(codec="latin-1", exclude_characters="\0")))
+def test_what_is_not_unicode_is_latin_1(tmp_path_factory, value):
+    path = tmp_path_factory.getbasetemp() / "encoded"
+    path.write_bytes(f"k=p\u00e4ss{value}\n".encode("latin-1"))
+    assert read_text(path) == f"k=p\u00e4ss{value}\n"
+
+
+@given(st.dictionaries(st.text(ANY_CHARACTER), st.text(ANY_CHARACTER)), st.sampled_from(["=", ": ", " = "]))
+def test_what_java_writes_is_read_as_javaproperties_reads_it(entries, separator):
+    text = javaproperties.dumps(entries, separator=separator, timestamp=False)
+    try:
+        parsed = parse_properties(text, "f")
+    except InvalidConfig:
+        assume(False)
+    assert parsed == javaproperties.loads(text) == entries
