@@ -75,7 +75,7 @@ def _settings(arguments: argparse.Namespace) -> Checked:
     file = read_properties(arguments.file) if arguments.file else {}
     if arguments.listen:
         # The file's advertised addresses go with the file's listeners.
-        file.pop("advertised.listeners", None)
+        file = {key: value for key, value in file.items() if not key.startswith("advertised.")}
     return check_static(file, os.environ, with_plain_numbers(given))
 
 

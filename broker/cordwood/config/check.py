@@ -8,6 +8,7 @@ from cordwood_client.errors import InvalidConfig, InvalidRequest
 from . import foreign
 from .layers import BrokerLayers, strongest_form
 from .names import broker_key_for, topic_key_for
+from .old_names import without_old_topic_keys
 from .resolve import TopicConfig, resolve_topic
 from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, TOPIC, TOPIC_FORMS, Live, Mode, Setting
 from .values import invalid, quoted, render
@@ -28,12 +29,13 @@ def check_topic(
     mode = mode_set_by(given) or (Mode.KAFKA if internal else layers.mode)
     if internal and mode is not Mode.KAFKA:
         raise invalid("cordwood.mode", mode, "Internal topics are always in mode kafka")
+    given, about_old_keys = without_old_topic_keys(given) if mode is Mode.EXACT else (given, [])
     for name, text in given.items():
         _check_topic_key(name, text, mode)
     values = {name: normalise(TOPIC[name], text, mode) for name, text in given.items()}
     config = resolve_topic(values, layers)
     _check_lags(config)
-    return Checked(values, tuple(_topic_warnings(values, config)))
+    return Checked(values, (*about_old_keys, *_topic_warnings(values, config)))
 
 
 def check_broker(values: Mapping[str, str | None], layers: BrokerLayers, *, cluster_wide: bool) -> Checked:
@@ -74,7 +76,7 @@ def _normalise_live(given: Mapping[str, str], mode: Mode) -> dict[str, str]:
         if name in BROKER:
             values[name] = normalise(BROKER[name], text, mode)
             continue
-        foreign.refuse_if_misleading(name, text)
+        foreign.refuse_if_unsafe_live(name, text)
         if mode is Mode.EXACT:  # Kafka stores any key that it does not know.
             refuse_if_mistaken(name)
         values[name] = text

@@ -1,29 +1,44 @@
 """Kafka's broker settings that Cordwood does not have: which are harmless, and which must not be ignored."""
 
+from collections.abc import Collection, Mapping
+
 from cordwood_client.errors import InvalidConfig
 
+from .listeners import Endpoint
+from .old_names import OLD_BROKER_KEYS
+from .table import BROKER
 from .values import quoted
 
 _ONLY_PEM = "Cordwood's TLS takes only the PEM files and settings in docs/security.md"
 _USERS_FILE = "users and their roles come from cordwood.users.file"
 _NO_PLUGINS = "Cordwood cannot load Java classes"
+_SHARED = "all listeners share one certificate and one users file"
+_PER_LISTENER = "listener.name."
 
-# By the start of the name: why it cannot be honoured, and the value that asks for nothing.
-_MISLEADING = {
-    "ssl.": (_ONLY_PEM, ""),
-    "sasl.": (_USERS_FILE, ""),
-    "listener.name.": ("all listeners share one certificate and one users file", ""),
-    "authorizer.": (_USERS_FILE, ""),
-    "super.users": (_USERS_FILE, ""),
-    "principal.builder.class": (_USERS_FILE, ""),
-    "delegation.token.secret.key": ("Cordwood has no delegation tokens", ""),
-    "connections.max.reauth.ms": ("a connection signs in once, and ends when its user is removed", "0"),
-    "security.inter.broker.protocol": ("inter.broker.listener.name chooses how brokers connect", "plaintext"),
-    "alter.config.policy.class.name": (_NO_PLUGINS, ""),
-    "create.topic.policy.class.name": (_NO_PLUGINS, ""),
-    "config.providers": (_NO_PLUGINS, ""),
-    "remote.log.storage.system.enable": ("Cordwood has no tiered storage", "false"),
+# What would guard a broker in Kafka. By the start of the name: why it cannot be honoured.
+_GUARDS = {
+    "authorizer.": _USERS_FILE,
+    "alter.config.policy.class.name": _NO_PLUGINS,
+    "create.topic.policy.class.name": _NO_PLUGINS,
 }
+_TLS_GUARDS = {"ssl.": _ONLY_PEM, "principal.builder.class": _USERS_FILE}
+_SIGN_IN_GUARDS = {
+    "sasl.jaas.config": _USERS_FILE,
+    "sasl.server.callback.handler.class": _USERS_FILE,
+    "principal.builder.class": _USERS_FILE,
+    "connections.max.reauth.ms": "a connection signs in once, and ends when its user is removed",
+}
+# These only tune Java's TLS, or matter only to an authorizer.
+_HARMLESS_TLS = (
+    "ssl.allow.", "ssl.keymanager.algorithm", "ssl.keystore.password", "ssl.principal.mapping.rules",
+    "ssl.protocol", "ssl.secure.random.implementation", "ssl.trustmanager.algorithm",
+    "ssl.truststore.password",
+)  # fmt: skip
+# Any of these may hold a secret, and a live setting is stored and described.
+_SECURITY = (
+    *_GUARDS, *_TLS_GUARDS, *_SIGN_IN_GUARDS, _PER_LISTENER, "sasl.", "super.users", "config.providers",
+    "delegation.token.secret.key", "security.inter.broker.protocol", "remote.log.storage.system.enable",
+)  # fmt: skip
 
 # The starts of the names that Kafka can alter live, and then of those that it cannot.
 _HARMLESS_LIVE = (
@@ -35,7 +50,9 @@ _HARMLESS_LIVE = (
     "share.",
 )  # fmt: skip
 _HARMLESS_STATIC = (
-    "add.partitions.to.txn.", "allow.everyone.if.no.acl.found", "alter.log.dirs.", "broker.id.generation.",
+    "add.partitions.to.txn.", "allow.everyone.if.no.acl.found", "alter.log.dirs.",
+    "auto.include.jmx.reporter", "control.plane.listener.name", "eligible.leader.replicas.enable",
+    "password.encoder.", "broker.id.generation.",
     "broker.rack", "client.quota.", "connection.failed.", "controlled.shutdown.",
     "controller.", "delegation.token.", "delete.records.purgatory.", "early.start.listeners",
     "fetch.purgatory.", "initial.broker.registration.", "inter.broker.protocol.version", "internal.metadata.",
@@ -52,16 +69,61 @@ _HARMLESS_STATIC = (
 
 
 def is_kafka_setting(name: str) -> bool:
-    return name.startswith((*_HARMLESS_LIVE, *_HARMLESS_STATIC, *_MISLEADING))
+    return name in OLD_BROKER_KEYS or name.startswith((*_HARMLESS_LIVE, *_HARMLESS_STATIC, *_SECURITY))
 
 
 def needs_restart_in_kafka(name: str) -> bool:
-    return name.startswith(_HARMLESS_STATIC) and not name.startswith(_HARMLESS_LIVE)
+    return name in OLD_BROKER_KEYS or (
+        name.startswith(_HARMLESS_STATIC) and not name.startswith(_HARMLESS_LIVE)
+    )
 
 
-def refuse_if_misleading(name: str, value: str) -> None:
-    """Refuse a setting whose owner would believe in a protection that is not there."""
-    for start, (why, off) in _MISLEADING.items():
-        if name.startswith(start) and value.strip().lower() not in ("", off):
-            # The value can be a password, so it stays out of the message.
-            raise InvalidConfig(f"{quoted(name)} cannot be honoured: {why}. Remove it to run without.")
+def refuse_if_unsafe_live(name: str, value: str) -> None:
+    if name.startswith(_SECURITY) and not _asks_for_nothing(name, value):
+        raise _refusal(name, "Cordwood takes security and storage settings only at the start")
+
+
+def refuse_if_unsafe(given: Mapping[str, str], listeners: Collection[Endpoint]) -> None:
+    """Refuse a setting without which this broker would be less protected than Kafka with the same file."""
+    for name, value in given.items():
+        if name in BROKER:
+            if "${" in value and given.get("config.providers", "").strip():
+                raise _refusal("config.providers", f"{_NO_PLUGINS}, so write out the value of {name}")
+        elif name.startswith(_PER_LISTENER):
+            for listener in listeners:
+                start = f"{_PER_LISTENER}{listener.name.lower()}."
+                key = name.lower().removeprefix(start)
+                # A sign-in setting has the mechanism in front, as in plain.sasl.jaas.config.
+                if any(_why_unsafe(each, value, [listener]) for each in (key, key.partition(".")[2])):
+                    raise _refusal(name, _SHARED)
+        elif why := _why_unsafe(name, value, listeners):
+            raise _refusal(name, why)
+
+
+def _why_unsafe(name: str, value: str, listeners: Collection[Endpoint]) -> str | None:
+    guards = dict(_GUARDS)
+    if any(listener.uses_tls for listener in listeners) and not name.startswith(_HARMLESS_TLS):
+        guards |= _TLS_GUARDS
+    if any(listener.needs_sign_in for listener in listeners):
+        guards |= _SIGN_IN_GUARDS
+    whys = (why for start, why in guards.items() if name.startswith(start))
+    return None if _asks_for_nothing(name, value) else next(whys, None)
+
+
+def _asks_for_nothing(name: str, value: str) -> bool:
+    text = value.strip()
+    match name:
+        case "ssl.enabled.protocols" if "TLSv1.2" in text:  # The oldest that Cordwood allows.
+            return True
+        case "principal.builder.class" if text.startswith("org.apache.kafka.common.security."):
+            return True
+        case "connections.max.reauth.ms" if text == "0":
+            return True
+        case "remote.log.storage.system.enable" if text.lower() == "false":
+            return True
+    return not text
+
+
+def _refusal(name: str, why: str) -> InvalidConfig:
+    # The value can be a password, so it stays out of the message.
+    return InvalidConfig(f"{quoted(name)} cannot be honoured: {why}. Remove it to run without.")

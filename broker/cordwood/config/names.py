@@ -23,11 +23,7 @@ _TOPIC_MISTAKES = {
     "mode": "cordwood.mode",
 }
 _BROKER_MISTAKES = {
-    "port": "listeners",
-    "host.name": "listeners",
     "listen": "listeners",
-    "advertised.port": "advertised.listeners",
-    "advertised.host.name": "advertised.listeners",
     "data.dir": "log.dirs",
     "fsync": "cordwood.ack.fsync",
 }

@@ -1,8 +1,36 @@
 """Whether the security settings can be honoured together. What cannot must stop the start."""
 
+from collections.abc import Collection, Mapping
+
 from cordwood_client.errors import InvalidConfig
 
+from .listeners import Endpoint
 from .resolve import BrokerConfig
+from .table import BROKER
+
+_MECHANISMS = "sasl.enabled.mechanisms"
+_JAVA_ONLY_MECHANISMS = ("GSSAPI", "OAUTHBEARER")
+
+
+def without_unused_security(
+    given: Mapping[str, str], listeners: Collection[Endpoint]
+) -> tuple[dict[str, str], list[str]]:
+    """The settings that some listener will use, and the names of the rest. Kafka passes over those too."""
+    unused = set()
+    if not any(listener.uses_tls for listener in listeners):
+        unused |= {name for name in BROKER if name.startswith("ssl.")}
+    if not given.get("ssl.truststore.location", "").strip() and given.get("ssl.truststore.type") != "PEM":
+        unused.add("ssl.truststore.type")
+    if not any(listener.needs_sign_in for listener in listeners):
+        unused.add(_MECHANISMS)
+    settings = {name: text for name, text in given.items() if name not in unused}
+    idle = sorted(given.keys() & unused)
+    asked = [each.strip() for each in settings.get(_MECHANISMS, "").split(",")]
+    offered = [each for each in asked if each not in _JAVA_ONLY_MECHANISMS]
+    if offered and offered != asked:  # Fewer ways to sign in let nobody else in.
+        settings[_MECHANISMS] = ",".join(offered)
+        idle += [f"{each} in {_MECHANISMS}" for each in asked if each not in offered]
+    return settings, idle
 
 
 def check_security(config: BrokerConfig) -> None:
@@ -21,19 +49,11 @@ def check_security(config: BrokerConfig) -> None:
             raise InvalidConfig(
                 f"Listener {listener.name} needs sign-in, but sasl.enabled.mechanisms is empty."
             )
-    # Whoever set these believes in a protection, so having no listener that gives it is a mistake.
-    tls = any(listener.uses_tls for listener in config.listeners)
-    sign_in = any(listener.needs_sign_in for listener in config.listeners)
-    for name, unused, protocols in (
-        ("ssl.keystore.location", config.ssl_keystore_location and not tls, "SSL or SASL_SSL"),
-        ("ssl.key.password", config.ssl_key_password and not tls, "SSL or SASL_SSL"),
-        ("ssl.client.auth", config.ssl_client_auth != "none" and not tls, "SSL or SASL_SSL"),
-        ("cordwood.users.file", config.users_file and not sign_in, "SASL_SSL or SASL_PLAINTEXT"),
-    ):
-        if unused:
-            raise InvalidConfig(
-                f"{name} is set, but no listener would use it. Give one the protocol {protocols}."
-            )
+    if config.users_file and not any(listener.needs_sign_in for listener in config.listeners):
+        raise InvalidConfig(  # Whoever set it believes in a protection that is not there.
+            "cordwood.users.file is set, but no listener would use it. "
+            "Give one the protocol SASL_SSL or SASL_PLAINTEXT."
+        )
     if config.ssl_client_auth != "none" and not config.ssl_truststore_location:
         raise InvalidConfig(
             "ssl.client.auth needs ssl.truststore.location, to say whose certificates to accept."

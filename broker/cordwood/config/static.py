@@ -16,9 +16,10 @@ from .check import (
     refuse_if_mistaken,
 )
 from .layers import BrokerLayers
-from .listeners import check_listeners
+from .listeners import check_listeners, endpoints
+from .old_names import Rewritten, without_aliases, without_old_broker_keys
 from .resolve import resolve_broker
-from .security import check_security
+from .security import check_security, without_unused_security
 from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, Mode
 from .values import invalid, quoted
 
@@ -27,10 +28,13 @@ _NOT_SETTINGS = ("CORDWOOD_BOOTSTRAP_SERVER", "CORDWOOD_PURE_PYTHON")
 # Kubernetes gives every pod such variables for each service, here one whose name starts with "cordwood".
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP|SCTP)\w*)=|.*_PORT=\w+://")
 
+_HEARTBEAT, _SESSION = "broker.heartbeat.interval.ms", "broker.session.timeout.ms"
+_KAFKA_HEARTBEAT_MS, _KAFKA_SESSION_MS = 2000, 9000
+
 _ORDERED = (
     ("group.min.session.timeout.ms", "group.max.session.timeout.ms"),
     ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms"),
-    ("broker.heartbeat.interval.ms", "broker.session.timeout.ms"),
+    (_HEARTBEAT, _SESSION),
 )
 
 
@@ -38,30 +42,74 @@ def check_static(
     file: Mapping[str, str], environment: Mapping[str, str], overrides: Mapping[str, str]
 ) -> Checked:
     """Merge the three sources, weakest first, into the static layer. Keys that do not apply are left out."""
-    given = _known_names(file) | _known_names(_from_environment(environment)) | _known_names(overrides)
-    for name, text in given.items():
-        if name not in BROKER:
-            foreign.refuse_if_misleading(name, text)
+    given, idle = _merge(file, _from_environment(environment), overrides)
+    listeners = endpoints("listeners", BrokerLayers(given))
+    foreign.refuse_if_unsafe(given, listeners)
+    given, unused = without_unused_security(given, listeners)
     mode = mode_set_by(given) or Mode.EXACT
     values = {name: normalise(BROKER[name], text, mode) for name, text in given.items() if name in BROKER}
+    longer_session = _session_for_heartbeat(values)
+    values |= longer_session
     layers = BrokerLayers(values)
     check_topic_defaults(values, layers)
     check_listeners(layers)
     _check_together(layers)
 
     warnings = list(layer_warnings(values, BROKER, BROKER_FORMS))
-    if idle := sorted(quoted(name) for name, text in given.items() if is_idle(name, text)):
-        warnings.insert(0, f"These settings do not apply to Cordwood, and have no effect: {', '.join(idle)}.")
+    warnings += (
+        f"{name} is {text}, to leave time for {_HEARTBEAT}." for name, text in longer_session.items()
+    )
+    if idle := [*idle, *unused, *(name for name, text in given.items() if is_idle(name, text))]:
+        names = ", ".join(sorted(set(map(quoted, idle))))
+        warnings.insert(0, f"These settings do not apply to Cordwood, and have no effect: {names}.")
+    if variables := ", ".join(sorted(map(quoted, filter(_is_for_kafka, _set_variables(environment))))):
+        warnings.append(
+            f"These variables have no effect: {variables}. Cordwood reads those that start with {_PREFIX}, "
+            f"such as {_PREFIX}LOG_RETENTION_HOURS."
+        )
     return Checked(values, tuple(warnings))
+
+
+def _merge(*sources: Mapping[str, str]) -> Rewritten:
+    """The sources as one, under today's names."""
+    given: dict[str, str] = {}
+    idle = []
+    for source in sources:
+        for name in source:
+            _refuse_if_mistaken(name)
+        own = without_aliases(source)
+        given |= own.settings
+        idle += own.idle
+    merged = without_old_broker_keys(given)
+    return Rewritten(merged.settings, idle + merged.idle)
+
+
+def _session_for_heartbeat(values: Mapping[str, str]) -> dict[str, str]:
+    """A heartbeat that was chosen to suit Kafka's default session is too slow for our shorter one."""
+    heartbeat_ms = int(values.get(_HEARTBEAT, 0))
+    if _SESSION in values or heartbeat_ms <= _KAFKA_HEARTBEAT_MS:
+        return {}
+    return {_SESSION: str(min(max(_KAFKA_SESSION_MS, 2 * heartbeat_ms), 2**31 - 1))}
+
+
+def _set_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    # Compose files pass an unset variable on as an empty one.
+    return {
+        name: text for name, text in environment.items() if text and not _SERVICE_LINK.match(f"{name}={text}")
+    }
+
+
+def _is_for_kafka(variable: str) -> bool:
+    """Whether Kafka's container images would make a setting of it. KAFKA_HOME and the like are none."""
+    name = variable.lower().replace("_", ".").removeprefix("kafka.").removeprefix("cfg.")
+    known = name in BROKER or name in BROKER_ALIASES or foreign.is_kafka_setting(name)
+    return variable.startswith("KAFKA_") and known
 
 
 def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
     settings = {}
-    for variable, text in environment.items():
+    for variable, text in _set_variables(environment).items():
         if not variable.startswith(_PREFIX) or variable in _NOT_SETTINGS:
-            continue
-        # Compose files pass an unset variable on as an empty one.
-        if not text or _SERVICE_LINK.match(f"{variable}={text}"):
             continue
         own_name = variable.lower().replace("_", ".")
         name = own_name if own_name in BROKER else own_name.removeprefix("cordwood.")
@@ -70,20 +118,6 @@ def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
         except InvalidConfig as error:
             raise InvalidConfig(f"In the variable {quoted(variable)}: {error}") from None
         settings[name] = text
-    return settings
-
-
-def _known_names(source: Mapping[str, str]) -> dict[str, str]:
-    """One source, with each alias replaced by the name that it stands for."""
-    settings: dict[str, str] = {}
-    for name, text in source.items():
-        _refuse_if_mistaken(name)
-        main = BROKER_ALIASES.get(name, name)
-        if settings.setdefault(main, text).strip() != text.strip():
-            alias = next(alias for alias in BROKER_ALIASES if BROKER_ALIASES[alias] == main)
-            raise InvalidConfig(
-                f"{main} and {alias} are one setting, but have different values. Remove {alias}."
-            )
     return settings
 
 

@@ -2,8 +2,10 @@ import re
 
 import pytest
 
-from cordwood.config import BrokerLayers, Endpoint, Mode, check_static, resolve_broker
+from cordwood.config import BrokerLayers, Endpoint, Mode, check_static, check_topic, foreign, resolve_broker
+from cordwood.config.table import BROKER, BROKER_ALIASES, TOPIC
 from cordwood_client.errors import InvalidConfig
+from support import kafka_definitions
 
 # The keys of the server.properties that comes with Kafka 4.
 STOCK = {
@@ -33,6 +35,11 @@ STOCK = {
     "log.retention.hours": "168",
     "log.segment.bytes": "1073741824",
     "log.retention.check.interval.ms": "300000",
+}
+SECURED = {
+    "listeners": "SASL_SSL://:1",
+    "ssl.keystore.location": "k.pem",
+    "cordwood.users.file": "users.json",
 }
 
 
@@ -94,7 +101,7 @@ def test_variables_that_are_not_settings_pass_in_silence():
 @pytest.mark.parametrize(
     ("variable", "meant"),
     [
-        ("CORDWOOD_PORT", "listeners"),
+        ("CORDWOOD_LISTEN", "listeners"),
         ("CORDWOOD_RETENTION_MS", "log.retention.ms"),
         ("CORDWOOD_DATA_DIR", "log.dirs"),
     ],
@@ -126,8 +133,12 @@ def test_a_mistaken_variable_is_named(variable, meant):
         ({"group.max.session.timeout.ms": "1"}, "group.min.session.timeout.ms (6000) is more than"),
         ({"cordwood.etcd": "localhost:2379"}, "Expected URLs"),
         ({"authorizer.class.name": "a.B"}, "cannot be honoured: users and their roles"),
-        ({"security.inter.broker.protocol": "SSL"}, "inter.broker.listener.name chooses"),
-        ({"remote.log.storage.system.enable": "true"}, "no tiered storage"),
+        ({"security.inter.broker.protocol": "SSL"}, "No such listener"),
+        ({"security.inter.broker.protocol": "SSL", "inter.broker.listener.name": "PLAINTEXT"}, "Only one"),
+        ({"create.topic.policy.class.name": "a.B"}, "cannot load Java classes"),
+        ({"config.providers": "file", "log.dirs": "${file:a:b}"}, "write out the value of log.dirs"),
+        ({"port": "http"}, "Expected a port number"),
+        ({"broker.heartbeat.interval.ms": "4000", "broker.session.timeout.ms": "3000"}, "is more than"),
         ({"listeners": "localhost:1"}, "Expected NAME://HOST:PORT"),
         ({"listeners": "PLAINTEXT://:65536"}, "Expected NAME://HOST:PORT"),
         ({"listeners": ""}, "no entry for clients"),
@@ -135,11 +146,16 @@ def test_a_mistaken_variable_is_named(variable, meant):
         ({"listeners": "SASL_PLAINTEXT://:1"}, "cordwood.users.file is not set"),
         ({"listeners": "A://:1", "listener.security.protocol.map": "A:KERBEROS"}, "No such protocol"),
         ({"cordwood.users.file": "users.json"}, "no listener would use it"),
-        ({"ssl.keystore.location": "broker.pem"}, "no listener would use it"),
-        ({"ssl.keystore.type": "JKS"}, "openssl pkcs12"),
-        ({"ssl.enabled.protocols": "TLSv1.3"}, "cannot be honoured"),
-        ({"sasl.enabled.mechanisms": "PLAIN,GSSAPI"}, "GSSAPI"),
-        ({"sasl.jaas.config": "x"}, "cordwood.users.file"),
+        (SECURED | {"ssl.keystore.type": "JKS"}, "openssl pkcs12"),
+        (SECURED | {"ssl.truststore.type": "JKS", "ssl.truststore.location": "t"}, "openssl pkcs12"),
+        (SECURED | {"ssl.enabled.protocols": "TLSv1.3"}, "cannot be honoured"),
+        (SECURED | {"ssl.cipher.suites": "TLS_AES_256_GCM_SHA384"}, "cannot be honoured"),
+        (SECURED | {"sasl.enabled.mechanisms": "GSSAPI"}, "GSSAPI"),
+        (SECURED | {"sasl.jaas.config": "x"}, "cordwood.users.file"),
+        (SECURED | {"principal.builder.class": "a.B"}, "cordwood.users.file"),
+        (SECURED | {"connections.max.reauth.ms": "1"}, "signs in once"),
+        (SECURED | {"listener.name.sasl_ssl.ssl.client.auth": "required"}, "all listeners share"),
+        (SECURED | {"listener.name.sasl_ssl.plain.sasl.jaas.config": "x"}, "all listeners share"),
         (
             {"listeners": "SSL://:1", "ssl.keystore.location": "k", "ssl.client.auth": "required"},
             "truststore",
@@ -160,8 +176,8 @@ def test_what_stops_the_start(file, text):
 
 
 def test_a_refused_password_is_not_repeated():
-    with pytest.raises(InvalidConfig, match=r"ssl\.key\.password") as refusal:
-        check_static({"ssl.key.password": "hunter2"}, {}, {})
+    with pytest.raises(InvalidConfig, match=r"ssl\.keystore\.key") as refusal:
+        check_static(SECURED | {"ssl.keystore.key": "hunter2"}, {}, {})
     assert "hunter2" not in str(refusal.value)
 
 
@@ -174,6 +190,16 @@ def test_a_refused_password_is_not_repeated():
         {"log.preallocate": "true"},
         {"authorizer.class.name": ""},
         {"security.inter.broker.protocol": "PLAINTEXT"},
+        {"ssl.keystore.type": "JKS"},
+        {"ssl.keystore.location": "broker.jks"},
+        {"ssl.client.auth": "required"},
+        {"sasl.mechanism.inter.broker.protocol": "GSSAPI"},
+        {"listener.name.controller.ssl.client.auth": "required", **SECURED},
+        {"super.users": "User:admin"},
+        {"remote.log.storage.system.enable": "true"},
+        {"broker.id": "-1"},
+        {"log.dir": "a", "log.dirs": "b"},
+        {"port": "1", "listeners": "PLAINTEXT://:2"},
     ],
     ids=str,
 )
@@ -197,3 +223,78 @@ def test_several_listeners():
     )
     assert config.listeners == (Endpoint("INSIDE", "::1", 0), Endpoint("OUTSIDE", "my-host.example", 0))
     assert (config.advertised_listeners, config.inter_broker_listener_name) == ((), "INSIDE")
+
+
+def test_every_broker_key_that_kafka_has_had_is_known():
+    names = kafka_definitions.keys("broker")
+    assert [n for n in names if n not in BROKER | BROKER_ALIASES and not foreign.is_kafka_setting(n)] == []
+
+
+@pytest.mark.parametrize("base", [{}, SECURED], ids=["plaintext", "secured"])
+def test_every_default_that_kafka_has_had_works_or_is_in_the_notice(base):
+    refused = set()
+    for name, default in kafka_definitions.defaults("broker"):
+        if name not in base:
+            try:
+                checked = check_static(base | {name: default}, {}, {})
+            except InvalidConfig:
+                refused.add((name, default))
+                continue
+            assert checked.values.keys() - base.keys() or name in checked.warnings[0], name
+    # With these, a listener that has TLS or sign-in could serve nobody.
+    assert refused == (
+        {("ssl.keystore.type", "JKS"), ("sasl.enabled.mechanisms", "GSSAPI")} if base else set()
+    )
+
+
+def test_every_topic_default_that_kafka_has_had_is_taken():
+    for name, default in kafka_definitions.defaults("topic"):
+        checked = check_topic({name: default}, BrokerLayers({}))
+        assert checked.values.keys() <= TOPIC.keys()
+        assert name in checked.values or name in checked.warnings[0]
+
+
+def test_the_old_limit_on_timestamps_sets_both_new_ones():
+    old, before, after = (f"message.timestamp.{each}.max.ms" for each in ("difference", "before", "after"))
+    assert check_topic({old: "5"}, BrokerLayers({})).values == {before: "5", after: "5"}
+    values = check_static({f"log.{old}": "5", f"log.{after}": "7"}, {}, {}).values
+    assert values == {f"log.{before}": "5", f"log.{after}": "7"}
+
+
+@pytest.mark.parametrize(
+    ("file", "listens", "advertises"),
+    [
+        ({"port": "9093"}, ("127.0.0.1", 9093), None),
+        ({"host.name": "", "advertised.host.name": "h"}, ("", 9092), ("h", 9092)),
+        ({"host.name": "::1", "port": "1", "advertised.port": "2"}, ("::1", 1), ("::1", 2)),
+        ({"port": "1", "listeners": "PLAINTEXT://h:2"}, ("h", 2), None),
+    ],
+)
+def test_addresses_as_they_were_set_before_kafka_3(file, listens, advertises):
+    config = broker(file)
+    assert config.listeners == (Endpoint("PLAINTEXT", *listens),)
+    assert config.advertised_listeners == ((Endpoint("PLAINTEXT", *advertises),) if advertises else ())
+
+
+def test_settings_have_kafkas_meaning():
+    assert broker({"log.dirs": "many", "log.dir": "one"}).log_dir == "many"
+    assert broker({"broker.heartbeat.interval.ms": "4000"}).broker_session_timeout_ms == 9000
+    assert broker({"broker.heartbeat.interval.ms": "2000"}).broker_session_timeout_ms == 3000
+    both = SECURED | {"listeners": "PLAINTEXT://:1,SASL_SSL://:2"}
+    assert broker(both | {"security.inter.broker.protocol": "SASL_SSL"}).peer_listener.port == 2
+    checked = check_static(SECURED | {"sasl.enabled.mechanisms": "GSSAPI, PLAIN"}, {}, {})
+    assert checked.values["sasl.enabled.mechanisms"] == "PLAIN"
+    assert checked.warnings[0].endswith("no effect: GSSAPI in sasl.enabled.mechanisms.")
+
+
+def test_variables_for_kafkas_images_are_named():
+    others = {
+        "KAFKA_HOME": "/opt",
+        "KAFKA_HEAP_OPTS": "-Xmx1G",
+        "KAFKA_PORT": "tcp://192.0.2.1:1",
+        "PORT": "1",
+    }
+    checked = check_static({}, {"KAFKA_LOG_RETENTION_HOURS": "-1", "KAFKA_CFG_NODE_ID": "2", **others}, {})
+    (notice,) = checked.warnings
+    assert "no effect: KAFKA_CFG_NODE_ID, KAFKA_LOG_RETENTION_HOURS. " in notice
+    assert checked.values == {}
