@@ -1,5 +1,6 @@
 """An entry of the history, and how entries merge so that the history stays small and has no holes."""
 
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 MAX_GROUPS = 20
 """An entry names only the groups that missed the most."""
+MAX_GROUP_LENGTH = 255
 
 
 class Kind(StrEnum):
@@ -72,7 +74,18 @@ class Entry:
 
 
 def worst_affected(unread: Mapping[str, int]) -> dict[str, int]:
-    return dict((+Counter(unread)).most_common(MAX_GROUPS))
+    named = Counter[str]()
+    for group, count in (+Counter(unread)).most_common(MAX_GROUPS):
+        named[_shortened(group)] += count
+    return dict(named)
+
+
+def _shortened(group: str) -> str:
+    """An id may have 32,767 bytes. The checksum tells apart those that start alike."""
+    if len(group) <= MAX_GROUP_LENGTH:
+        return group
+    ending = f"...{zlib.crc32(group.encode()):08x}"
+    return group[: MAX_GROUP_LENGTH - len(ending)] + ending
 
 
 def merged(older: Entry, newer: Entry) -> Entry:

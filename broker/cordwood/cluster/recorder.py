@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from itertools import groupby
@@ -67,29 +68,37 @@ class MetadataRecorder:
         moves = await asyncio.to_thread(lambda: [(removal, entry_of(removal)) for removal in removals])
         by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
         size = self._node.metadata.store.max_operations // _KEYS_PER_PARTITION
-        for at in range(0, len(by_partition), size):
-            await self._commit(by_partition[at : at + size])
+        at = 0
+        while at < len(by_partition):
+            at += await self._commit(by_partition[at : at + size])
 
-    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, Entry]]]) -> None:
+    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, Entry]]]) -> int:
+        """Commit the moves of as many of the first partitions as fit, and return how many that was."""
         store = self._node.metadata.store
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
         expect = store.unchanged(keys.ADMIN)
         changes: dict[str, Any] = {}
-        for count, moves in enumerate(by_partition, 1):
-            if count % _PARTITIONS_PER_TURN == 0:
+        count, room = 0, store.max_bytes
+        for moves in by_partition:
+            if (count + 1) % _PARTITIONS_PER_TURN == 0:
                 await asyncio.sleep(0)  # What changes meanwhile fails the commit.
             last = moves[-1][0]
             self._require_current(last)
-            changes[keys.start(last.partition)] = last.verdict.end
-            changes |= history.note_removals(store, last.partition, (entry for _, entry in moves))
+            noted = history.note_removals(store, last.partition, (entry for _, entry in moves))
+            room -= len(json.dumps(noted))
+            if count and room < 0:
+                break
+            count += 1
+            changes |= {keys.start(last.partition): last.verdict.end, **noted}
             expect |= store.unchanged(keys.start(last.partition), keys.partition(last.partition))
         if not await store.commit(changes, expect):
             raise StaleView
-        for moves in by_partition:
+        for moves in by_partition[:count]:
             for removal, entry in moves:
                 self._announce(entry)
                 if entry.on_arrival:
                     _warn_once(entry, history.removals(store, removal.partition))
+        return count
 
     def _require_current(self, removal: Removal) -> None:
         replica = self._node.replicas.held.get(removal.partition)

@@ -9,7 +9,18 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from cordwood.config import Endpoint
-from cordwood.http import clock, fetch, groups, insight, peers, produce, settings, topics, transactions
+from cordwood.http import (
+    clock,
+    fetch,
+    groups,
+    insight,
+    peers,
+    produce,
+    readiness,
+    settings,
+    topics,
+    transactions,
+)
 from cordwood.http.caller import noting_caller
 from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
@@ -18,7 +29,8 @@ from cordwood.http.sending import in_slices
 from cordwood.service import Service
 
 _ROUTES = tuple(
-    module.routes for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
+    module.routes
+    for module in (produce, fetch, topics, settings, groups, transactions, insight, clock, readiness)
 )
 _CLOSING_SECONDS = 1
 

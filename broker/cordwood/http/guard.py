@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from cordwood.config import BrokerConfig, Endpoint
 from cordwood.http.peers import peer_call
+from cordwood.http.readiness import ready
 from cordwood.http.topics import health
 from cordwood.service import Service
 from cordwood.service.access import Account, act_as
@@ -20,7 +21,7 @@ from cordwood_client.errors import ClusterAuthorizationFailed, SaslAuthenticatio
 logger = logging.getLogger(__name__)
 
 FAILED_SIGN_IN_SECONDS = 0.1
-_WITHOUT_USER = (health, peer_call)  # The second checks the cluster's own secret.
+_WITHOUT_USER = (health, ready, peer_call)  # The last checks the cluster's own secret.
 _PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".svc")
 _REMEMBERED_HOSTS = 64
 

@@ -177,7 +177,8 @@ def _broker_metrics(service: Service) -> Iterator[Metric]:
     yield _gauge(
         "controller", "Whether this broker is the controller.", metadata.controller_id == node.node_id
     )
-    yield _gauge("metadata_connected", "Whether this broker is in touch with etcd.", metadata.store.has_lease)
+    connected = metadata.store.has_lease and not metadata.store.is_full
+    yield _gauge("metadata_connected", "Whether etcd answers this broker and takes writes.", connected)
     yield _gauge("brokers_running", "Brokers that are running.", len(metadata.running_nodes))
     leaderless = sum(metadata.state(each).leader is None for each in metadata.all_partitions())
     yield _gauge("offline_partitions", "Partitions of the whole cluster without a leader.", leaderless)

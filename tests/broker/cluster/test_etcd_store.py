@@ -4,19 +4,27 @@ import asyncio
 import contextlib
 import itertools
 import socket
+import threading
 
 import pytest
 
 from cordwood.cluster import keys
-from cordwood.cluster.etcd.errors import EtcdUnavailable
+from cordwood.cluster.etcd import compaction
+from cordwood.cluster.etcd import store as etcd_store
+from cordwood.cluster.etcd.errors import EtcdRefused, EtcdUnavailable
+from cordwood.cluster.etcd.gateway import Gateway
 from cordwood.cluster.etcd.store import EtcdStore
+from cordwood.cluster.restore_guard import RestoreGuard
 from cordwood.cluster.shared_store import StoreRegressed
 from cordwood.cluster.store import ABSENT
 from cordwood.config import BrokerLayers, resolve_broker
-from support.cluster import Etcd
+from cordwood.platform import LocalFileSystem
+from cordwood.storage.ledger import Ledger, read_ledger
+from cordwood_client.errors import StorageError
+from support.cluster import Etcd, encoded
 from support.ports import reserve_port
 from support.proxy import Proxy
-from support.waiting import until
+from support.waiting import PATIENCE_SECONDS, until
 
 _PREFIXES = (f"/test{number}/" for number in itertools.count())
 
@@ -47,7 +55,7 @@ async def open_store(etcd, link):
         }
         halts, changes = [], []
         store = EtcdStore(resolve_broker(BrokerLayers(static)), halts.append)
-        store.halts, store.changes = halts, changes
+        store.halts, store.changes, store.prefix = halts, changes, prefix
         store.on_change = lambda changed: changes.append(set(changed))
         stack.push_async_callback(store.close)
         await store.open()
@@ -192,3 +200,117 @@ async def test_the_loss_of_the_cluster_id_halts_and_changes_nothing(open_store):
     assert not store.has_lease
     with pytest.raises(StoreRegressed):
         await store.commit({"a": 1}, {})
+
+
+async def test_a_listing_in_pages_shows_one_revision(open_store, link, monkeypatch):
+    monkeypatch.setattr(etcd_store, "PAGE_KEYS", 10)
+    writer = await open_store()
+    await writer.commit({f"key{number:03}": 0 for number in range(100)}, {})
+    pages, call = [], Gateway.call
+
+    async def call_and_interfere(gateway, path, body, *rest, **options):
+        reply = await call(gateway, path, body, *rest, **options)
+        if "revision" in body and "limit" in body:
+            pages.append(len(reply["kvs"]))
+            await writer.commit({"key000": len(pages), "key099": len(pages)}, {})
+        return reply
+
+    monkeypatch.setattr(Gateway, "call", call_and_interfere)
+    link.mute = lambda request: request.startswith(b"POST /v3/watch")
+    reader = await open_store(link.address)
+    assert pages[:11] == [10] * 10 + [1]
+    assert len(reader.changes[0]) == 101
+    assert reader.get("key000") == reader.get("key099")
+
+
+async def test_a_page_that_misses_its_deadline_is_asked_for_in_smaller_ones(open_store, monkeypatch):
+    writer, insist = await open_store(), Gateway.insist
+    await writer.commit({f"key{number}": 0 for number in range(100)}, {})
+
+    async def insist_on_a_slow_link(gateway, path, body, seconds):
+        reply = await insist(gateway, path, body, seconds)
+        if len(reply.get("kvs", ())) > 50:
+            raise EtcdUnavailable("no answer in time")
+        return reply
+
+    monkeypatch.setattr(Gateway, "insist", insist_on_a_slow_link)
+    assert (await open_store()).entries == writer.entries
+
+
+async def test_history_is_compacted_unless_etcd_has_other_users(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(compaction, "PERIOD_SECONDS", 0.05)
+    monkeypatch.setattr(compaction, "WARNING_REVISIONS", 5)
+
+    def keeps(revision):
+        return etcd.call("kv/range", key=encoded("?"), revision=revision) is not None
+
+    async def after_a_commit(probe):
+        await store.commit({"a": 1}, {})
+        return probe()
+
+    with Etcd(tmp_path) as etcd:
+        store = EtcdStore(resolve_broker(BrokerLayers({"cordwood.etcd": etcd.urls})), print)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(store.close)
+            for key in ("/cordwood", "/cordwood0"):  # The nearest keys on either side.
+                etcd.call("kv/put", key=encoded(key), value=encoded("theirs"))
+            await store.open()
+            await until(lambda: after_a_commit(lambda: "--auto-compaction" in caplog.text))
+            etcd.call("kv/deleterange", key=encoded("/cordwood"))
+            for _ in range(5):
+                await asyncio.sleep(compaction.PERIOD_SECONDS)
+                assert await after_a_commit(lambda: keeps(2))
+            etcd.call("kv/deleterange", key=encoded("/cordwood0"))
+            revision = etcd.revision()
+            await until(lambda: after_a_commit(lambda: not keeps(revision)))
+
+
+async def test_a_commit_too_large_for_etcd_is_not_blamed_on_its_members(open_store):
+    store = await open_store()
+    for size in (1_600_000, 3_000_000):
+        with pytest.raises(EtcdRefused, match="--max-request-bytes"):
+            await store.commit({"a": "x" * size}, {})
+
+
+async def test_a_commit_cannot_cover_up_the_loss_of_its_writers_earlier_ones(open_store, etcd, link):
+    link.mute = lambda request: request.startswith(b"POST /v3/watch")
+    store = await open_store(link.address)
+    store.own_counter = keys.commits("mine")
+    await store.commit({"a": 1}, {})
+    counter = encoded(store.prefix + store.own_counter)
+    etcd.call("kv/deleterange", key=counter)
+    with pytest.raises(StoreRegressed):
+        await store.commit({"a": 2}, {})
+    assert "kvs" not in etcd.call("kv/range", key=counter)
+
+
+@pytest.mark.parametrize("disk", ["sound", "failing", "hung"])
+async def test_the_floor_is_on_disk_before_a_change_is_announced(open_store, tmp_path, disk):
+    """But a broker whose disk cannot take it goes on following the cluster, and saves it later."""
+    reader, writer = await open_store(), await open_store()
+    reader.own_counter, writer.own_counter = keys.commits("reader"), keys.commits("writer")
+    fs, path, mended = LocalFileSystem(), tmp_path / "ledger", threading.Event()
+
+    class LedgerOnThatDisk(Ledger):
+        def commit(self, changes):
+            if disk == "hung":
+                mended.wait(PATIENCE_SECONDS)
+            elif disk == "failing" and not mended.is_set():
+                raise StorageError("The disk is broken.")
+            super().commit(changes)
+
+    def is_saved():
+        floor = read_ledger(fs, path).values.get(f"floor/{writer.own_counter}")
+        return floor == reader.revision("a")
+
+    guard, saved = RestoreGuard(reader, LedgerOnThatDisk(fs, path, create=True), print), []
+    reader.on_change = lambda changed: "a" in changed and saved.append(is_saved())
+    saving = asyncio.create_task(guard.chore.run())
+    await guard.start()
+    for value in range(3):
+        await writer.commit({"a": value}, {})
+        await reader.catch_up()
+    mended.set()
+    await until(is_saved)
+    saving.cancel()
+    assert saved == [disk == "sound"] * 3

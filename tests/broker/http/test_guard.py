@@ -74,11 +74,14 @@ def call(broker, route, headers):
     return request(broker, method, path + query, WRITES.get(route, (None, None))[1], headers=headers)
 
 
+PROBES = ("/v1/health", "/v1/ready")
+
+
 def test_no_route_is_missing_from_this_test():
     assert {route for route in ALL_ROUTES if route[0] != "GET"} == WRITES.keys()
 
 
-@pytest.mark.parametrize("route", [each for each in ALL_ROUTES if each[1] != "/v1/health"], ids=" ".join)
+@pytest.mark.parametrize("route", [each for each in ALL_ROUTES if each[1] not in PROBES], ids=" ".join)
 def test_a_route_takes_its_role_and_no_less(guarded, route):
     request(guarded, "POST", "/v1/topics", {"name": "t"}, headers=basic("admin"))
     refused = call(guarded, route, {})
@@ -109,8 +112,9 @@ def test_a_wrong_sign_in_is_refused_also_after_a_right_one(guarded, headers):
     assert request(guarded, "GET", "/v1/topics", headers=headers).status == 401
 
 
-def test_health_needs_no_sign_in_and_a_lone_broker_has_no_peers(guarded):
+def test_probes_need_no_sign_in_and_a_lone_broker_has_no_peers(guarded):
     assert request(guarded, "GET", "/v1/health").body["status"] == "ok"
+    assert request(guarded, "GET", "/v1/ready").body["status"] == "ready"
     assert request(guarded, "POST", "/peer/v1/clean", ["t", []], headers=basic("admin")).status == 404
 
 
