@@ -1,13 +1,13 @@
 """The store's keys, read as topics, partitions, brokers and settings."""
 
-import difflib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
 from cordwood.cluster import keys
 from cordwood.cluster.partition_state import PartitionState
+from cordwood.cluster.similar_names import SimilarNames
 from cordwood.cluster.store import Store
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import NEVER, BrokerLayers, TopicConfig, resolve_broker, resolve_topic
@@ -61,15 +61,15 @@ class Change:
 
 
 class _MissingTopic(UnknownTopicOrPartition):
-    """Worded on demand: most replies carry only the code, and the search for a near name is slow."""
+    """Worded on demand: most replies carry only the code, and need no search for a similar name."""
 
-    def __init__(self, shown: str, known: Collection[str]) -> None:
+    def __init__(self, shown: str, known: SimilarNames) -> None:
         super().__init__(shown)
         self._shown, self._known = shown, known
 
     def __str__(self) -> str:
-        near = difflib.get_close_matches(self._shown, list(self._known), n=1, cutoff=0.75)
-        remedy = f"Did you mean {near[0]!r}?" if near else "Create it, or list the topics with: topics --list"
+        near = self._known.nearest(self._shown)
+        remedy = f"Did you mean {near!r}?" if near else "Create it, or list the topics with: topics --list"
         return f"Topic {self._shown!r} does not exist. {remedy}"
 
 
@@ -87,6 +87,7 @@ class Metadata:
         self.own_incarnations: set[int] = set()
         """Those of this process. Being elected under any other is being elected before a restart."""
         self._watchers: set[Callable[[], None]] = set()
+        self._topic_names = SimilarNames(self.topics)
         self._configs: dict[str, TopicConfig] = {}
         self._states: dict[PartitionId, PartitionState] = {}
         self._members: dict[str, set[int]] = {keys.NODES: set(), keys.CLAIMS: set(), keys.READY: set()}
@@ -121,7 +122,7 @@ class Metadata:
     def topic(self, name: str) -> Topic:
         if topic := self.topics.get(name):
             return topic
-        raise _MissingTopic(name[:_MAX_QUOTED], self.topics)
+        raise _MissingTopic(name[:_MAX_QUOTED], self._topic_names)
 
     def partition(self, name: str, index: int) -> PartitionId:
         topic = self.topic(name)
@@ -130,6 +131,12 @@ class Metadata:
                 f"Topic {name!r} has no partition {index}. Use one from 0 to {len(topic.assignment) - 1}."
             )
         return PartitionId(topic.id, index)
+
+    def known(self, partitions: Iterable[tuple[str, int]]) -> Iterator[PartitionId]:
+        """Those that exist, of these pairs of a topic's name and an index."""
+        for name, index in partitions:
+            if (topic := self.topics.get(name)) and 0 <= index < len(topic.assignment):
+                yield PartitionId(topic.id, index)
 
     def exists(self, partition: PartitionId) -> bool:
         topic = self.topics_by_id.get(partition.topic_id)
@@ -189,6 +196,8 @@ class Metadata:
                     self.own_incarnations.add(self.store.revision(key))
         for partition in change.partitions:
             self._states.pop(partition, None)
+        if keys.TOPICS in change.kinds:
+            self._topic_names = SimilarNames(self.topics)
         if keys.SETTINGS in change.kinds:
             cluster, broker = (self.store.get(keys.settings(node), {}) for node in (None, self.node_id))
             self.layers = BrokerLayers(self.layers.static, cluster, broker)
