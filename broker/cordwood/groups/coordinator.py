@@ -60,6 +60,11 @@ class Coordinator:
         self._unique = unique
         self._limits = Limits(config.group_max_size, config.group_initial_rebalance_delay_ms)
         saved, self._offsets = stored.read_all(records)
+        self._by_topic: dict[str, dict[tuple[str, int], int]] = {}
+        """The same offsets by topic, then by group and partition. Retention asks for one topic at a time."""
+        for name, offsets in self._offsets.items():
+            for partition, committed in offsets.items():
+                self._index(name, partition, committed)
         self._groups = {name: Group(name, self._limits) for name in self._offsets}
         self._groups |= {name: Group(name, self._limits, view) for name, view in saved.items()}
         self._undecided: Undecided[tuple[str, Partition], Committed] = Undecided()
@@ -159,7 +164,7 @@ class Coordinator:
                     self._undecided.add(producer.producer_id, (group_id, partition), committed)
                 else:
                     self._undecided.supersede((group_id, partition))
-                    self._offsets.setdefault(group_id, {})[partition] = committed
+                    self._store(group_id, partition, committed)
                 step.writes.append((stored.offset_key(group_id, partition), stored.offset_value(committed)))
         if group is None and len(refusals) < len(offsets):
             self._groups[group_id] = Group(group_id, self._limits)
@@ -175,15 +180,14 @@ class Coordinator:
     def end_transaction(self, producer_id: int, *, commit: bool) -> None:
         """The producer's marker is now in the log."""
         for (group_id, partition), committed in self._undecided.end(producer_id, commit=commit).items():
-            self._offsets.setdefault(group_id, {})[partition] = committed
+            self._store(group_id, partition, committed)
 
     def positions(self, topic: str | None) -> list[tuple[str, str, int, int]]:
         """Group, topic, partition and offset, for one topic or all."""
         return [
-            (group_id, *partition, committed.offset)
-            for group_id, offsets in self._offsets.items()
-            for partition, committed in offsets.items()
-            if topic in (None, partition[0])
+            (group_id, name, index, offset)
+            for name in (self._by_topic if topic is None else [topic])
+            for (group_id, index), offset in self._by_topic.get(name, {}).items()
         ]
 
     def listing(self) -> list[Listing]:
@@ -241,11 +245,26 @@ class Coordinator:
             if is_empty and group.id not in self._offsets and not group.offered_ids:
                 self._forget(step, group.id)
 
+    def _store(self, group_id: str, partition: Partition, committed: Committed) -> None:
+        self._offsets.setdefault(group_id, {})[partition] = committed
+        self._index(group_id, partition, committed)
+
+    def _index(self, group_id: str, partition: Partition, committed: Committed) -> None:
+        self._by_topic.setdefault(partition[0], {})[group_id, partition[1]] = committed.offset
+
+    def _unindex(self, group_id: str, partition: Partition) -> None:
+        of_topic = self._by_topic[partition[0]]
+        del of_topic[group_id, partition[1]]
+        if not of_topic:
+            del self._by_topic[partition[0]]
+
     def _drop(self, step: Step, group_id: str, partitions: Iterable[Partition]) -> None:
         offsets = self._offsets.get(group_id, {})
         for partition in partitions:
             was_undecided = self._undecided.supersede((group_id, partition))
-            if offsets.pop(partition, None) or was_undecided:
+            if was_committed := offsets.pop(partition, None):
+                self._unindex(group_id, partition)
+            if was_committed or was_undecided:
                 step.writes.append((stored.offset_key(group_id, partition), None))
         if not offsets:
             self._offsets.pop(group_id, None)

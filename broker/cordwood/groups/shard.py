@@ -78,6 +78,13 @@ class Shard(Generic[M]):
     def point(self) -> LogPoint:
         return LogPoint(self.replica.log.epochs.latest, self.replica.log.end_offset)
 
+    @property
+    def committed_machine(self) -> M | None:
+        """The machine, to read at once, if it serves and all that it has written is committed."""
+        log = self.replica.log
+        is_current = log.high_watermark == log.end_offset and self._node.metadata.store.has_lease
+        return self._machine if is_current else None
+
     async def ready(self) -> None:
         """Wait a moment, if the log is still being read."""
         if not self._loaded.is_set():

@@ -189,7 +189,15 @@ class Groups:
                     return await shard.decide(lambda groups, _: groups.positions(topic))
             return [None] if named else []
 
-        answers = await asyncio.gather(*map(ask, named[0] if named else self._shards.open))
+        shards, busy = self._shards.open, []
+        answers: list[Sequence[_PositionRow | None]] = []
+        for index in named[0] if named else shards:
+            # Retention asks once for each topic, and a task for each shard would cost more than the answer.
+            if index in shards and (machine := shards[index].committed_machine):
+                answers.append(machine.positions(topic))
+            else:
+                busy.append(index)
+        answers += await asyncio.gather(*map(ask, busy))
         return [row for rows in answers for row in rows]
 
     async def _list_of(self, indexes: list[int]) -> list[Listing]:

@@ -2,6 +2,8 @@ from cordwood.cluster.topics import NewTopic
 from cordwood.groups.messages import Caller, Commit
 from cordwood.listener import run_broker
 from cordwood.platform import LocalFileSystem, SystemClock
+from support.waiting import until
+from support.world import World
 
 
 async def test_positions_cover_every_group_and_create_nothing(tmp_path):
@@ -15,3 +17,40 @@ async def test_positions_cover_every_group_and_create_nothing(tmp_path):
         await groups.commit("b", Caller(), {("u", 0): Commit(3)})
         assert await groups.positions() == {"a": {("t", 0): 1, ("u", 0): 2}, "b": {("u", 0): 3}}
         assert await groups.positions("t") == {"a": {("t", 0): 1}}
+
+
+async def test_the_positions_in_one_topic_follow_each_change_and_cost_nothing_for_other_topics():
+    class Name(str):
+        __slots__ = ()
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            comparisons.append(other)
+            return str.__eq__(self, other)
+
+    async with World() as world:
+        groups, comparisons = world.service.groups, []
+        for name in "tuv":
+            await world.create(name, partitions=2)
+        for number in range(20):
+            await groups.commit(f"other-{number}", Caller(), {(Name("u"), 0): Commit(9)})
+        await groups.commit("a", Caller(), {("t", 0): Commit(1), ("t", 1): Commit(2), ("v", 0): Commit(3)})
+        await groups.commit("b", Caller(), {("t", 0): Commit(4)})
+        await groups.commit("a", Caller(), {("t", 0): Commit(5)})
+        expected = {"a": {("t", 0): 5, ("t", 1): 2}, "b": {("t", 0): 4}}
+        comparisons.clear()
+        assert await groups.positions("t") == expected
+        assert not comparisons
+
+        await world.restart()
+        groups = world.service.groups
+
+        async def is_loaded():
+            return await groups.positions("t") == expected
+
+        await until(is_loaded)
+        await groups.delete_offsets("a", [("t", 1)])
+        await groups.delete("b")
+        assert await groups.positions("t") == {"a": {("t", 0): 5}}
+        await world.service.topics.delete("v")
+        assert await groups.positions("v") == {}
