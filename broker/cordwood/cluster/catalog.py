@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cordwood.cleaner.entries import Entry, Kind, worst_affected
@@ -25,7 +26,10 @@ class Created(NamedTuple):
     warnings: tuple[str, ...]
 
 
-async def create_topic(node: Node, request: NewTopic, *, validate_only: bool = False) -> Created:
+async def create_topic(
+    node: Node, request: NewTopic, *, validate_only: bool = False, wait: bool = True
+) -> Created:
+    """Without `wait` it returns once the topic is stored, before it has leaders or logs."""
     plans: list[Created] = []
 
     def decide() -> Changes:
@@ -35,7 +39,8 @@ async def create_topic(node: Node, request: NewTopic, *, validate_only: bool = F
     await node.amend(decide)
     if not validate_only:
         logger.info("Created topic %s with %d partition(s)", request.name, len(plans[-1].topic.assignment))
-        await _await_leaders(node, request.name)
+        if wait:
+            await _await_usable(node, request.name)
     return plans[-1]
 
 
@@ -44,7 +49,7 @@ async def ensure_topic(node: Node, request: NewTopic) -> Topic:
     if request.name not in node.metadata.topics:
         with contextlib.suppress(TopicAlreadyExists):
             return (await create_topic(node, request)).topic
-    await _await_leaders(node, request.name)
+    await _await_usable(node, request.name)
     return node.metadata.topic(request.name)
 
 
@@ -61,7 +66,7 @@ async def grow_topic(
         return {} if validate_only else {keys.topic(name): grown.stored()}
 
     await node.amend(decide)
-    await _await_leaders(node, name)
+    await _await_usable(node, name)
 
 
 async def delete_topic(node: Node, name: str, client: str | None) -> None:
@@ -86,15 +91,20 @@ async def delete_topic(node: Node, name: str, client: str | None) -> None:
     await node.settled()
 
 
-async def _await_leaders(node: Node, name: str) -> None:
+async def await_leaders(node: Node, names: Iterable[str]) -> None:
     """Wait a little for first elections, so that a client can use a topic as soon as it hears of it."""
     metadata = node.metadata
 
-    def elected() -> bool:
+    def elected(name: str) -> bool:
         topic = metadata.topics.get(name)
         return topic is None or all(metadata.state(each).epoch >= 0 for each in topic.partitions)
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_ELECTION_SECONDS):
-            await metadata.until(elected)
+            for name in names:
+                await metadata.until(partial(elected, name))
+
+
+async def _await_usable(node: Node, name: str) -> None:
+    await await_leaders(node, [name])
     await node.replicas.chore.done()

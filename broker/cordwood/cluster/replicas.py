@@ -1,8 +1,10 @@
 """The replicas that this broker holds, kept in step with the metadata."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable, Iterable
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.cluster import keys
@@ -10,6 +12,7 @@ from cordwood.cluster.background import Chore
 from cordwood.cluster.folders import Folders, Opened, Wanted
 from cordwood.cluster.metadata import Change, Metadata
 from cordwood.cluster.replica import Replica, Surroundings
+from cordwood.cluster.waiting import Alarm
 from cordwood.platform import BrokerClock, Syncer
 from cordwood_client.errors import (
     FencedLeaderEpoch,
@@ -20,6 +23,10 @@ from cordwood_client.errors import (
 )
 
 logger = logging.getLogger(__name__)
+
+_OPENING_SECONDS = 30
+_LOGS_PER_SLICE = 25
+_SLICES_AT_ONCE = 3  # Their syncs overlap. The other threads of the pool are left for reads and metadata.
 
 
 class Replicas:
@@ -36,6 +43,10 @@ class Replicas:
         self._syncer = Syncer()
         self._around = Surroundings(metadata, clock, cleaner, self._syncer, self._announce)
         self._stale = set(metadata.all_partitions())
+        self._under_way: set[PartitionId] = set()
+        self._failed: set[PartitionId] = set()
+        """Those of the last run, if it failed. Requests do not wait for its retries."""
+        self._watchers: set[Callable[[], None]] = set()
         self._sweep = True
         metadata.listeners.append(self._note)
 
@@ -44,6 +55,30 @@ class Replicas:
         """Whether each of this broker's partitions is either open or known to be offline."""
         ours = filter(self._is_ours, self._metadata.all_partitions())
         return all(partition in self.held or partition in self.offline for partition in ours)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all changes of the metadata have been acted on."""
+        return not (self._stale or self._under_way)
+
+    def is_opening(self, partition: PartitionId) -> bool:
+        """Whether this broker is about to open the partition's log, or to start leading it."""
+        if partition in self._failed or not (partition in self._stale or partition in self._under_way):
+            return False
+        if replica := self.held.get(partition):
+            return replica.is_elected and not replica.leadership
+        return self._is_ours(partition) and partition not in self.offline
+
+    async def await_open(self, partitions: Iterable[PartitionId]) -> None:
+        """A leader is named before it is ready, so requests wait here. Gives up quietly on a hung disk."""
+        if self.is_settled:
+            return
+        deadline = time.monotonic() + _OPENING_SECONDS
+        for partition in list(partitions):
+            while self.is_opening(partition) and (left := deadline - time.monotonic()) > 0:
+                with Alarm() as alarm:
+                    alarm.watch(self._watchers)
+                    await alarm.wait(left)
 
     def leader(self, partition: PartitionId, epoch: int = -1) -> Replica:
         """The replica, if this broker leads it. `epoch` is the one that the caller believes in, if any."""
@@ -70,15 +105,20 @@ class Replicas:
 
     async def reconcile(self) -> None:
         stale, self._stale = self._stale, set()
+        self._under_way = stale
         try:
             await self._remove_deleted(stale)
-            await self._open([each for each in stale if self._is_ours(each) and each not in self.held])
-            elected = [replica for each in stale if (replica := self.held.get(each)) and replica.is_elected]
-            await asyncio.gather(*(replica.take_office() for replica in elected if not replica.leadership))
+            missing = [each for each in stale if self._is_ours(each) and each not in self.held]
+            held = [each for each in stale if each in self.held]
+            await _finish_all(self._take_office(held), *self._open(missing))
+            self._failed = set()
         except BaseException:
             self._stale |= stale
+            self._failed = stale
             raise
         finally:
+            self._under_way = set()
+            self._wake_waiters()
             if stale:
                 self._announce()
         if self._stale & self.offline.keys():
@@ -115,6 +155,10 @@ class Replicas:
     def _announce(self) -> None:
         for listener in self.listeners:
             listener()
+
+    def _wake_waiters(self) -> None:
+        for watcher in self._watchers:
+            watcher()
 
     def _note(self, change: Change) -> None:
         for partition in change.partitions:
@@ -153,9 +197,27 @@ class Replicas:
             self._sweep = True
             raise
 
-    async def _open(self, partitions: list[PartitionId]) -> None:
+    async def _take_office(self, partitions: Iterable[PartitionId]) -> None:
+        held = filter(None, map(self.held.get, partitions))
+        elected = [replica for replica in held if replica.is_elected and not replica.leadership]
+        await asyncio.gather(*(replica.take_office() for replica in elected))
+        self._wake_waiters()
+
+    def _open(self, partitions: list[PartitionId]) -> list[Awaitable[None]]:
+        """The work of opening these logs, in slices that each serve as soon as they are open."""
+
+        async def open_in_turn() -> None:
+            for each in slices:
+                await self._open_slice(each)
+                await self._take_office(each)
+
+        starts, in_order = range(0, len(partitions), _LOGS_PER_SLICE), sorted(partitions)
+        slices = (in_order[at : at + _LOGS_PER_SLICE] for at in starts)
+        return [open_in_turn() for _ in starts[:_SLICES_AT_ONCE]]
+
+    async def _open_slice(self, partitions: list[PartitionId]) -> None:
         metadata = self._metadata
-        if not partitions or self._sweep:
+        if self._sweep:
             # A topic was deleted meanwhile, and its folders may bear the names that are needed.
             self._stale.update(partitions)
             return
@@ -167,9 +229,19 @@ class Replicas:
                 metadata.start_offset(each),
                 len(metadata.state(each).replicas) > 1,
             )
-            for each in sorted(partitions)
+            for each in filter(metadata.exists, partitions)
         ]
-        for partition, result in (await asyncio.to_thread(self._folders.open, wanted)).items():
+        opening = asyncio.ensure_future(asyncio.to_thread(self._folders.open, wanted))
+        try:
+            results = await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            # The thread must be done with the data directory before its lock is given up.
+            with contextlib.suppress(OSError, StorageError):
+                for result in (await opening).values():
+                    if isinstance(result, Opened):
+                        result.log.close("The broker is stopping.")
+            raise
+        for partition, result in results.items():
             if not isinstance(result, Opened):
                 if self.offline.get(partition) != result:
                     logger.error("%s", result)
@@ -184,3 +256,10 @@ class Replicas:
                 replica.observe()
             else:
                 result.log.close("The topic was deleted.")
+
+
+async def _finish_all(*work: Awaitable[None]) -> None:
+    """Run all of it to its end, and only then raise the first error."""
+    for error in await asyncio.gather(*work, return_exceptions=True):
+        if error:
+            raise error

@@ -12,18 +12,24 @@ class Alarm:
     def __init__(self) -> None:
         self._rung = False
         self._future: asyncio.Future[None] | None = None
-        self._watched: list[set[Callable[[], None]]] = []
+        self._watched: list[tuple[set[Callable[[], None]], Callable[[], None]]] = []
 
     def __enter__(self) -> "Alarm":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for watchers in self._watched:
-            watchers.discard(self.ring)
+        for watchers, watcher in self._watched:
+            watchers.discard(watcher)
 
-    def watch(self, watchers: set[Callable[[], None]]) -> None:
-        watchers.add(self.ring)
-        self._watched.append(watchers)
+    def watch(self, watchers: set[Callable[[], None]], watcher: Callable[[], None] | None = None) -> None:
+        """`watcher` is called in place of `ring`, and may ring."""
+        watcher = watcher or self.ring
+        watchers.add(watcher)
+        self._watched.append((watchers, watcher))
+
+    def reset(self) -> None:
+        """Forget that it has rung, to wait again."""
+        self._rung = False
 
     def ring(self) -> None:
         self._rung = True

@@ -100,7 +100,7 @@ async def _receive(request: web.Request) -> bytes:
         ) from None
     finally:
         parts.clear()  # aiohttp keeps the error, and with it this frame, until a full garbage collection.
-        service.buffers.note_request(transport, 0)
+        service.buffers.forget(transport)
 
 
 def _too_large(request: web.Request) -> MessageTooLarge:

@@ -1,6 +1,6 @@
 """Routes for reading records, and for offsets and removal."""
 
-import asyncio
+import contextlib
 from typing import Any
 
 import msgpack
@@ -21,6 +21,7 @@ from cordwood.http.caller import watch_connection
 from cordwood.http.context import service_of
 from cordwood.http.decoding import MSGPACK
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
+from cordwood.service.pacing import paced
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
 routes = web.RouteTableDef()
@@ -36,14 +37,15 @@ _NATURAL = range(1 << 31)
 
 @routes.get("/v1/topics/{topic}/partitions/{partition}/records")
 async def read_partition(request: web.Request) -> web.Response:
-    reads = service_of(request).reads
-    topic, partition = partition_of(request)
+    service = service_of(request)
+    reads, (topic, partition) = service.reads, partition_of(request)
     query = query_fields(request, "offset", "max_bytes", "wait_ms", "isolation_level")
     max_bytes = parse_number("max_bytes", query.get("max_bytes", str(_PARTITION_BYTES)), _NATURAL)
     wait_ms = parse_number("wait_ms", query.get("wait_ms", "0"), _NATURAL)
     if "offset" in query:
         offset = parse_number("offset", query["offset"], INT64)
     else:
+        await service.topics.await_open([(topic, partition)])
         offset = reads.earliest(topic, partition).offset
     target = FetchTarget(topic, partition, offset, max_bytes)
     (result,) = await reads.fetch(
@@ -65,7 +67,8 @@ async def read_partition(request: web.Request) -> web.Response:
 async def fetch(request: web.Request) -> web.Response:
     fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms", "isolation_level")
     targets = [_target(each) for each in fields.get("partitions", list)]
-    results = await service_of(request).reads.fetch(
+    service = service_of(request)
+    results = await service.reads.fetch(
         targets,
         max_bytes=min(fields.number("max_bytes", _FETCH_BYTES, _NATURAL), _MAX_DECODED_BYTES),
         min_bytes=fields.number("min_bytes", 1, _NATURAL),
@@ -73,11 +76,11 @@ async def fetch(request: web.Request) -> web.Response:
         read_committed=_read_committed(fields.get("isolation_level", str, None)),
     )
     partitions, packed = [], wants_msgpack(request)
-    for target, result in zip(targets, results, strict=True):
-        body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result, packed)
-        partitions.append({"topic": target.topic, "partition": target.partition, **body})
-        if isinstance(result, Fetched) and result.data and len(targets) > 1:
-            await asyncio.sleep(0)
+    size = sum(len(each.data) for each in results if isinstance(each, Fetched))
+    async with service.buffers.decoding(size) if size and len(targets) > 1 else contextlib.nullcontext():
+        async for target, result in paced(zip(targets, results, strict=True)):
+            body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result, packed)
+            partitions.append({"topic": target.topic, "partition": target.partition, **body})
     if packed:
         return web.Response(body=_packed_reply(partitions), content_type=MSGPACK)
     return reply(request, {"partitions": partitions})
@@ -90,6 +93,7 @@ async def offset_at(request: web.Request) -> web.Response:
     if at not in _MARKS and not at.isdecimal():
         raise InvalidRequest(f"at must be {', '.join(_MARKS)} or milliseconds since 1970, not {at[:40]!r}.")
     when = _MARKS[at] if at in _MARKS else parse_number("at", at, INT64)
+    await service_of(request).topics.await_open([partition_of(request)])
     found = await service_of(request).reads.offset_at(
         *partition_of(request), when, read_committed=read_committed
     )
@@ -105,6 +109,7 @@ async def delete_records(request: web.Request) -> web.Response:
             "Say which records to delete with ?before=OFFSET, or ?before=-1 for all of them."
         )
     removals = service_of(request).removals
+    await service_of(request).topics.await_open([partition_of(request)])
     start = await removals.delete_records(*partition_of(request), parse_number("before", before, INT64))
     return reply(request, {"log_start_offset": start})
 

@@ -33,6 +33,6 @@ async def in_slices(request: web.Request, handler: Handler) -> web.StreamRespons
             for at in range(0, len(body), _SLICE_BYTES):
                 await response.write(body[at : at + _SLICE_BYTES])
     finally:
-        buffers.note_request(transport, 0)
+        buffers.forget(transport)
         del whole, body
     return response

@@ -1,9 +1,7 @@
 """How a handler is declared, and what it is told about its request."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeAlias
 
 from cordwood.kafka.messages import Message, layout_of
 from cordwood.kafka.session import Session
@@ -13,10 +11,7 @@ from cordwood.service.caller import note_caller
 from cordwood.service.fetch import Source
 from cordwood_client.errors import CordwoodError
 
-T = TypeVar("T")
-
 API_VERSIONS_KEY = 18
-_TURN_SECONDS = 0.002
 _MAX_ERROR_LENGTH = 2000
 
 
@@ -95,16 +90,6 @@ def handles(
         return handler
 
     return declare
-
-
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """The items of a request, with pauses for other clients if there are many."""
-    pause_at = time.monotonic() + _TURN_SECONDS
-    for item in items:
-        if time.monotonic() > pause_at:
-            await asyncio.sleep(0)
-            pause_at = time.monotonic() + _TURN_SECONDS
-        yield item
 
 
 def error_text(error: CordwoodError) -> str:

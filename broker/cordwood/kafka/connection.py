@@ -2,6 +2,7 @@
 
 As in Kafka, a request starts once all before it are answered. The exception is a run of produce requests,
 which are appended as they arrive so that they can share a sync, and if they arrive together, a write.
+One that comes before this broker is ready to lead its partition is held, with all that follow it.
 """
 
 import asyncio
@@ -40,6 +41,7 @@ class Connection(asyncio.BufferedProtocol):
         """Done once the socket is closed and no request is still running."""
         self._transport = transport
         self._service = service
+        self._writes = service.writes
         self._session = session
         self._frames = Frames(space)
         self._max_frame_bytes = config.socket_request_max_bytes
@@ -50,6 +52,8 @@ class Connection(asyncio.BufferedProtocol):
         self._owed: deque[dispatch.Started] = deque()
         self._outbox = Outbox(transport, service.buffers)
         self._sender: asyncio.Task[None] | None = None
+        self._hold: asyncio.Task[None] | None = None
+        """What the first request of the backlog waits for. It stays set until that request starts."""
         self._next_turn: asyncio.Handle | None = None
         self._reading = True
         self._writable = True
@@ -74,6 +78,8 @@ class Connection(asyncio.BufferedProtocol):
         """Start no more requests, and close once those that have started are answered."""
         self._closing = True
         self._backlog.clear()
+        if self._hold:
+            self._hold.cancel()
         self._settle()
 
     def abort(self) -> None:
@@ -104,11 +110,14 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = self._writable = True
         self._timer.cancel()
+        self._service.buffers.forget(self._transport)
         if self._owed and self._owed[0].only_waits:
             self._give_up_on_replies()
         self._settle()
 
     def _may_start(self, frame: bytearray | memoryview) -> bool:
+        if self._hold and not self._hold.done():
+            return False
         if not (ahead := self._gathered or self._owed):
             return self._writable
         has_room = self._writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
@@ -153,10 +162,17 @@ class Connection(asyncio.BufferedProtocol):
         # A producer with acks=0 may leave as soon as it has sent, and its records must still be written.
         if not self._lost or produce.is_produce(frame):
             started = dispatch.start(frame, self._service, self._session)
-            if isinstance(started, produce.Request):
-                self._gathered.append(started)
-            else:
+            if not isinstance(started, produce.Request):
                 self._answer(*started)
+            elif self._hold:
+                self._hold = None
+                self._gathered.append(started)
+            elif self._writes.may_be_early and (early := produce.early_partitions(self._service, started)):
+                self._backlog.put_back(frame)
+                self._hold = self._loop.create_task(self._writes.await_leadership(early))
+                self._hold.add_done_callback(lambda _: self._settle())
+            else:
+                self._gathered.append(started)
 
     def _start_gathered(self) -> None:
         if requests := self._gathered:

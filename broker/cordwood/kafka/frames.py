@@ -117,6 +117,9 @@ class Backlog:
         self._packed += INT32.pack(len(frame))
         self._packed += frame
 
+    def put_back(self, frame: memoryview) -> None:
+        self._packed[:0] = INT32.pack(len(frame)) + frame
+
     def peek(self, size: int) -> bytearray:
         return self._packed[_SIZE_BYTES : _SIZE_BYTES + size]
 

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from itertools import groupby
 
 from cordwood.cluster import PartitionState
-from cordwood.kafka.api import Call, handles, paced
+from cordwood.kafka.api import Call, handles
 from cordwood.kafka.messages import Message
 from cordwood.service.access import Role, allows
+from cordwood.service.pacing import paced
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
 
@@ -67,7 +68,7 @@ async def describe_cluster(call: Call, request: Message) -> Message:
 
 @handles("describe_log_dirs", key=35, versions=(1, 4))
 async def describe_log_dirs(call: Call, request: Message) -> Message:
-    sizes = call.service.topics.log_sizes()
+    sizes = await call.service.topics.log_sizes()
     if request["topics"] is not None:
         wanted = {(each["topic"], index) for each in request["topics"] for index in each["partitions"]}
         sizes = [size for size in sizes if (size.topic, size.partition) in wanted]

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from cordwood.kafka.api import Call, handles, paced
+from cordwood.kafka.api import Call, handles
 from cordwood.kafka.fetch import READ_COMMITTED
 from cordwood.kafka.messages import Message
 from cordwood.service.fetch import Mark
+from cordwood.service.pacing import paced
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequest,
@@ -52,7 +53,7 @@ async def list_offsets(call: Call, request: Message) -> Message:
             }
         return found._asdict() if found and when != _LATEST_TIERED else {}
 
-    return await _each_partition(request, "name", "partition_index", look_up)
+    return await _each_partition(call, request, "name", "partition_index", look_up)
 
 
 @handles("offset_for_leader_epoch", key=23, versions=(2, 4))
@@ -63,7 +64,7 @@ async def offset_for_leader_epoch(call: Call, request: Message) -> Message:
         )
         return {"leader_epoch": epoch, "end_offset": end_offset}
 
-    return await _each_partition(request, "topic", "partition", look_up)
+    return await _each_partition(call, request, "topic", "partition", look_up)
 
 
 @handles("delete_records", key=21, versions=(0, 2))
@@ -79,15 +80,16 @@ async def delete_records(call: Call, request: Message) -> Message:
         except CordwoodError as error:
             return {"low_watermark": -1, "error_code": error.code}
 
-    return await _each_partition(request, "name", "partition_index", delete)
+    return await _each_partition(call, request, "name", "partition_index", delete)
 
 
 async def _each_partition(
-    request: Message, name: str, index: str, answer: Callable[[str, Message], Awaitable[Message]]
+    call: Call, request: Message, name: str, index: str, answer: Callable[[str, Message], Awaitable[Message]]
 ) -> Message:
     """A reply in the shape of its request. `name` and `index` are this API's words for those fields."""
     topics = []
     async for topic in paced(request["topics"]):
+        await call.service.topics.await_open((topic[name], each[index]) for each in topic["partitions"])
         partitions = []
         async for asked in paced(topic["partitions"]):
             try:

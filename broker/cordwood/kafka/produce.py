@@ -64,6 +64,17 @@ def is_produce(frame: bytearray | memoryview) -> bool:
     return len(frame) >= KEY_BYTES and frame[0] == frame[1] == 0
 
 
+def early_partitions(service: Service, request: Request) -> list[tuple[str, int]]:
+    """Those for which the request must first await this broker's leadership."""
+    is_early = service.writes.is_early
+    return [
+        (topic, index)
+        for topic, partitions in request.batches
+        for index, _ in partitions
+        if is_early(topic, index)
+    ]
+
+
 def start_all(service: Service, requests: list[Request]) -> Iterator[tuple[Request, Reply | Later]]:
     """Write requests that arrived together, so that the batches for one partition can share the work."""
     for terms, run in groupby(requests, _terms_of):
@@ -185,7 +196,7 @@ _REPLY_FORMS = {version: _reply_form(version) for version in _VERSIONS}
 
 
 def _message(error: CordwoodError) -> str | None:
-    # Clients answer this one by asking for metadata, and its text is costly: it looks for a similar name.
+    # Clients answer this one by asking for metadata, and its text takes a search for a similar name.
     return None if isinstance(error, UnknownTopicOrPartition) else error_text(error)
 
 

@@ -4,14 +4,21 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from cordwood.cluster.topics import NewTopic
-from cordwood.kafka.api import Call, error_fields, handles, paced
+from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.configs import entry_fields
 from cordwood.kafka.messages import Message
+from cordwood.service.pacing import paced
 from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
+
+_AWAITED_LOGS = 10
+"""So few open in a moment, and whoever made them then finds their folders and metrics."""
 
 
 @handles("create_topics", key=19, versions=(2, 7))
 async def create_topics(call: Call, request: Message) -> Message:
+    """As in Kafka, the reply does not wait for many logs to open. Requests that need one do."""
+    topics, validate_only = call.service.topics, request["validate_only"]
+
     async def create(asked: Message) -> Message:
         wanted = NewTopic(
             asked["name"],
@@ -20,7 +27,7 @@ async def create_topics(call: Call, request: Message) -> Message:
             _assignment(asked["assignments"]),
             {each["name"]: each["value"] for each in asked["configs"]},
         )
-        topic = (await call.service.topics.create(wanted, validate_only=request["validate_only"])).topic
+        topic = (await topics.create(wanted, validate_only=validate_only, wait=False)).topic
         return {
             "topic_id": topic.id,
             "num_partitions": len(topic.assignment),
@@ -28,7 +35,12 @@ async def create_topics(call: Call, request: Message) -> Message:
             "configs": [entry_fields(entry) for entry in call.service.settings.entries_of(topic)],
         }
 
-    return {"topics": await _each_topic(request["topics"], create)}
+    results = await _each_topic(request["topics"], create)
+    made = {each["name"]: each["num_partitions"] for each in results if "error_code" not in each}
+    await topics.await_leaders(made)
+    if sum(made.values()) <= _AWAITED_LOGS:
+        await topics.await_open((name, index) for name, count in made.items() for index in range(count))
+    return {"topics": results}
 
 
 @handles("create_partitions", key=37, versions=(0, 3))

@@ -4,9 +4,10 @@ from collections.abc import Awaitable
 
 from cordwood.groups.coordinator import Refusals
 from cordwood.groups.machine import Identity
-from cordwood.kafka.api import Call, error_fields, handles, paced
+from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.groups import caller_of, commits_of, partition_codes
 from cordwood.kafka.messages import Message
+from cordwood.service.pacing import paced
 from cordwood.storage import Producer
 from cordwood.transactions.state import State
 from cordwood_client.errors import CordwoodError, InvalidProducerEpoch, InvalidRequest, ProducerFenced
@@ -136,6 +137,7 @@ async def describe_producers(call: Call, request: Message) -> Message:
 
     topics = []
     for topic in request["topics"]:
+        await call.service.topics.await_open((topic["name"], each) for each in topic["partition_indexes"])
         indexes = paced(dict.fromkeys(topic["partition_indexes"]))
         topics.append({**topic, "partitions": [entry(topic["name"], each) async for each in indexes]})
     return {"topics": topics}

@@ -25,7 +25,7 @@ class Service:
         self.topics = Topics(node)
         self.settings = Settings(node)
         self.writes = Writes(node)
-        self.reads = Reads(node)
+        self.reads = Reads(node, self.buffers)
         self.removals = Removals(node)
         self.groups = Groups(node)
         self.transactions = Transactions(node, self.writes, self.groups)

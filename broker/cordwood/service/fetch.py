@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from cordwood.cleaner.transactions import TransactionJudge
@@ -10,7 +11,8 @@ from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
 from cordwood.platform import File
-from cordwood.records import Row, Skip, decode_batches, pack_batches
+from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
+from cordwood.service.buffers import Buffers
 from cordwood.service.monitor_traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
@@ -25,6 +27,7 @@ START_GRACE_SECONDS = 10
 """In exact mode the start of a busy log keeps moving. A reader sent there must not be out of range."""
 _MIN_SOURCE_BYTES = 128 << 10
 """Less is as cheap to copy, and would keep many files open for one reply."""
+_USUAL_BATCH_BYTES = 1 << 20
 _NO_DATA = memoryview(b"")
 
 
@@ -78,9 +81,19 @@ class Fetched(NamedTuple):
         return TransactionJudge(self.aborted, self.next_offset, sees_whole_log=False).is_aborted
 
 
+class _Position(NamedTuple):
+    """How far a waiting fetch has counted the data of one target."""
+
+    replica: Replica
+    next_offset: int
+    size: int
+    high_watermark: int
+
+
 class Reads:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, buffers: Buffers) -> None:
         self._node = node
+        self._buffers = buffers
         self.traffic = Traffic(node.metadata)
         """Counts the reads of a partition that returned data."""
         self._closing = False
@@ -95,24 +108,31 @@ class Reads:
         wait_ms: int,
         read_committed: bool = False,
     ) -> list[Fetched | CordwoodError]:
-        """One result for each target, once there are `min_bytes` in all, or an error, or no time left."""
+        """One result for each target, once there are `min_bytes` in all, or an error, or no time left.
+
+        Before its next `await` the caller must count the data in `Buffers`, or let it go.
+        """
+        node = self._node
         deadline = time.monotonic() + wait_ms / 1000
-        max_bytes = min(max_bytes, self._node.metadata.broker_config.fetch_max_bytes)
+        max_bytes = min(max_bytes, node.metadata.broker_config.fetch_max_bytes)
+        if not node.replicas.is_settled:
+            await node.replicas.await_open(node.metadata.known(each[:2] for each in targets))
         while True:
             began = self.traffic.latency.wants_sample and time.perf_counter()
-            with Alarm() as alarm:
-                results, served = await self._read_all(targets, max_bytes, read_committed, alarm)
-                urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
-                is_enough = not targets or sum(size for _, size in served) >= min_bytes
-                if urgent or is_enough or self._closing or time.monotonic() >= deadline:
-                    self._count(served, began)
-                    return results
-                del results  # They hold records, and perhaps files that retention will want to free.
-                self._alarms.add(alarm)
-                try:
-                    await alarm.wait(deadline - time.monotonic())
-                finally:
-                    self._alarms.discard(alarm)
+            results, served = await self._read_all(targets, max_bytes, read_committed)
+            size = sum(len(fetched.data) for fetched in results if isinstance(fetched, Fetched))
+            urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
+            if urgent or not targets or size >= min_bytes or self._closing or time.monotonic() >= deadline:
+                self._count(served, results, began)
+                return results
+            positions = [
+                _Position(served[at], each.next_offset, len(each.data), each.high_watermark)
+                for at, each in enumerate(results)
+                if isinstance(each, Fetched)
+            ]
+            del results  # They hold records, and perhaps files that retention will want to free.
+            missing = min(min_bytes, max_bytes + 1) - size
+            await self._await_data(targets, positions, missing, read_committed, deadline)
 
     def stop_waiting(self) -> None:
         """Answer all long polls now, and later ones at once."""
@@ -154,40 +174,121 @@ class Reads:
             return -1, -1  # Kafka's answer for an epoch that it does not know.
         return log.epochs.end_of(epoch, log.end_offset)
 
-    def _count(self, served: list[tuple[str, int]], began: float) -> None:
-        for topic_id, size in served:
-            volume = self.traffic.by_topic_id[topic_id]
-            volume.count += 1
-            volume.size_bytes += size
-        if began and served:
+    def _count(
+        self, served: dict[int, Replica], results: list[Fetched | CordwoodError], began: float
+    ) -> None:
+        has_data = False
+        for at, replica in served.items():
+            if isinstance(fetched := results[at], Fetched) and fetched.data:
+                volume = self.traffic.by_topic_id[replica.partition.topic_id]
+                volume.count += 1
+                volume.size_bytes += len(fetched.data)
+                has_data = True
+        if began and has_data:
             self.traffic.latency.sample(began)
 
     def _leader(self, topic: str, partition: int, leader_epoch: int) -> Replica:
         return self._node.replicas.leader(self._node.metadata.partition(topic, partition), leader_epoch)
 
-    async def _read_all(
-        self, targets: Sequence[FetchTarget], max_bytes: int, read_committed: bool, alarm: Alarm
-    ) -> tuple[list[Fetched | CordwoodError], list[tuple[str, int]]]:
-        """The results, and the topic id and size of each that has data. `alarm` rings when there is more."""
-        results: list[Fetched | CordwoodError] = []
-        served, size = [], 0
-        for target in targets:
+    async def _await_data(
+        self,
+        targets: Sequence[FetchTarget],
+        positions: list[_Position],
+        missing: int,
+        read_committed: bool,
+        deadline: float,
+    ) -> None:
+        """Return when the fetch may be due. A commit costs only a look at what it added."""
+        changed: set[int] = set()
+
+        def note(at: int) -> None:
+            changed.add(at)
+            alarm.ring()
+
+        with Alarm() as alarm:
+            for at, (replica, _, _, high_watermark) in enumerate(positions):
+                alarm.watch(replica.commit_watchers, partial(note, at))
+                if replica.log.high_watermark != high_watermark or not replica.leadership:
+                    note(at)  # It changed while another target was being read.
+            self._alarms.add(alarm)
             try:
-                replica = self._leader(target.topic, target.partition, target.leader_epoch)
-                alarm.watch(replica.commit_watchers)
-                room = min(target.max_bytes, max_bytes - size)
-                results.append(
-                    fetched := await self._read(replica, target.offset, room, size == 0, read_committed)
-                )
-                if length := len(fetched.data):
-                    size += length
-                    served.append((replica.partition.topic_id, length))
-            except CordwoodError as error:
-                results.append(error)
+                while not self._closing and (left := deadline - time.monotonic()) > 0:
+                    await alarm.wait(left)
+                    alarm.reset()
+                    while changed:
+                        before = positions[at := changed.pop()]
+                        after = await self._count_on(targets[at], before, missing, read_committed)
+                        if after is None or (missing := missing - after.size + before.size) <= 0:
+                            return
+                        positions[at] = after
+            finally:
+                self._alarms.discard(alarm)
+
+    async def _count_on(
+        self, target: FetchTarget, position: _Position, missing: int, read_committed: bool
+    ) -> _Position | None:
+        """The position behind what has been committed since, or None if the fetch should be read now."""
+        replica, offset, size, _ = position
+        log = replica.log
+        if not replica.leadership or target.leader_epoch not in (-1, replica.leadership.epoch):
+            return None
+        if offset >= (log.stable_offset if read_committed else log.high_watermark):
+            return position
+        has_rolled = size > 0 and target.offset < log.active.base_offset <= offset
+        if missing <= HEADER_SIZE or has_rolled or not replica.is_cached(offset):
+            return None
+        try:
+            added = await self._read(replica, offset, _USUAL_BATCH_BYTES, True, read_committed, inline=True)
+        except CordwoodError:
+            return None
+        size += len(added.data)
+        is_full = added.has_more or size > target.max_bytes
+        return None if is_full else _Position(replica, added.next_offset, size, added.high_watermark)
+
+    async def _read_all(
+        self, targets: Sequence[FetchTarget], max_bytes: int, read_committed: bool
+    ) -> tuple[list[Fetched | CordwoodError], dict[int, Replica]]:
+        """The results, and by its index the replica of each that is no error."""
+        in_memory, from_disk = self._buffers.in_memory, self._buffers.from_disk
+        if not in_memory.has_room:
+            await in_memory.await_room()
+        results: list[Fetched | CordwoodError] = []
+        served: dict[int, Replica] = {}
+        size = reserved = 0
+        try:
+            while (at := len(results)) < len(targets):
+                target = targets[at]
+                try:
+                    replica = self._leader(target.topic, target.partition, target.leader_epoch)
+                    room = min(target.max_bytes, max_bytes - size)
+                    inline = target.offset >= replica.log.high_watermark or replica.is_cached(
+                        target.offset, room
+                    )
+                    if not (inline or reserved):
+                        # Other fetches run while this one waits for the disk, so its bytes count from now.
+                        if must_wait := not from_disk.has_room:
+                            results, served, size = [], {}, 0
+                            await from_disk.await_room()
+                        most = min(max_bytes, sum(max(0, each.max_bytes) for each in targets))
+                        from_disk.take(reserved := max(most, _USUAL_BATCH_BYTES))
+                        if must_wait:
+                            continue
+                    results.append(
+                        await self._read(replica, target.offset, room, size == 0, read_committed, inline)
+                    )
+                except CordwoodError as error:
+                    # Its traceback would keep all the results alive until a garbage collection.
+                    results.append(error.with_traceback(None))
+                if isinstance(results[-1], Fetched):
+                    size += len(results[-1].data)
+                    served[at] = replica
+        finally:
+            if reserved:
+                from_disk.give_back(reserved)
         return results, served
 
     async def _read(
-        self, replica: Replica, offset: int, room: int, at_least_one: bool, read_committed: bool
+        self, replica: Replica, offset: int, room: int, at_least_one: bool, read_committed: bool, inline: bool
     ) -> Fetched:
         if offset > replica.log.end_offset and not self._node.metadata.store.has_lease:
             # A new leader may have that offset. Told that it is out of range, the reader would reset.
@@ -221,8 +322,7 @@ class Reads:
             marks = view.start_offset, view.high_watermark, view.stable_offset
             return Fetched(data, start, next_offset, *marks, aborted, next_offset < end, source)
 
-        idle = offset >= replica.log.high_watermark
-        return await replica.examine(read, inline=idle or replica.is_cached(offset, room))
+        return await replica.examine(read, inline=inline)
 
 
 def _offer_start(replica: Replica) -> None:

@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from cordwood.cleaner import PartitionId
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.catalog import ensure_topic
 from cordwood.cluster.metadata import INTERNAL_TOPICS
@@ -122,6 +123,29 @@ class Writes:
                 f"{replica.log.name}. Until etcd is back, only acks=all is accepted."
             )
         return replica
+
+    @property
+    def may_be_early(self) -> bool:
+        """False if `is_early` would be for every write."""
+        return self._node.identity.clustered or not self._node.replicas.is_settled
+
+    def is_early(self, topic: str, partition: int) -> bool:
+        """Whether a write would be refused, although this broker may already have been named its leader.
+
+        Then call `await_leadership` first. A refused write is sent again behind those that followed it, so
+        without idempotence they would be stored out of order.
+        """
+        node = self._node
+        known = node.metadata.topics.get(topic)
+        place = PartitionId(known.id if known else "", partition)
+        if (replica := node.replicas.held.get(place)) and replica.leadership:
+            return False
+        return node.identity.clustered or node.replicas.is_opening(place)
+
+    async def await_leadership(self, partitions: Iterable[tuple[str, int]]) -> None:
+        """Learn of any election that another broker can have told of, and wait until it has been acted on."""
+        await self._node.refresh()
+        await self._node.replicas.await_open(self._node.metadata.known(partitions))
 
     async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:
         """Auto-create the topic, but not for a write that it would then refuse."""

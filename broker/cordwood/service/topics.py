@@ -1,7 +1,7 @@
 """Listing, describing, creating, growing and deleting topics."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
@@ -81,11 +81,20 @@ class Topics:
             return self._metadata.topics_by_id[topic_id].name
         raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
-    async def create(self, request: NewTopic, *, validate_only: bool = False) -> Created:
+    async def create(self, request: NewTopic, *, validate_only: bool = False, wait: bool = True) -> Created:
+        """Without `wait` it returns once the topic is stored. Then call `await_leaders`."""
         require(Role.ADMIN, "create a topic", TopicAuthorizationFailed)
         if request.name in INTERNAL_TOPICS and request.name not in self._metadata.topics:
             raise InvalidTopic(f"The broker creates {request.name} itself, when it is first needed.")
-        return await catalog.create_topic(self._node, request, validate_only=validate_only)
+        return await catalog.create_topic(self._node, request, validate_only=validate_only, wait=wait)
+
+    async def await_leaders(self, names: Iterable[str]) -> None:
+        """Until new topics have leaders. Their logs may still be opening."""
+        await catalog.await_leaders(self._node, names)
+
+    async def await_open(self, partitions: Iterable[tuple[str, int]]) -> None:
+        """Until this broker is no longer about to open any of these, or to start leading it."""
+        await self._node.replicas.await_open(self._metadata.known(partitions))
 
     async def add_partitions(
         self,
@@ -109,8 +118,9 @@ class Topics:
             raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
         await catalog.delete_topic(self._node, name, describe_caller())
 
-    def log_sizes(self) -> list[LogSize]:
+    async def log_sizes(self) -> list[LogSize]:
         """Of this broker's replicas."""
+        await self._node.replicas.await_open(self._metadata.all_partitions())
         topics = self._metadata.topics_by_id
         return sorted(
             LogSize(topics[topic_id].name, index, replica.log.size)

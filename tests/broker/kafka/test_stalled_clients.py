@@ -1,8 +1,12 @@
 """Clients that stop sending or reading cost a bounded amount of memory, and others are still served."""
 
 import contextlib
+import json
+import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +57,47 @@ def test_the_longest_stalled_are_closed_and_others_are_served(limited, stall):
         eventually(lambda: limited.log.count("over queued.max.request.bytes") >= STALLED * 3 // 4)
         assert resident_mib(limited) - before < STALLED * EACH_HOLDS_MIB // 3
         assert healthy.produce("t", large)["base_offset"] == EACH_HOLDS_MIB
+
+
+def peak_mib(broker):
+    status = Path(f"/proc/{broker.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
+def kafka_fetch(wire):
+    asked = [{"partition": index, "partition_max_bytes": EACH_HOLDS_MIB * MIB} for index in range(2)]
+    return wire.frame("fetch", 12, topics=[{"topic": "t", "partitions": asked}])
+
+
+def http_fetch(_):
+    asked = [{"topic": "t", "partition": index, "offset": 0, "max_bytes": 2 * MIB} for index in range(2)]
+    body = json.dumps({"partitions": asked})
+    headers = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    return f"POST /v1/fetch HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(("fetch", "cold"), [(kafka_fetch, False), (kafka_fetch, True), (http_fetch, False)])
+def test_fetches_that_come_together_are_not_all_read_at_once(limited, fetch, cold):
+    large = batch(0, ("k", b"x" * 1_000_000, int(time.time() * 1000)))
+    with Wire(limited.address) as wire:
+        wire.create_topic("t", partitions=2)
+        for number in range(EACH_HOLDS_MIB):
+            wire.produce("t", large, partition=number % 2)
+    if cold:  # It then reads in threads.
+        limited.restart()
+    with contextlib.ExitStack() as stack:
+        wires = [stack.enter_context(Wire(limited.address)) for _ in range(STALLED)]
+        limited.get("/v1/health")
+        before = peak_mib(limited)
+        limited.process.send_signal(signal.SIGSTOP)
+        for wire in wires:
+            wire.socket.sendall(fetch(wire))
+        limited.process.send_signal(signal.SIGCONT)
+        for wire in wires:
+            with contextlib.suppress(ConnectionError):
+                wire.socket.recv(1)
+        assert peak_mib(limited) - before < 3 * BUDGET_MIB
 
 
 def test_a_size_that_lies_costs_no_memory(limited):
