@@ -50,6 +50,7 @@ class Listener:
         return Address(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
 
     async def open(self, http: Door, kafka: Door, census: Census) -> None:
+        http, kafka = _Closable(http), _Closable(kafka)
         self._doors = [http, kafka]
         if warning := exposure(self.endpoint, self._socket.getsockname()[0], self._config.ssl_client_auth):
             logger.warning("%s", warning)
@@ -70,6 +71,24 @@ class Listener:
         for porter in list(self._waiting):
             porter.transport.abort()
         await asyncio.gather(*(door.close() for door in self._doors))
+
+
+class _Closable:
+    """Turns away a connection that closing missed, since it was still in its TLS handshake."""
+
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._closed = False
+
+    def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
+        if self._closed:
+            transport.abort()
+        else:
+            self._door.admit(transport, first_bytes)
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._door.close()
 
 
 def exposure(endpoint: Endpoint, bound_to: str, client_auth: str) -> str | None:
