@@ -1,23 +1,32 @@
 """State kept in a compacted internal topic: one machine for each partition that this broker leads."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 from cordwood.cluster import Address, Node
 from cordwood.cluster.catalog import ensure_topic
+from cordwood.cluster.metadata import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from cordwood.cluster.topics import NewTopic
 from cordwood.groups.machine import shard_of
 from cordwood.groups.shard import Errand, M, Restore, Shard
 from cordwood_client.errors import (
+    CoordinatorLoadInProgress,
     CoordinatorNotAvailable,
     CordwoodError,
     NotCoordinator,
 )
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _KAFKAS_SMALLEST_SEGMENT = 1 << 20
+_FACTOR_SETTINGS = {
+    OFFSETS_TOPIC: "offsets.topic.replication.factor",
+    TRANSACTIONS_TOPIC: "transaction.state.log.replication.factor",
+}
 
 
 def segment_size(size_bytes: int) -> dict[str, str]:
@@ -47,6 +56,7 @@ class Shards(Generic[M]):
         self._open: dict[int, Shard[M]] = {}
         self._creating = asyncio.Lock()
         self._stopped = False
+        self._replicas_checked = False
         node.replicas.listeners.append(self._follow_roles)
         self._follow_roles()
 
@@ -68,19 +78,28 @@ class Shards(Generic[M]):
         """The answers of these partitions, which must be led here."""
         found: list[T] = []
         for index in indexes:
-            found += await (await self.at(index)).decide(lambda machine, _: question(machine))
+            try:
+                found += await (await self.at(index)).decide(lambda machine, _: question(machine))
+            except NotCoordinator:
+                # A listing has no coordinator to look up again, so clients would give up on that error.
+                raise CoordinatorLoadInProgress(
+                    f"Broker {self._node.node_id} is opening or handing over {self._topic.name}-{index}. "
+                    "Try again."
+                ) from None
         return found
 
     async def ask_leaders(self, operation: str, seconds: float) -> list[Any]:
         """Have each broker answer for the partitions that it leads. It fails rather than leave some out."""
         await self._node.refresh()
+        metadata = self._node.metadata
         led: dict[int, list[int]] = {}
         for index, leader in enumerate(self.leaders()):
-            if leader is None:
+            if leader is not None:
+                led.setdefault(leader, []).append(index)
+            elif metadata.state(metadata.partition(self._topic.name, index)).epoch >= 0:  # Else it is new.
                 raise CoordinatorNotAvailable(
                     f"{self._topic.name}-{index} has no leader. Start one of its brokers."
                 )
-            led.setdefault(leader, []).append(index)
         calls = (self._node.peers.call(node, operation, led[node], seconds=seconds) for node in led)
         return [row for reply in await asyncio.gather(*calls) for row in reply]
 
@@ -138,10 +157,24 @@ class Shards(Generic[M]):
                     raise CoordinatorNotAvailable(f"Cannot create {wanted.name}: {error}") from None
         return shard_of(key, len(metadata.topic(wanted.name).assignment))
 
+    def _check_replicas(self, count: int) -> None:
+        """Each broker of a cluster warns once in each run, since the lack lasts."""
+        wanted, checked, self._replicas_checked = self._topic, self._replicas_checked, True
+        if not checked and count < wanted.replication_factor and self._node.static_config.etcd_endpoints:
+            setting = _FACTOR_SETTINGS[wanted.name]
+            logger.warning(
+                "%s",
+                f"{wanted.name} has {count} replica(s), though {setting} is {wanted.replication_factor}: "
+                "a client needed it before more brokers had joined, and it cannot gain replicas. "
+                "For more, create the cluster anew, and start every broker before any client. "
+                f"To accept it, set {setting}={count}.",
+            )
+
     def _follow_roles(self) -> None:
         topic = self._node.metadata.topics.get(self._topic.name)
         if topic is None or self._stopped:
             return
+        self._check_replicas(len(topic.assignment[0]))
         running = self.open
         for index, partition in enumerate(topic.partitions):
             replica = self._node.replicas.held.get(partition)
