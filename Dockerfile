@@ -21,9 +21,10 @@ COPY --from=build /opt/cordwood /opt/cordwood
 RUN useradd --uid 10001 --no-create-home cordwood && install --directory --owner cordwood /data
 USER cordwood
 ENV PATH=/opt/cordwood/bin:$PATH
-ENV CORDWOOD_LOG_DIRS=/data
-ENV CORDWOOD_LISTENERS=PLAINTEXT://0.0.0.0:9092
-ENV CORDWOOD_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
+# Fallbacks, so that a mounted server.properties can replace them.
+ENV CORDWOOD_FALLBACK_LOG_DIRS=/data
+ENV CORDWOOD_FALLBACK_LISTENERS=PLAINTEXT://0.0.0.0:9092
+ENV CORDWOOD_FALLBACK_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
 VOLUME /data
 EXPOSE 9092
 ENTRYPOINT ["cordwood"]

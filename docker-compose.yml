@@ -12,7 +12,16 @@ x-broker: &broker
     etcd:
       condition: service_healthy
   healthcheck:
-    test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:19092/v1/health', timeout=2)"]
+    # Not urllib, which would go through the http_proxy that Docker passes to containers.
+    test:
+      - CMD
+      - python
+      - -c
+      - |
+        from http.client import HTTPConnection
+        broker = HTTPConnection("127.0.0.1:19092", timeout=2)
+        broker.request("GET", "/v1/health")
+        raise SystemExit(broker.getresponse().status != 200)
     interval: 3s
     timeout: 5s
     retries: 5

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import pytest
 
+from cordwood.config import check_static
 from cordwood_client.blocking import Admin
-from support.broker import CORDWOOD
+from support.broker import CORDWOOD, BrokerProcess
 from support.installing import ROOT, copy_of_source
 from support.ports import reserve_port
 from support.programs import require
@@ -123,6 +124,33 @@ def test_its_etcd_is_the_one_that_ci_tests_with(compose):
     assert found == wanted
 
 
+def test_a_mounted_file_beats_the_images_settings():
+    image = dict(line.split("=", 1) for line in stage("broker")["ENV"])
+
+    def settings(file, **variables):
+        values = check_static(file, image | variables, {}).values
+        return [values.get(name) for name in ("log.dirs", "listeners", "advertised.listeners")]
+
+    usual = ["/data", "PLAINTEXT://0.0.0.0:9092", "PLAINTEXT://localhost:9092"]
+    assert settings({}) == usual
+    assert settings({"log.dir": "/mine", "listeners": "PLAINTEXT://:1"}) == ["/mine", "PLAINTEXT://:1", None]
+    assert settings({"advertised.listeners": "PLAINTEXT://a:1"}) == [*usual[:2], "PLAINTEXT://a:1"]
+    assert settings({"advertised.host.name": "a"}) == [*usual[:2], "PLAINTEXT://a:9092"]
+    assert settings({}, CORDWOOD_LISTENERS="PLAINTEXT://:1") == ["/data", "PLAINTEXT://:1", usual[2]]
+
+
+def test_a_brokers_health_check_ignores_a_proxy(compose, tmp_path):
+    service = compose["services"]["broker1"]
+    proxied = {**service, "environment": {"http_proxy": "http://127.0.0.1:3128"}}
+    containers = Containers({"broker1": proxied}, tmp_path)
+    (tmp_path / "opt").symlink_to(sys.prefix)
+    assert not containers.is_healthy("broker1")
+    with BrokerProcess(tmp_path, port=containers.ports["broker1", 19092]) as broker:
+        broker.get("/v1/health")
+        eventually(lambda: containers.is_healthy("broker1"))
+
+
+@pytest.mark.slow
 def test_the_services_form_a_cluster_that_outlives_a_broker(compose, tmp_path):
     require("etcd", "etcdctl", "cc")
     with Containers(compose["services"], tmp_path) as containers:

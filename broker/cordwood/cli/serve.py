@@ -6,12 +6,14 @@ import contextlib
 import gc
 import logging
 import os
+import shlex
 import signal
+from pathlib import Path
 
 import uvloop
 
 from cordwood.cli import READY
-from cordwood.config import Checked, check_static
+from cordwood.config import Checked, check_static, fallback_settings
 from cordwood.listener import run_broker
 from cordwood.listener.process import prepare_process
 from cordwood.platform import LocalFileSystem, SystemClock
@@ -76,7 +78,27 @@ def _settings(arguments: argparse.Namespace) -> Checked:
     if arguments.listen:
         # The file's advertised addresses go with the file's listeners.
         file = {key: value for key, value in file.items() if not key.startswith("advertised.")}
-    return check_static(file, os.environ, with_plain_numbers(given))
+    settings = check_static(file, os.environ, with_plain_numbers(given))
+    fallback, chosen = fallback_settings(os.environ).get("log.dirs"), settings.values.get("log.dirs")
+    if fallback and chosen and chosen in (file.get(name, "").strip() for name in ("log.dirs", "log.dir")):
+        _check_directory_of_file(Path(chosen), Path(fallback), insisted=bool(arguments.data_dir))
+    return settings
+
+
+def _check_directory_of_file(chosen: Path, fallback: Path, *, insisted: bool) -> None:
+    """The fallback is an image's volume, and a file from elsewhere often names some other directory."""
+    if insisted or chosen == fallback:
+        return
+    if (fallback / "meta.properties").exists() and not (chosen / "meta.properties").exists():
+        keep, leave = (f"--data-dir {shlex.quote(str(each))}" for each in (fallback, chosen))
+        raise InvalidConfig(
+            f"The file sets log.dirs to {chosen}, but this broker's data is in {fallback}. "
+            f"Go on with {keep}, or start empty with {leave}."
+        )
+    if not chosen.is_relative_to(fallback):
+        logger.warning(
+            "The file puts the data in %s, not in %s. Make sure that it is kept.", chosen, fallback
+        )
 
 
 async def _serve(settings: Checked, simulated_clock: bool) -> None:

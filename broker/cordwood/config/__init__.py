@@ -6,7 +6,7 @@ from .describe import ConfigEntry, Synonym, describe_broker, describe_cluster_de
 from .layers import BrokerLayers, Origin, Source
 from .listeners import Endpoint
 from .resolve import BrokerConfig, TopicConfig, resolve_broker, resolve_topic
-from .static import check_static
+from .static import check_static, fallback_settings
 from .table import NEVER, Mode
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "describe_broker",
     "describe_cluster_defaults",
     "describe_topic",
+    "fallback_settings",
     "resolve_broker",
     "resolve_topic",
 ]

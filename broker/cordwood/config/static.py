@@ -24,6 +24,7 @@ from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, Mode
 from .values import invalid, quoted
 
 _PREFIX = "CORDWOOD_"
+_FALLBACK_PREFIX = "CORDWOOD_FALLBACK_"
 _NOT_SETTINGS = ("CORDWOOD_BOOTSTRAP_SERVER", "CORDWOOD_PURE_PYTHON")
 # Kubernetes gives every pod such variables for each service, here one whose name starts with "cordwood".
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_(TCP|UDP|SCTP)\w*)=|.*_PORT=\w+://")
@@ -41,8 +42,12 @@ _ORDERED = (
 def check_static(
     file: Mapping[str, str], environment: Mapping[str, str], overrides: Mapping[str, str]
 ) -> Checked:
-    """Merge the three sources, weakest first, into the static layer. Keys that do not apply are left out."""
-    given, idle = _merge(file, _from_environment(environment), overrides)
+    """Merge the sources, weakest first, into the static layer. Keys that do not apply are left out."""
+    fallbacks, variables = fallback_settings(environment), _from_environment(environment, _PREFIX)
+    advertised = fallbacks.pop("advertised.listeners", None)
+    given, idle = _merge(fallbacks, file, variables, overrides)
+    if advertised and "listeners" not in file:  # It goes with the listeners that the file has replaced.
+        given.setdefault("advertised.listeners", advertised)
     listeners = endpoints("listeners", BrokerLayers(given))
     foreign.refuse_if_unsafe(given, listeners)
     given, unused = without_unused_security(given, listeners)
@@ -62,12 +67,25 @@ def check_static(
     if idle := [*idle, *unused, *(name for name, text in given.items() if is_idle(name, text))]:
         names = ", ".join(sorted(set(map(quoted, idle))))
         warnings.insert(0, f"These settings do not apply to Cordwood, and have no effect: {names}.")
-    if variables := ", ".join(sorted(map(quoted, filter(_is_for_kafka, _set_variables(environment))))):
+    warnings += _overruled(file, variables)
+    if unread := ", ".join(sorted(map(quoted, filter(_is_for_kafka, _set_variables(environment))))):
         warnings.append(
-            f"These variables have no effect: {variables}. Cordwood reads those that start with {_PREFIX}, "
+            f"These variables have no effect: {unread}. Cordwood reads those that start with {_PREFIX}, "
             f"such as {_PREFIX}LOG_RETENTION_HOURS."
         )
     return Checked(values, tuple(warnings))
+
+
+def fallback_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """What a container image sets for when nothing else does."""
+    return _from_environment(environment, _FALLBACK_PREFIX)
+
+
+def _overruled(file: Mapping[str, str], variables: Mapping[str, str]) -> list[str]:
+    weaker, stronger = without_aliases(file).settings, without_aliases(variables).settings
+    names = [name for name, text in stronger.items() if weaker.get(name, text).strip() != text.strip()]
+    listed = ", ".join(sorted(map(quoted, names)))
+    return [f"{_PREFIX}* variables override these settings of the file: {listed}."] if names else []
 
 
 def _merge(*sources: Mapping[str, str]) -> Rewritten:
@@ -106,12 +124,13 @@ def _is_for_kafka(variable: str) -> bool:
     return variable.startswith("KAFKA_") and known
 
 
-def _from_environment(environment: Mapping[str, str]) -> dict[str, str]:
+def _from_environment(environment: Mapping[str, str], prefix: str) -> dict[str, str]:
     settings = {}
     for variable, text in _set_variables(environment).items():
-        if not variable.startswith(_PREFIX) or variable in _NOT_SETTINGS:
+        own_prefix = _FALLBACK_PREFIX if variable.startswith(_FALLBACK_PREFIX) else _PREFIX
+        if own_prefix != prefix or not variable.startswith(prefix) or variable in _NOT_SETTINGS:
             continue
-        own_name = variable.lower().replace("_", ".")
+        own_name = "cordwood." + variable.removeprefix(prefix).lower().replace("_", ".")
         name = own_name if own_name in BROKER else own_name.removeprefix("cordwood.")
         try:
             _refuse_if_mistaken(name)

@@ -1,15 +1,19 @@
+import contextlib
+import json
 import os
 import re
 import signal
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
 from cordwood_client.blocking import Admin
+from cordwood_client.errors import NotCoordinator
 from support.broker import CORDWOOD, BrokerProcess
 from support.http_client import request
 from support.waiting import PATIENCE_SECONDS, eventually
+from support.wire import Wire, fetch_request
 
 
 def refused(*arguments, cwd=None):
@@ -43,15 +47,39 @@ def test_it_picks_a_port_and_a_directory_and_stops_on_a_signal(tmp_path, number)
     assert "Traceback" not in stderr
 
 
-def test_stopping_answers_those_who_wait(broker):
-    records = "/v1/topics/t/partitions/0/records"
-    request(broker, "POST", records, {"records": [{}]})
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(request, broker, "GET", f"{records}?offset=1&wait_ms=3600000")
-        eventually(waiting.running)
-        request(broker, "GET", "/v1/health")
+def test_stopping_answers_those_who_wait(tmp_path):
+    records, hour_ms = "/v1/topics/t/partitions/0/records", 3_600_000
+    settings = {"group.initial.rebalance.delay.ms": hour_ms, "offsets.topic.num.partitions": 1}
+    with (
+        BrokerProcess(tmp_path, settings) as broker,
+        contextlib.closing(HTTPConnection(broker.address, timeout=PATIENCE_SECONDS)) as reader,
+        Wire(broker.address) as fetcher,
+        Wire(broker.address) as member,
+    ):
+        request(broker, "POST", records, {"records": [{}]})
+        reader.request("GET", f"{records}?offset=1&wait_ms={hour_ms}")
+        fetcher.send("fetch", 12, **fetch_request("t", 1, wait_ms=hour_ms))
+        eventually(lambda: request(broker, "GET", "/v1/groups/g/offsets").status == 200)
+        timeouts = {"session_timeout": 600_000, "rebalance_timeout": hour_ms}
+        protocols = {"protocol_type": "any", "protocols": [{"name": "any", "metadata": b""}]}
+        member.send("join_group", 3, group_id="g", member_id="", **timeouts, **protocols)
+        # Once the last request waits, so do those that were sent before it.
+        eventually(lambda: request(broker, "GET", "/v1/groups/g").body.get("members"))
         broker.stop()
-        assert isinstance(waiting.exception(), ConnectionError) or waiting.result().body["records"] == []
+        assert json.load(reader.getresponse())["records"] == []
+        assert fetcher.receive("fetch", 12)[1]["responses"][0]["partitions"][0]["error_code"] == 0
+        assert member.receive("join_group", 3)[1]["error_code"] == NotCoordinator.code
+
+
+def test_a_file_does_not_lead_away_from_the_data_in_a_fallback_directory(tmp_path, monkeypatch):
+    with BrokerProcess(tmp_path) as broker:
+        pass
+    (file := tmp_path / "server.properties").write_text(f"log.dirs={tmp_path / 'other'}\n")
+    monkeypatch.setenv("CORDWOOD_FALLBACK_LOG_DIRS", str(broker.data_dir))
+    assert f"--data-dir {broker.data_dir}" in refused(file, "--listen", broker.address)
+    assert not (tmp_path / "other").exists()
+    with BrokerProcess(tmp_path, arguments=[file]):
+        pass
 
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path):

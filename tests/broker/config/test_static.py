@@ -298,3 +298,13 @@ def test_variables_for_kafkas_images_are_named():
     (notice,) = checked.warnings
     assert "no effect: KAFKA_CFG_NODE_ID, KAFKA_LOG_RETENTION_HOURS. " in notice
     assert checked.values == {}
+
+
+def test_a_variable_that_overrides_the_file_is_named():
+    file = {"log.dir": "/a", "num.partitions": "2", "log.retention.ms": "5"}
+    variables = {"CORDWOOD_LOG_DIRS": "/b", "CORDWOOD_NUM_PARTITIONS": "2"}
+    (warning,) = check_static(file, variables | {"CORDWOOD_FALLBACK_LOG_RETENTION_MS": "6"}, {}).warnings
+    assert "override these settings of the file" in warning
+    assert [name for name in ("log.dirs", "num.partitions", "log.retention") if name in warning] == [
+        "log.dirs"
+    ]
