@@ -6,13 +6,16 @@ WORKERS ?= 4
 COMPILED := */*.pyx records/kernel/* kafka/wire.py kafka/wire.pxd
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix broker/cordwood/,$(COMPILED)))
 
-.PHONY: demo test test-faults test-chaos lint fuzz bench install clean
+.PHONY: demo test test-slow test-faults test-chaos lint fuzz bench install clean
 
 demo: install
 	$(BIN)/cordwood demo
 
 test: $(VENV)/.developing
-	$(BIN)/pytest -n $(WORKERS) --dist loadgroup -rs $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadgroup -rs -m 'not slow' $(ARGS)
+
+test-slow: $(VENV)/.developing
+	$(BIN)/pytest -n 2 --dist loadgroup -rs -m slow tests/end_to_end $(ARGS)
 
 test-faults: $(VENV)/.developing
 	FAULT_ROUNDS=10 $(BIN)/pytest -n $(WORKERS) --timeout 0 tests/broker/storage tests/broker/test_model.py

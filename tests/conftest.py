@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,20 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: builds and installs the project. `make test-slow` runs these")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI nothing may be missing, so only a `skipif` mark, which names a platform, may skip a test."""
+    report = yield
+    excused = hasattr(report, "wasxfail") or any(mark.args[0] for mark in item.iter_markers("skipif"))
+    if report.skipped and os.environ.get("CI") and not excused:
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {call.excinfo.value}"
+    return report
 
 
 @pytest.fixture

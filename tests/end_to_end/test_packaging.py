@@ -1,16 +1,18 @@
 """Each way of installing gives a broker that works from another directory."""
 
 import os
+import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from support.broker import BrokerProcess
-from support.installing import copy_of_source, new_environment
+from support.installing import ROOT, copy_of_source, new_environment
 from support.programs import require
 
-pytestmark = [pytest.mark.xdist_group("packaging"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("packaging"), pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +66,38 @@ def test_a_git_url(source, tmp_path):
     for command in (["init", "--quiet"], ["add", "."], [*author, "commit", "--quiet", "--message", "All"]):
         subprocess.run(["git", *command], cwd=source, check=True)
     check_installation(tmp_path, f"git+{source.as_uri()}", compiler=True)
+
+
+# Between them they use every dependency, and each feature of one that has set its bound.
+ON_THE_LOWEST_BOUNDS = (
+    "tests/test_build.py",
+    "tests/broker/cluster/test_secured.py",
+    "tests/broker/http",
+    "tests/broker/kafka/test_codecs.py",
+    "tests/broker/kafka/test_data.py",
+    "tests/broker/listener",
+    "tests/broker/records/test_framing.py",
+    "tests/broker/web/test_metrics.py",
+    "tests/client/test_properties.py",
+)
+
+
+def lowest(requirement):
+    """Pins it to the release that its lower bound names."""
+    bound = re.fullmatch(r"([\w-]+)>=([\d.]+)(,<[\d.]+)?", requirement)
+    assert bound, f"{requirement} has no lower bound"
+    return f"{bound[1]}=={bound[2]}"
+
+
+def test_the_lowest_bounds(tmp_path):
+    require("cc")
+    source = copy_of_source(tmp_path / "source")
+    project = tomllib.loads((source / "pyproject.toml").read_text())
+    builders = list(map(lowest, project["build-system"]["requires"]))
+    pins = map(lowest, project["project"]["dependencies"])
+    programs = new_environment(tmp_path / "venv")
+    install = [programs / "pip", "install", "--quiet"]
+    subprocess.run([*install, *builders], check=True)
+    subprocess.run([*install, "--no-build-isolation", f"{source}[test]", *pins], check=True)
+    tests = [programs / "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
+    subprocess.run([*tests, *ON_THE_LOWEST_BOUNDS], check=True, cwd=ROOT)
