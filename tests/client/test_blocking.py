@@ -9,9 +9,16 @@ import pytest
 import cordwood_client
 from cordwood_client import IllegalState, blocking
 
+# Development mode reports leaks and misuse, but also each callback that a busy machine has held up.
+PRELUDE = """
+import logging
+logging.getLogger("asyncio").addFilter(lambda record: record.msg != "Executing %s took %.3f seconds")
+from cordwood_client.blocking import *
+"""
+
 
 def run_python(broker, program):
-    command = [sys.executable, "-X", "dev", "-c", f"from cordwood_client.blocking import *\n{program}"]
+    command = [sys.executable, "-X", "dev", "-c", PRELUDE + program]
     return subprocess.run(command, env=broker.environment, capture_output=True, text=True, timeout=120)
 
 
@@ -48,6 +55,19 @@ async def test_it_works_inside_a_running_event_loop(admin, topic):
     assert admin.create_topic(topic).name == topic
 
 
+def test_a_slow_callback_is_no_complaint_but_a_leak_is(shared_broker):
+    program = """
+import asyncio, socket, time
+async def slow():
+    time.sleep(0.11)
+asyncio.run(slow())
+socket.socket()
+"""
+    stderr = run_python(shared_broker, program).stderr
+    assert "ResourceWarning" in stderr
+    assert "Executing" not in stderr
+
+
 def test_clients_left_open_finish_their_work_quietly(shared_broker, topic, read_all):
     program = f"""
 Admin().list_topics()
@@ -65,12 +85,21 @@ producer.send({topic!r}, b"unflushed")
 def test_a_consumer_is_usable_after_ctrl_c(shared_broker, admin, topic):
     admin.create_topic(topic)
     program = f"""
-import signal
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-with Consumer() as consumer, Producer() as producer:
+import signal, sys, threading, time
+main = threading.get_ident()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def press_ctrl_c_once_it_waits():
+    def callers(frame):
+        return [frame.f_code.co_name, *callers(frame.f_back)] if frame else []
+    while callers(sys._current_frames()[main])[:2] != ["wait", "result"]:
+        time.sleep(0.01)
+    signal.pthread_kill(main, signal.SIGINT)
+
+with Consumer(None, {{"auto.offset.reset": "earliest"}}) as consumer, Producer() as producer:
     consumer.subscribe({topic!r})
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        threading.Timer(0, press_ctrl_c_once_it_waits).start()
         consumer.poll()
     except KeyboardInterrupt:
         producer.send({topic!r}, b"after")

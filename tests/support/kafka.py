@@ -1,20 +1,20 @@
 """Apache Kafka itself, as the reference for tests and benchmarks: a broker on loopback, and its Java tools.
 
-Call `require("java", "mvn")` first. Run this file as a script to fetch the jars ahead of time.
+Call `require("java", "mvn")` first. In tests/, `python -m support.kafka` fetches the jars early.
 """
 
-import contextlib
 import fcntl
 import functools
 import hashlib
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
+
+from support.ports import reserve_port
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 POM = REPOSITORY / "tests" / "interop" / "pom.xml"
@@ -109,12 +109,6 @@ def run_tool(
     return result
 
 
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in held]
-
-
 class RealKafka:
     """One Kafka process, both broker and controller, that keeps all its files under `directory`."""
 
@@ -130,7 +124,7 @@ class RealKafka:
         self._properties = directory / "server.properties"
         self._jvm = jvm
         self._process: subprocess.Popen[bytes] | None = None
-        port, controller_port = _free_ports(2)
+        port, controller_port = reserve_port(), reserve_port()
         self.bootstrap_servers = f"127.0.0.1:{port}"
         self.settings = {
             "process.roles": "broker,controller",
