@@ -30,7 +30,7 @@ def page_name(page):
     return page.name
 
 
-def run_example(example, broker, directory):
+def run_example(example, broker, directory, path_variable):
     """What went wrong, if anything did."""
     code = re.sub(r"(localhost|127\.0\.0\.1):9092", broker.address, example.code)
     if found := UNRUNNABLE.search(code) or OTHER_SERVER.search(example.code):
@@ -42,11 +42,7 @@ def run_example(example, broker, directory):
         path.write_text(code)
         has_tests = re.search(r"(?m)^(async )?def test_", code)
         command = [sys.executable, *(["-m", "pytest", "-q"] if has_tests else []), path.name]
-    environment = {
-        **broker.environment,
-        "PATH": f"{Path(CORDWOOD).parent}{os.pathsep}{os.environ['PATH']}",
-        "no_proxy": "127.0.0.1",
-    }
+    environment = {**broker.environment, "PATH": path_variable, "no_proxy": "127.0.0.1"}
     status, output = run_bounded(command, directory, environment)
     if status != example.status:
         return f"exit status {status}, not {example.status}:\n{output}"
@@ -71,10 +67,15 @@ def run_bounded(command, directory, environment):
     return process.returncode, output
 
 
-def failures_in(text, directory):
+def failures_in(text, directory, *, activated=True):
+    """Unless `activated`, each block starts as in a new terminal, with the environment in ./.venv."""
+    folders = os.environ["PATH"].split(os.pathsep)
+    others = [folder for folder in folders if not Path(folder, "cordwood").exists()]
+    path = os.pathsep.join([str(Path(CORDWOOD).parent), *others] if activated else others)
+    (directory / ".venv").symlink_to(sys.prefix)
     with BrokerProcess(directory / "broker", arguments=["--simulated-clock"]) as broker:
         (directory / "cordwood-data").symlink_to(broker.data_dir)
-        problems = ((each.line, run_example(each, broker, directory)) for each in examples(text))
+        problems = ((each.line, run_example(each, broker, directory, path)) for each in examples(text))
         return {line: problem for line, problem in problems if problem}
 
 
@@ -82,7 +83,7 @@ def failures_in(text, directory):
 def test_the_examples_run(page, tmp_path):
     if any("kcat " in each.code for each in examples(page.read_text())):
         require("kcat")
-    failures = failures_in(page.read_text(), tmp_path)
+    failures = failures_in(page.read_text(), tmp_path, activated=page.name != "README.md")
     report = (f"{page.relative_to(ROOT)}:{line}: {problem}" for line, problem in failures.items())
     assert not failures, "\n".join(report)
 
@@ -90,6 +91,14 @@ def test_the_examples_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_the_links_lead_somewhere(page):
     assert broken_links(page) == []
+
+
+def test_the_readme_names_what_its_examples_need_installed():
+    text = (ROOT / "README.md").read_text()
+    code = "\n".join(each.code for each in examples(text) if each.language == "python")
+    modules = set(re.findall(r"(?m)^(?:from|import) (?!cordwood)(\w+)", code)) - sys.stdlib_module_names
+    needed = {name.replace("_", "-") for name in modules} | ({"pytest"} if "def test_" in code else set())
+    assert needed <= set(" ".join(re.findall(r"pip install ([\w -]+)", text)).split())
 
 
 def test_wrong_examples_are_caught(tmp_path):
