@@ -35,7 +35,7 @@ _REMEDIES = {
     "certificate verify failed": "Name its authority in cordwood.etcd.truststore.location.",
     "has a common name": "Put one without in cordwood.etcd.keystore.location.",
     "no JSON gateway": (
-        "Use etcd 3.3.9 or later, and its client URL. If it is started with --config-file, put "
+        "Use etcd 3.4 or later, and its client URL. If it is started with --config-file, put "
         "`enable-grpc-gateway: true` in that file."
     ),
     "request is too large": _TOO_LARGE,

@@ -27,6 +27,7 @@ _CALL_SECONDS = 3
 _WATCH_PATIENCE_SECONDS = 1
 _CHECK_SECONDS = 1
 _RELIST_SECONDS = 60
+_RELIST_FACTOR = 30  # The least pause between routine listings, in their own length.
 _PROBE_SECONDS = 2
 _POLL_SECONDS = 0.1
 _EXPIRY_SLACK_SECONDS = 3  # etcd looks for expired leases only now and then, and adds an election's time.
@@ -45,7 +46,7 @@ class EtcdStore(SharedStore):
         self._tasks = Tasks()
         self._watching: asyncio.Task[None] | None = None
         self._listing = asyncio.Lock()
-        self._listed_at = 0.0
+        self._relist_at = 0.0
         self._changed_while_listing: set[str] = set()
 
     @property
@@ -170,26 +171,27 @@ class EtcdStore(SharedStore):
     async def _await_mirror(self, is_current: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
         while not is_current():
-            if time.monotonic() >= deadline:
-                await self._list(unless=is_current)
+            # A listing that is under way may take long, and the watch may well come first.
+            if time.monotonic() >= deadline and not self._listing.locked():
+                await self._list()
                 return
             with Alarm() as alarm:
                 alarm.watch(self._watchers)
-                await alarm.wait(deadline - time.monotonic())
+                await alarm.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
 
-    async def _list(self, unless: Callable[[], bool] = lambda: False) -> None:
+    async def _list(self) -> None:
         """Read everything, and watch afresh from there."""
         async with self._listing:
-            if unless():
-                return
             self._changed_while_listing.clear()
+            began = time.monotonic()
             revision, found = await self._read_all()
             async with self._advancing:
                 changes = self._differences(found)
                 if revision < self.mirrored_revision:
                     changes = {key: changes[key] for key in changes.keys() - self._changed_while_listing}
                 await self._advance(max(revision, self.mirrored_revision), changes)
-            self._listed_at = time.monotonic()
+            now = time.monotonic()
+            self._relist_at = now + max(_RELIST_SECONDS, _RELIST_FACTOR * (now - began))
             if self._watching:
                 self._watching.cancel()
             self._watching = self._tasks.start(self._watch())
@@ -245,7 +247,7 @@ class EtcdStore(SharedStore):
             await asyncio.sleep(_CHECK_SECONDS)
             watching = self._watching is not None and not self._watching.done()
             with contextlib.suppress(CordwoodError):
-                if watching and time.monotonic() < self._listed_at + _RELIST_SECONDS:
+                if watching and time.monotonic() < self._relist_at:
                     await self.catch_up()
                 else:
                     await self._list()
