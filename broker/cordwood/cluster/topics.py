@@ -18,6 +18,7 @@ from cordwood_client.errors import (
 )
 
 MAX_NAME_LENGTH = 249
+KAFKAS_METADATA_LOG = "__cluster_metadata"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9._-]+")
 
 
@@ -51,6 +52,8 @@ def plan_topic(request: NewTopic, metadata: Metadata) -> tuple[Topic, tuple[str,
     check_name(name)
     if name in metadata.topics:
         raise TopicAlreadyExists(f"Topic {name!r} already exists.")
+    if name == KAFKAS_METADATA_LOG:
+        raise InvalidRequest(f"Creation of internal topic {name} is prohibited. Choose another name.")
     plain = name.replace(".", "_")
     if twin := next((other for other in metadata.topics if other.replace(".", "_") == plain), None):
         raise InvalidTopic(

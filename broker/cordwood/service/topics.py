@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
 from cordwood.cluster.catalog import Created
 from cordwood.cluster.metadata import INTERNAL_TOPICS
-from cordwood.cluster.topics import NewTopic, check_name
+from cordwood.cluster.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
 from cordwood.service.access import Role, allows, require
 from cordwood.service.caller import describe_caller
 from cordwood_client.errors import (
@@ -70,7 +70,7 @@ class Topics:
             if (
                 auto_create
                 and metadata.broker_config.auto_create_topics_enable
-                and name not in INTERNAL_TOPICS
+                and name not in (*INTERNAL_TOPICS, KAFKAS_METADATA_LOG)
             ):
                 return self.description_of(await catalog.ensure_topic(self._node, NewTopic(name)))
             await self._node.refresh()

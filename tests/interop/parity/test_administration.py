@@ -39,6 +39,15 @@ def test_topic_names(side):
 
 
 @scenario
+def test_the_name_of_kafkas_metadata_log_is_reserved(side):
+    name = "__cluster_metadata"
+    assert side.create(name).says("invalid_request", f"Creation of internal topic {name} is prohibited.")
+    side.same(error_of(side.metadata(name, create=True)))
+    side.broker.await_metadata()
+    assert error_of(side.metadata(name)) == "unknown_topic_or_partition"
+
+
+@scenario
 def test_counts_of_partitions_and_replicas(side):
     name = side.name()
     assert [side.create(name, partitions=count).error for count in (0, -2)] == ["invalid_partitions"] * 2
