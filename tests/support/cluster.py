@@ -19,7 +19,7 @@ from support.log_files import drop_unsynced, read_records
 from support.ports import reserve_port
 from support.programs import require
 from support.proxy import Proxy
-from support.waiting import eventually
+from support.waiting import PATIENCE_SECONDS, eventually
 
 STEADY = {
     "broker.session.timeout.ms": 60_000,
@@ -42,7 +42,7 @@ _TRUSTING_NOBODY = ssl.SSLContext(
 )  # Spares each call loading the system's authorities.
 
 
-def http(address, method, path, body=None, timeout=10, *, tls=None, headers=None):
+def http(address, method, path, body=None, timeout=PATIENCE_SECONDS, *, tls=None, headers=None):
     """The JSON reply, whatever its status. None if there is none."""
     data = None if body is None else json.dumps(body).encode()
     url = f"{'https' if tls else 'http'}://{address}{path}"
@@ -281,7 +281,7 @@ class Cluster:
         self.start(*stopped)
         eventually(lambda: all(self.etcd.get(f"ready/{node}") for node in self.brokers))
 
-    def ask(self, node, method, path, body=None, timeout=30):
+    def ask(self, node, method, path, body=None, timeout=PATIENCE_SECONDS):
         return http(self.brokers[node].address, method, f"/v1{path}", body, timeout)
 
     @contextlib.contextmanager
