@@ -9,9 +9,10 @@ import errno
 import os
 import random
 import threading
-import weakref
 from pathlib import Path
 from typing import NamedTuple
+
+from cordwood.platform import FileClosed
 
 BLOCK_BYTES = 64
 """Far below a real sector, so that the small batches of a test are torn as large ones would be."""
@@ -146,7 +147,7 @@ class MemoryFile:
         self.inode = inode
 
     def read(self, position, size):
-        with self._fs.call("read", self._path):
+        with self._call("read"):
             return bytes(self.inode.data[position : position + size])
 
     def is_cached(self, position):
@@ -159,23 +160,32 @@ class MemoryFile:
         """A power cut may already keep any part of what is not synced."""
 
     def size(self):
-        with self._fs.call("size", self._path):
+        with self._call("size"):
             return len(self.inode.data)
 
     def write(self, position, data):
         data = bytes(data)
-        with self._fs.call("write", self._path, on_failure=lambda: self._put(position, data, short=True)):
+        with self._call("write", on_failure=lambda: self._put(position, data, short=True)):
             self._put(position, data)
 
     def truncate(self, size):
-        with self._fs.call("truncate", self._path):
+        with self._call("truncate"):
             assert self._writable
             self.inode.change(size, None)
 
     def sync(self):
         # Like Linux, a failed sync marks the pages clean: they can be read, but will never be written.
-        with self._fs.call("sync", self._path, on_failure=lambda: self.inode.unsynced.clear()):
+        with self._call("sync", on_failure=lambda: self.inode.unsynced.clear()):
             self.inode.sync()
+
+    def close(self):
+        with self._fs._lock:
+            self._fs._open_files.discard(self)
+
+    def _call(self, kind, **options):
+        if self not in self._fs._open_files:
+            raise FileClosed(self._path)
+        return self._fs.call(kind, self._path, **options)
 
     def _put(self, position, data, short=False):
         assert self._writable
@@ -201,7 +211,7 @@ class MemoryFileSystem:
         self._root = _Directory()
         self._lock = threading.RLock()
         self._locked = set()
-        self._open_files = weakref.WeakSet()
+        self._open_files = set()
 
     # What a test does to the disk. None of this counts as a call.
 
@@ -286,7 +296,9 @@ class MemoryFileSystem:
 
     @property
     def open_files(self):
-        return len(self._open_files)
+        """The paths of those that nobody has closed. Dropping a reference closes nothing."""
+        with self._lock:
+            return sorted(file._path for file in self._open_files)
 
     # What the broker does.
 
@@ -309,6 +321,9 @@ class MemoryFileSystem:
                 return bool(self._find(path))
             except (FileNotFoundError, NotADirectoryError):
                 return False
+
+    def free_bytes_at(self, path):
+        return 1 << 40 if self.capacity is None else self.free_bytes
 
     def make_directory(self, path):
         with self.call("make_directory", path):
@@ -341,7 +356,8 @@ class MemoryFileSystem:
             self._directory(path).sync()
 
     def lock(self, path):
-        inode = self.open(path, write=True).inode
+        with contextlib.closing(self.open(path, write=True)) as file:
+            inode = file.inode
         with self._lock:
             if inode in self._locked:
                 raise os_error(errno.EWOULDBLOCK, path)

@@ -12,6 +12,9 @@ from cordwood.storage.log import CHECKPOINT_BYTES
 
 logger = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 1
+_IDLE_RETRY_SECONDS = 10
+
 
 class Flusher:
     def __init__(
@@ -25,6 +28,8 @@ class Flusher:
         self._loop = asyncio.get_running_loop()
         self._watchers: set[Callable[[], None]] = set()
         self._running = False
+        self._is_checkpoint = False
+        self._has_complained = False
         self._sync_wanted = False
         self._checkpoint_wanted = False
         self._sync_timer: asyncio.TimerHandle | None = None
@@ -84,9 +89,9 @@ class Flusher:
     def _start(self) -> None:
         if self._running or self._log.failure or not (self._sync_wanted or self._checkpoint_wanted):
             return
-        wants_checkpoint = self._checkpoint_wanted
+        self._is_checkpoint = self._checkpoint_wanted
         self._running, self._sync_wanted, self._checkpoint_wanted = True, False, False
-        if wants_checkpoint:
+        if self._is_checkpoint:
             self._syncer.run(self._checkpoint, self._finished)
         elif sync := self._log.begin_sync():
             self._syncer.sync(sync, self._end_sync)
@@ -101,17 +106,26 @@ class Flusher:
         self._log.expire_producers(self._wall.now_ms() - self._broker.producer_id_expiration_ms)
         self._log.checkpoint()
 
+    def _retry(self, error: Exception) -> None:
+        """Space or descriptors were lacking, so the log is still online."""
+        log = self._log
+        if not self._has_complained:
+            logger.warning("Cannot save the state of %s, and will retry: %s", log.name, error)
+        self._has_complained = True
+        # Records must not wait for the next checkpoint.
+        self._sync_wanted |= self._is_checkpoint and not log.unrecoverable_tail
+        if self._checkpoint_timer:
+            self._checkpoint_timer.cancel()
+        seconds = _RETRY_SECONDS if log.synced_offset < log.end_offset else _IDLE_RETRY_SECONDS
+        self._checkpoint_timer = self._loop.call_later(seconds, self._request_checkpoint)
+
     def _finished(self, error: Exception | None) -> None:
         self._running = False
-        if error:
-            if not self._log.failure:
-                logger.warning("Cannot save the state of %s, and will retry: %s", self._log.name, error)
-            # Only the checkpoint can fail and leave the log online. Records must not wait for the next one.
-            self._sync_wanted |= not self._log.unrecoverable_tail
-            if self._checkpoint_timer is None and not self._log.failure:
-                self._checkpoint_timer = self._loop.call_later(1, self._request_checkpoint)
-        elif self._log.uncheckpointed_bytes >= CHECKPOINT_BYTES:
-            self._checkpoint_wanted = True
+        if error is None:
+            self._has_complained &= not self._is_checkpoint
+            self._checkpoint_wanted |= self._log.uncheckpointed_bytes >= CHECKPOINT_BYTES
+        elif not self._log.failure:
+            self._retry(error)
         self._start()
         self._on_synced()
         for watcher in self._watchers:

@@ -52,8 +52,14 @@ class Folders:
         if new := {
             _created_key(partition): True for partition in opened if _created_key(partition) not in known
         }:
-            self._directory.sync()
-            self._ledger.commit(new)
+            try:
+                self._directory.sync()
+                self._ledger.commit(new)
+            except BaseException:
+                for result in results.values():
+                    if isinstance(result, Opened):
+                        result.log.close("Its folder could not be recorded.")
+                raise
         return results
 
     def sweep(self, live: Collection[str], deleted: Collection[str]) -> None:

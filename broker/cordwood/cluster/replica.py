@@ -17,6 +17,7 @@ from cordwood.cluster.waiting import Alarm
 from cordwood.platform import BrokerClock, Syncer
 from cordwood.records import Writable
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
+from cordwood.storage.reserve import is_full
 from cordwood_client.errors import (
     CordwoodError,
     NotEnoughReplicas,
@@ -257,6 +258,10 @@ class Replica:
         try:
             if save and self.log.has_unsaved_state:
                 self.log.checkpoint()
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.log.sync()  # The next start finds the records without the state.
         finally:
             self.log.close(reason)
 

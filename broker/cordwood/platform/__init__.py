@@ -1,7 +1,20 @@
 """The clock and the file system. Only entry points build the real ones; tests pass their own."""
 
 from cordwood.platform.clock import BrokerClock, Clock, SystemClock
-from cordwood.platform.filesystem import File, FileSystem, LocalFileSystem
+from cordwood.platform.descriptors import FileClosed, lacks_descriptors
+from cordwood.platform.filesystem import File, FileSystem, LocalFileSystem, Readable
 from cordwood.platform.syncer import Sync, Syncer
 
-__all__ = ["BrokerClock", "Clock", "File", "FileSystem", "LocalFileSystem", "Sync", "Syncer", "SystemClock"]
+__all__ = [
+    "BrokerClock",
+    "Clock",
+    "File",
+    "FileClosed",
+    "FileSystem",
+    "LocalFileSystem",
+    "Readable",
+    "Sync",
+    "Syncer",
+    "SystemClock",
+    "lacks_descriptors",
+]

@@ -7,10 +7,16 @@ from posix.unistd cimport pwrite, read, write
 
 cdef extern from * nogil:
     """
+    #include <errno.h>
     #include <fcntl.h>
     #include <unistd.h>
-    #ifdef __APPLE__
-    #define sync_data(descriptor) fcntl(descriptor, F_FULLFSYNC)
+    #ifdef F_FULLFSYNC
+    /* The same choice as `_sync` in filesystem.py. */
+    static int sync_data(int descriptor) {
+        if (fcntl(descriptor, F_FULLFSYNC) != -1) return 0;
+        int unsupported = errno == ENOTSUP || errno == EOPNOTSUPP || errno == ENOTTY || errno == EINVAL;
+        return unsupported ? fsync(descriptor) : -1;
+    }
     #else
     #define sync_data fdatasync
     #endif

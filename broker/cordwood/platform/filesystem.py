@@ -1,6 +1,7 @@
 """Every file call that the broker makes, so that a test can fail any one of them or cut the power."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import sys
@@ -8,12 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from cordwood.platform.descriptors import Descriptor, DescriptorCache
 from cordwood.platform.reclaimer import Reclaimer
 
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 
-class File(Protocol):
-    """An open file. It closes when the last reference goes, so no thread can close it under another."""
 
+class Readable(Protocol):
     def read(self, position: int, size: int) -> bytes:
         """Return `size` bytes, or fewer at the end of the file."""
 
@@ -26,6 +28,13 @@ class File(Protocol):
         They are not copied, so they must not change for as long as the socket may hold them.
         """
 
+
+class File(Readable, Protocol):
+    """An open file, which its owner must close. Close one that is open for writing before its name changes.
+
+    A call on that kind may fail for lack of descriptors, and has then done nothing.
+    """
+
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None: ...
 
     def start_writeback(self, position: int, size: int) -> None:
@@ -37,6 +46,9 @@ class File(Protocol):
     def sync(self) -> None:
         """Make the contents durable. The file's name needs `sync_directory` too."""
 
+    def close(self) -> None:
+        """Calls under way in other threads finish, and later ones raise `FileClosed`. It never fails."""
+
 
 class FileSystem(Protocol):
     def open(self, path: Path, *, write: bool = False) -> File:
@@ -44,6 +56,7 @@ class FileSystem(Protocol):
 
     def names(self, directory: Path) -> list[str]: ...
     def exists(self, path: Path) -> bool: ...
+    def free_bytes_at(self, path: Path) -> int: ...
     def make_directory(self, path: Path) -> None: ...
     def rename(self, source: Path, target: Path) -> None: ...
 
@@ -60,65 +73,82 @@ class FileSystem(Protocol):
 class LocalFile:
     __slots__ = ("descriptor",)
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: Descriptor) -> None:
         self.descriptor = descriptor
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        # `close` is bound early because module globals may be gone when the interpreter exits.
-        close(self.descriptor)
-
     def read(self, position: int, size: int) -> bytes:
-        return os.pread(self.descriptor, size, position)
+        with self.descriptor as number:
+            return os.pread(number, size, position)
 
     def is_cached(self, position: int) -> bool:
         if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                return os.preadv(self.descriptor, [bytearray(1)], position, os.RWF_NOWAIT) == 1
+            with contextlib.suppress(OSError), self.descriptor as number:
+                return os.preadv(number, [bytearray(1)], position, os.RWF_NOWAIT) == 1
         return False
 
     def send(self, socket: int, position: int, size: int) -> int:
         if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                return os.sendfile(socket, self.descriptor, position, size)
+            with contextlib.suppress(OSError), self.descriptor as number:
+                return os.sendfile(socket, number, position, size)
         return 0
 
     def write(self, position: int, data: bytes | bytearray | memoryview) -> None:
-        written = os.pwrite(self.descriptor, data, position)
-        while written < len(data):
-            written += os.pwrite(self.descriptor, memoryview(data)[written:], position + written)
+        with self.descriptor as number:
+            written = os.pwrite(number, data, position)
+            while written < len(data):
+                written += os.pwrite(number, memoryview(data)[written:], position + written)
 
     def start_writeback(self, position: int, size: int) -> None:
         if sys.platform == "linux":
             # Linux answers this advice by writing dirty pages out. Python has no sync_file_range.
-            with contextlib.suppress(OSError):
-                os.posix_fadvise(self.descriptor, position, size, os.POSIX_FADV_DONTNEED)
+            with contextlib.suppress(OSError), self.descriptor as number:
+                os.posix_fadvise(number, position, size, os.POSIX_FADV_DONTNEED)
 
     def truncate(self, size: int) -> None:
-        os.ftruncate(self.descriptor, size)
+        with self.descriptor as number:
+            os.ftruncate(number, size)
 
     def size(self) -> int:
-        return os.fstat(self.descriptor).st_size
+        with self.descriptor as number:
+            return os.fstat(number).st_size
 
     def sync(self) -> None:
-        if sys.platform == "darwin":
-            # Plain fsync stops at the drive's cache there.
-            fcntl.fcntl(self.descriptor, fcntl.F_FULLFSYNC)
-        else:
-            os.fdatasync(self.descriptor)
+        with self.descriptor as number:
+            _sync(number, getattr(os, "fdatasync", os.fsync))
+
+    def close(self) -> None:
+        self.descriptor.close()
+
+
+def _sync(number: int, plain_sync: Callable[[int], None]) -> None:
+    """On macOS a plain sync stops at the drive's cache, but some file systems there offer no other."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(number, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+    plain_sync(number)
 
 
 class LocalFileSystem:
     def __init__(self) -> None:
+        self._descriptors = DescriptorCache()
         self._reclaimer = Reclaimer(self.sync_directory)
 
     def open(self, path: Path, *, write: bool = False) -> LocalFile:
-        return LocalFile(os.open(path, os.O_RDWR | os.O_CREAT if write else os.O_RDONLY, 0o644))
+        return LocalFile(Descriptor(self._descriptors, path, write=write))
 
     def names(self, directory: Path) -> list[str]:
-        return sorted(os.listdir(directory))
+        return sorted(self._descriptors.with_room(lambda: os.listdir(directory)))
 
     def exists(self, path: Path) -> bool:
         return path.exists()
+
+    def free_bytes_at(self, path: Path) -> int:
+        disk = os.statvfs(path)
+        return disk.f_bavail * disk.f_frsize
 
     def make_directory(self, path: Path) -> None:
         path.mkdir()
@@ -135,13 +165,13 @@ class LocalFileSystem:
         path.rmdir()
 
     def sync_directory(self, path: Path) -> None:
-        directory = self.open(path)
-        if sys.platform == "darwin":
-            directory.sync()
-        else:
-            os.fsync(directory.descriptor)
+        with contextlib.closing(self.open(path)) as directory, directory.descriptor as number:
+            _sync(number, os.fsync)
 
     def lock(self, path: Path) -> Callable[[], None]:
-        file = self.open(path, write=True)
-        fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return lambda: fcntl.flock(file.descriptor, fcntl.LOCK_UN)
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(contextlib.closing(self.open(path, write=True)))
+            number = stack.enter_context(file.descriptor)  # Held, since the lock goes with the descriptor.
+            fcntl.flock(number, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.callback(fcntl.flock, number, fcntl.LOCK_UN)
+            return stack.pop_all().close

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cordwood.platform.descriptors import descriptor_shares
+
 STEP_BYTES = mmap.PAGESIZE**2 // 8
 """The largest unit of the page cache, 2 MiB on most machines. Cutting one in two would write to it."""
 _MAX_WAITING_FILES = 64
@@ -63,7 +65,8 @@ class Reclaimer:
                 size, disk = path.lstat().st_size, os.statvfs(path)
                 with self._lock:
                     waiting = [each.size for each in self._waiting]
-                if can_wait(size, waiting, disk.f_bavail * disk.f_frsize):
+                has_descriptor = len(waiting) < descriptor_shares().removed_files
+                if has_descriptor and can_wait(size, waiting, disk.f_bavail * disk.f_frsize):
                     return _Held(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), size, path.parent)
         return None
 

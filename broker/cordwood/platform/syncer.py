@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from struct import Struct
 from typing import NamedTuple, TypeAlias
 
+from cordwood.platform.descriptors import Descriptor
 from cordwood.platform.filesystem import File, LocalFile
 
 try:
@@ -27,6 +28,7 @@ Done: TypeAlias = Callable[[Exception | None], None]
 _THREADS = 16
 _ORDER = Struct("=iiii32s")
 _RESULT = Struct("=ii")
+_NO_MARK = -1
 
 
 class Sync(NamedTuple):
@@ -94,7 +96,7 @@ class _PythonThreads:
     def _work(self) -> None:
         while work := self._jobs.get():
             self._carry_out(*work)
-            del work  # An idle thread must not keep a deleted log's files open.
+            del work  # An idle thread must not keep a deleted log in memory.
 
     def _carry_out(self, job: Callable[[], None], done: Done) -> None:
         try:
@@ -119,8 +121,7 @@ class _CompiledThreads:
         self._loop.add_reader(self._results_out, self._collect)
         self._threads: list[threading.Thread] = []
         self._free_tickets: list[int] = []
-        self._under_way: dict[int, tuple[Sync, Done]] = {}
-        """This keeps their files open."""
+        self._under_way: dict[int, tuple[Descriptor, Descriptor | None, Done]] = {}
         self._waiting: deque[tuple[Sync, Done]] = deque()
         self._unsent = b""
         self._idle: asyncio.Future[None] | None = None
@@ -134,11 +135,21 @@ class _CompiledThreads:
             self._free_tickets.append(len(self._threads))
         file, mark_file, mark = sync
         assert isinstance(file, LocalFile) and isinstance(mark_file, LocalFile)
-        self._under_way[ticket := self._free_tickets.pop()] = sync, done
+        try:
+            number = file.descriptor.hold()
+            try:
+                mark_number = mark_file.descriptor.hold()
+            except OSError:
+                mark_number = _NO_MARK
+        except OSError as error:
+            self._loop.call_soon(done, error)
+            return
+        held = None if mark_number == _NO_MARK else mark_file.descriptor
+        self._under_way[ticket := self._free_tickets.pop()] = file.descriptor, held, done
         if not self._unsent:
             # Woken now, a thread would take the core from this turn's requests.
             self._loop.call_soon(self._send)
-        self._unsent += _ORDER.pack(ticket, file.descriptor, mark_file.descriptor, len(mark), mark)
+        self._unsent += _ORDER.pack(ticket, number, mark_number, len(mark), mark)
 
     async def close(self) -> None:
         if self._under_way:
@@ -157,9 +168,12 @@ class _CompiledThreads:
 
     def _collect(self) -> None:
         for ticket, error in _RESULT.iter_unpack(os.read(self._results_out, _THREADS * _RESULT.size)):
-            _, done = self._under_way.pop(ticket)
+            file, mark_file, done = self._under_way.pop(ticket)
+            file.release()
+            if mark_file:
+                mark_file.release()
             self._free_tickets.append(ticket)
-            if self._waiting:
+            while self._waiting and self._free_tickets:
                 self.sync(*self._waiting.popleft())
             self._loop.call_soon(done, OSError(error, os.strerror(error)) if error else None)
         if self._idle and not (self._under_way or self._idle.done()):

@@ -10,7 +10,7 @@ from cordwood.cleaner.transactions import TransactionJudge
 from cordwood.cluster import Node, Replica
 from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
-from cordwood.platform import File
+from cordwood.platform import Readable
 from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
 from cordwood.service.buffers import Buffers
 from cordwood.service.monitor_traffic import Traffic
@@ -50,7 +50,7 @@ class FetchTarget(NamedTuple):
 class Source(NamedTuple):
     """Where the same bytes lie in the page cache, never to change."""
 
-    file: File
+    file: Readable
     position: int
 
 

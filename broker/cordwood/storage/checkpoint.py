@@ -48,7 +48,7 @@ def encode_state(state: LogState) -> bytes:
                     segment.first_write_ms,
                     segment.last_write_ms,
                     segment.summary,
-                    segment.files.stamp,
+                    segment.saved_stamp,
                 )
                 for segment in state.segments
             ],

@@ -63,15 +63,19 @@ class DataDirectory:
         self.fs = fs
         self.path = path
         self._index_cache = IndexCache()
-        self._reserve = Reserve()
+        self.reserve = Reserve()
+        self._logs: set[Path] = set()
+        self._open = contextlib.ExitStack()
         try:
             if must_exist and not fs.exists(path / _META_FILE):
                 raise StorageError(f"{path} has no {_META_FILE}. Name the data directory of a broker.")
             self._make(path)
             self.identity = self._read_identity()
-            self.release = fs.lock(path / _LOCK_FILE)
-            # Read again: another broker may have come and gone between the first look and the lock.
-            self.identity = self._read_identity()
+            with self._open:
+                self._open.callback(fs.lock(path / _LOCK_FILE))
+                # Read again: another broker may have come and gone between the first look and the lock.
+                self.identity = self._read_identity()
+                self._open = self._open.pop_all()
         except BlockingIOError:
             remedy = "first" if must_exist else "first, or choose another directory with --data-dir"
             raise StorageError(
@@ -83,11 +87,15 @@ class DataDirectory:
                 f"Cannot use {path} as the data directory: {error.strerror}. {remedy}."
             ) from None
 
+    def release(self) -> None:
+        """Close the ledger and the reserve, and give up the lock."""
+        self._open.close()
+
     def open_ledger(self, identity: Identity) -> Ledger:
         """Open the ledger, first setting the directory up as `identity` if it is new."""
-        ledger = Ledger(
-            self.fs, self.path / _LEDGER_FILE, create=self.identity is None, reserve=self._reserve
-        )
+        ledger = Ledger(self.fs, self.path / _LEDGER_FILE, create=self.identity is None, reserve=self.reserve)
+        self._open.callback(ledger.close)
+        self._open.callback(self.reserve.close)
         if self.identity is None:
             # All of them: an earlier start may have made some and been killed before it synced them.
             for parent in self.path.parents:
@@ -108,7 +116,7 @@ class DataDirectory:
         for name in self.fs.names(self.path):
             if _DELETED_FOLDER.fullmatch(name):
                 self._remove_folder(self.path / name)
-        self._reserve.open(self.fs, self.path / _RESERVE_FILE)
+        self.reserve.open(self.fs, self.path / _RESERVE_FILE)
         return ledger
 
     def ledger_values(self) -> dict[str, Any]:
@@ -132,17 +140,22 @@ class DataDirectory:
         """The partition's folder, made or completed if need be. Call `sync` before relying on a new one."""
         path = self._folder_path(topic, partition)
         folder = self.find(topic, partition)
+        if folder is None or folder.topic_id is None:
+            self.reserve.refill()
         if folder is None:
             self.fs.make_directory(path)
         if folder is None or folder.topic_id is None:
             if not any(name.endswith(LOG_SUFFIX) for name in self.fs.names(path)):
                 # Synced, or a torn tail in a young log could not be told from damage.
-                SyncedMark(self.fs, path / SYNCED_FILE).write(Synced(0, 0), sync=True)
+                with contextlib.closing(SyncedMark(self.fs, path / SYNCED_FILE)) as mark:
+                    mark.write(Synced(0, 0), sync=True)
             replace_file(self.fs, path / _PARTITION_FILE, f"version: 0\ntopic_id: {topic_id}\n".encode())
+        self._logs.add(path)
+        self.reserve.cover(len(self._logs))
         return self.log_directory_at(path)
 
     def log_directory_at(self, path: Path) -> LogDirectory:
-        return LogDirectory(self.fs, path, self._index_cache, self._reserve)
+        return LogDirectory(self.fs, path, self._index_cache, self.reserve)
 
     def sync(self) -> None:
         self.fs.sync_directory(self.path)
@@ -160,7 +173,8 @@ class DataDirectory:
     def _rename_aside(self, path: Path, suffix: str) -> Path:
         ending = f".{uuid.uuid4().hex}{suffix}"
         target = path.with_name(path.name[: _MAX_NAME_BYTES - len(ending)] + ending)
-        self._reserve.spend(lambda: self.fs.rename(path, target))
+        self.reserve.spend(lambda: self.fs.rename(path, target))
+        self._logs.discard(path)
         self.sync()
         return target
 

@@ -3,15 +3,14 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cordwood.platform import File, Sync
+from cordwood.platform import File, Sync, lacks_descriptors
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, encode_state
 from cordwood.storage.durable import (
     Synced,
     SyncedMark,
-    lacks_descriptors,
     publish_draft,
     sync_directory,
     write_draft,
@@ -46,7 +45,7 @@ class DiskTurn:
 
 
 class LogDisk:
-    """`writer` and `append` may run beside the rest, which block and must run one at a time."""
+    """`writer`, `append` and `end_writing` may run beside the rest, which block and must take turns."""
 
     def __init__(self, directory: LogDirectory, sequence: int) -> None:
         self.failure: str | None = None
@@ -56,6 +55,8 @@ class LogDisk:
         self._lock = threading.Lock()
         self._unsynced_files: list[File] = []
         self._unsynced_names = False
+        self._rolled_files: list[File] = []
+        """The next sync closes them."""
 
     def require_online(self) -> None:
         if self.failure:
@@ -85,6 +86,12 @@ class LogDisk:
                 self._unsynced_names = True
         return files.writer
 
+    def end_writing(self, files: SegmentFiles) -> None:
+        writer, files.writer = files.writer, None
+        if writer:
+            with self._lock:
+                self._rolled_files.append(writer)
+
     def append(self, segment: Segment, data: bytearray | memoryview) -> None:
         """Write all of `data` at the end of the segment, or none of it."""
         try:
@@ -92,7 +99,9 @@ class LogDisk:
             file = segment.files.writer or self.writer(segment.files)
             file.write(segment.summary.size, data)
         except OSError as error:
-            if partial := segment.files.writer:
+            if is_full(error):
+                self._directory.reserve.note_refusal(len(data))
+            if (partial := segment.files.writer) and not lacks_descriptors(error):
                 with self.offline_on_error():
                     partial.truncate(segment.size)
             name = self._directory.path.name
@@ -108,11 +117,26 @@ class LogDisk:
         with self._lock:
             files, self._unsynced_files = self._unsynced_files, []
             names, self._unsynced_names = self._unsynced_names, False
-        with self.offline_on_error():
-            while files:
-                files.pop(0).sync()  # One by one, since the directory may need a descriptor that this frees.
+            rolled = len(self._rolled_files)
+        try:
+            for file in files:
+                file.sync()
+        except OSError as error:
+            self.sync_failed(error, files, names)
+            self.require_online()
+            raise
+        self._close_rolled(rolled)
         if names:
             self.sync_names()
+
+    def sync_failed(self, error: Exception, files: Sequence[File], names: bool = False) -> None:
+        """Go offline, unless the sync was never begun and so may be retried."""
+        if not lacks_descriptors(error):
+            self.go_offline(error)
+            return
+        with self._lock:
+            self._unsynced_files[:0] = files
+            self._unsynced_names |= names
 
     def take_plain_sync(self, offset: int) -> Sync | None:
         """What `sync` and `note_synced` would do, if that concerns one file only. The caller must do it."""
@@ -127,12 +151,8 @@ class LogDisk:
         try:
             sync_directory(self._directory.fs, self._directory.path)
         except OSError as error:
-            if not lacks_descriptors(error):
-                with self.offline_on_error():
-                    raise
-            # No sync was begun, so this one may be retried.
-            with self._lock:
-                self._unsynced_names = True
+            self.sync_failed(error, (), names=True)
+            self.require_online()
             raise
 
     def note_synced(self, offset: int) -> None:
@@ -142,11 +162,22 @@ class LogDisk:
     def lower_mark(self, offset: int) -> None:
         self._mark.write(Synced(self._sequence, offset), sync=True)
 
-    def save(self, state: LogState) -> None:
-        """Sync, then replace `log.state`. After an `OSError` the old state stands, and the log is online."""
+    def save(self, state: LogState, *, urgent: bool) -> None:
+        """Sync, then replace `log.state`. After an `OSError` the old state stands, and the log is online.
+
+        Only an urgent save draws on the reserve, and never for indexes, which can be rebuilt.
+        """
         self.sync()
         state.sequence = self._sequence + 1
-        draft = self._directory.reserve.spend(lambda: self._write_draft(state))
+        try:
+            self._directory.reserve.refill()
+            for segment in state.segments:
+                segment.save_index(keep_in_memory=segment is state.segments[-1])
+            draft = self._write_draft(state)
+        except OSError as error:
+            if not (urgent and is_full(error)):
+                raise
+            draft = self._directory.reserve.spend(lambda: self._write_draft(state))
         with self.offline_on_error():
             publish_draft(self._directory.fs, draft, self._directory.path / STATE_FILE)
         self._sequence = state.sequence
@@ -160,11 +191,16 @@ class LogDisk:
     def close(self, reason: str) -> None:
         self.failure = self.failure or reason
         self._unsynced_files.clear()
+        self._close_rolled(len(self._rolled_files))
         self._mark.close()
 
+    def _close_rolled(self, count: int) -> None:
+        with self._lock:
+            files, self._rolled_files = self._rolled_files[:count], self._rolled_files[count:]
+        for file in files:
+            file.close()
+
     def _write_draft(self, state: LogState) -> Path:
-        for segment in state.segments:
-            segment.save_index(keep_in_memory=segment is state.segments[-1])
         return write_draft(self._directory.fs, self._directory.path / STATE_FILE, encode_state(state))
 
 

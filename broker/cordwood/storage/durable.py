@@ -1,7 +1,6 @@
 """Small files that must survive a crash: checksummed frames, atomic replacement and the synced mark."""
 
 import contextlib
-import errno
 import struct
 import time
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from cordwood.platform import File, FileSystem, Sync
+from cordwood.platform import File, FileSystem, Sync, lacks_descriptors
 from cordwood.records import crc32c
 from cordwood.records.header import MAX_BASE_OFFSET
 
@@ -48,7 +47,8 @@ def read_file(fs: FileSystem, path: Path) -> bytes:
         file = fs.open(path)
     except FileNotFoundError:
         return b""
-    return file.read(0, file.size())
+    with contextlib.closing(file):
+        return file.read(0, file.size())
 
 
 def write_draft(fs: FileSystem, path: Path, data: bytes) -> Path:
@@ -56,18 +56,14 @@ def write_draft(fs: FileSystem, path: Path, data: bytes) -> Path:
     draft = path.with_name(path.name + DRAFT_SUFFIX)
     fs.remove(draft)
     try:
-        file = fs.open(draft, write=True)
-        file.write(0, data)
-        file.sync()
+        with contextlib.closing(fs.open(draft, write=True)) as file:
+            file.write(0, data)
+            file.sync()
     except OSError:
         with contextlib.suppress(OSError):
             fs.remove(draft)
         raise
     return draft
-
-
-def lacks_descriptors(error: OSError) -> bool:
-    return error.errno in (errno.EMFILE, errno.ENFILE)
 
 
 def sync_directory(fs: FileSystem, path: Path) -> None:
@@ -129,6 +125,8 @@ class SyncedMark:
         return Sync(file, self._file, _encode_mark(sequence, point)) if self._file else None
 
     def close(self) -> None:
+        if self._file:
+            self._file.close()
         self._file = None
 
 

@@ -12,6 +12,7 @@ from cordwood.storage.reserve import Reserve
 from cordwood_client.errors import StorageError
 
 _MIN_REWRITE_BYTES = 1 << 20
+_FULL_DISK_REWRITE_BYTES = 128 << 10
 
 
 class LedgerContents(NamedTuple):
@@ -54,10 +55,22 @@ class Ledger:
         """None after a failure: the file's cached pages cannot be trusted, so only a new file will do."""
         self._values: dict[str, Any] = {}
         self._sequence = self._size = self._snapshot_bytes = 0
-        if create:
-            self._rewrite()
-        else:
-            self._resume(read_ledger(fs, path))
+        self._is_closed = False
+        try:
+            if create:
+                self._rewrite()
+            else:
+                self._resume(read_ledger(fs, path))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """Waits for a commit that is under way."""
+        with self._lock:
+            self._is_closed = True
+            self._close_file()
+            self._mark.close()
 
     def values(self) -> dict[str, Any]:
         with self._lock:
@@ -67,9 +80,12 @@ class Ledger:
         """Set each key, or remove it where the value is None. Blocks until that is durable."""
         data = frame(changes)
         with self._lock:
+            if self._is_closed:
+                raise StorageError(f"Cannot write {self._path}: the broker is stopping.")
             try:
                 self._append(data)
             except OSError as error:
+                self._close_file()
                 # At once, or a restart might find a commit that was refused.
                 with contextlib.suppress(OSError):
                     self._rewrite()
@@ -81,7 +97,7 @@ class Ledger:
     def _resume(self, found: LedgerContents) -> None:
         """Make durable what may be only in the page cache: in place, so that a full disk can start."""
         self._values, self._sequence, self._snapshot_bytes = found[:3]
-        file = self._fs.open(self._path, write=True)
+        file = self._file = self._fs.open(self._path, write=True)
         file.write(found.synced_bytes, file.read(found.synced_bytes, found.size - found.synced_bytes))
         file.truncate(found.size)
         file.sync()
@@ -92,8 +108,12 @@ class Ledger:
         if self._size > max(_MIN_REWRITE_BYTES, 4 * self._snapshot_bytes):
             with contextlib.suppress(OSError):  # It can wait, and this commit may be the one that makes room.
                 self._rewrite()
+        elif self._reserve.is_short and self._size > self._snapshot_bytes + _FULL_DISK_REWRITE_BYTES:
+            # Left to grow, the ledger would use up the reserve.
+            self._snapshot_bytes = self._size  # So that a rewrite that fails is not tried at each commit.
+            with contextlib.suppress(OSError):
+                self._reserve.spend(self._rewrite)
         file = self._file or self._reserve.spend(self._rewrite)
-        self._file = None
         self._reserve.spend(lambda: file.write(self._size, data))
         file.sync()
         self._note_synced(file, self._size + len(data))
@@ -101,13 +121,18 @@ class Ledger:
     def _rewrite(self) -> File:
         data = frame([self._sequence + 1, self._values])
         draft = write_draft(self._fs, self._path, data)
-        self._file = None
+        self._close_file()
         self._sequence += 1
         publish_draft(self._fs, draft, self._path)
         file = self._fs.open(self._path, write=True)
         self._snapshot_bytes = len(data)
         self._note_synced(file, len(data))
         return file
+
+    def _close_file(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
 
     def _note_synced(self, file: File, size: int) -> None:
         self._file, self._size = file, size

@@ -173,7 +173,7 @@ class LiveLog:
             self.producers.expire(seen_before_ms)
 
     def _roll(self) -> None:
-        self._active.files.writer = None
+        self._disk.end_writing(self._active.files)
         self._closed = (*self._closed, self._active)
         self._active = Segment.empty(self.directory, self.end_offset, self._clock.now_ms())
 

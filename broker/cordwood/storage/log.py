@@ -28,6 +28,7 @@ class Log(LiveLog):
         super().__init__(directory, state, config, clock)
         self._disk_turn = DiskTurn()
         self._syncing_to = 0
+        self._syncing: Sync | None = None
 
     def mark_cleaned(self, offset: int) -> None:
         """Record the end of a round of compaction. Blocks."""
@@ -43,7 +44,11 @@ class Log(LiveLog):
                     self.epochs = self.epochs.beginning(epoch, self.end_offset)
                     # So that if this save fails, the next sync makes up for it.
                     self.unrecoverable_tail = True
-            self.sync()
+            try:
+                self.sync()
+            except OSError as error:
+                if not is_full(error):  # Only a leader can free space, so it must not wait for any.
+                    raise
 
     def sync(self) -> None:
         """Make all that was appended so far durable. Blocks."""
@@ -66,13 +71,15 @@ class Log(LiveLog):
             return None
         self._syncing_to = self.end_offset
         if not self.unrecoverable_tail and (sync := self._disk.take_plain_sync(self._syncing_to)):
+            self._syncing = sync
             return sync
         self._disk_turn.give_back()
         return None
 
     def end_sync(self, error: Exception | None) -> None:
+        assert self._syncing
         if error:
-            self._disk.go_offline(error)
+            self._disk.sync_failed(error, [self._syncing.file])
         else:
             self.synced_offset = self._syncing_to
         self._disk_turn.give_back()
@@ -80,7 +87,8 @@ class Log(LiveLog):
     def checkpoint(self) -> None:
         """Sync, and save the state so that a restart need not read what precedes it. Blocks."""
         with self._disk_turn:
-            self._save(self._capture())
+            state = self._capture()
+            self._save(state, urgent=self.unrecoverable_tail and self.synced_offset < state.end_offset)
 
     def drop_segments(self, count: int) -> None:
         """Unlink up to `count` of the oldest closed segments, as far as they precede the start. Blocks."""
@@ -91,13 +99,13 @@ class Log(LiveLog):
             state.producers.forget_aborted(state.start_offset)
             try:
                 # First, because what the producers wrote there must be remembered.
-                self._save(state)
+                self._save(state, urgent=True)
             except OSError as error:
                 if not is_full(error):
                     raise
                 # Even the reserve is gone, and only this can make room.
                 self._drop(dropped)
-                self._save(state)
+                self._save(state, urgent=True)
             else:
                 self._drop(dropped)
 
@@ -111,18 +119,19 @@ class Log(LiveLog):
             state.segments[first : first + len(old)] = [new]
             state.producers.forget_aborted(0, spent_markers)
             self._disk.sync_names()
-            # Held open so that freeing its blocks, which is slow, happens outside the lock.
-            replaced = old[0].files.open()
-            self._save(state)
-            with self._disk.offline_on_error(), self._lock:
-                for segment in old:
-                    segment.files.retire()
-                output = self.directory.cleaned_path(new.base_offset, new.files.generation)
-                self.directory.fs.rename(output, new.files.path)
+            self._save(state, urgent=True)
+            output = new.files.cleaned_path = self.directory.cleaned_path(
+                new.base_offset, new.files.generation
+            )
+            with self._lock:
                 self._closed = (*self._closed[:first], new, *self._closed[first + len(old) :])
                 self.size += new.size - sum(segment.size for segment in old)
                 self.producers.forget_aborted(0, spent_markers)
-            del replaced
+            for segment in old:
+                segment.files.retire()
+            with self._disk.offline_on_error():
+                self.directory.fs.rename(output, new.files.path)
+            new.files.cleaned_path = None
             self._unlink(old[1:])
 
     def truncate(self, offset: int) -> None:
@@ -166,8 +175,8 @@ class Log(LiveLog):
                 producers=self.producers.copy(),
             )
 
-    def _save(self, state: LogState) -> None:
-        self._disk.save(state)
+    def _save(self, state: LogState, *, urgent: bool) -> None:
+        self._disk.save(state, urgent=urgent)
         self._disk.confirm(state)
         self._saved_at = (state.end_offset, state.high_watermark)
         with self._lock:
@@ -191,7 +200,7 @@ class Log(LiveLog):
         with self._disk.offline_on_error():
             # Lowered first, or a crash would make the missing tail look like damage.
             self._disk.lower_mark(min(self.synced_offset, state.end_offset))
-            self._disk.save(state)
+            self._disk.save(state, urgent=True)
             with self._lock:
                 for segment in discarded:
                     segment.files.retire()

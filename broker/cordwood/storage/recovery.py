@@ -1,10 +1,11 @@
 """Opens a log after any kind of stop, by acting on its survey. Each step can be interrupted and repeated."""
 
+import contextlib
 import logging
 from typing import NamedTuple
 
 from cordwood.config import TopicConfig
-from cordwood.platform import BrokerClock
+from cordwood.platform import BrokerClock, File
 from cordwood.storage.log import Log
 from cordwood.storage.scanner import CHUNK_BYTES, Damage, DamagedLog
 from cordwood.storage.segment import LogDirectory
@@ -33,16 +34,24 @@ def open_log(
     if survey.changed or survey.leftovers or survey.unfinished_swaps:
         _tidy(directory, survey)
     log = Log(directory, survey.state, config, clock)
-    if survey.changed:
-        try:
-            log.checkpoint()
-        except OSError as error:
-            # Reads must go on when the disk is full. No new record is vouched for until the state is saved.
-            logger.warning("Cannot save the state of %s yet: %s", log.name, error.strerror)
-            log.unrecoverable_tail = True
-    for base_offset in survey.expired:
-        directory.remove_segment(base_offset)
+    try:
+        if survey.changed:
+            _checkpoint(log)
+        for base_offset in survey.expired:
+            directory.remove_segment(base_offset)
+    except BaseException:
+        log.close("Its recovery failed.")
+        raise
     return Recovered(log, survey.damage)
+
+
+def _checkpoint(log: Log) -> None:
+    try:
+        log.checkpoint()
+    except OSError as error:
+        # Reads must go on when the disk is full. No new record is vouched for until the state is saved.
+        logger.warning("Cannot save the state of %s yet: %s", log.name, error.strerror)
+        log.unrecoverable_tail = True
 
 
 def _tidy(directory: LogDirectory, survey: Survey) -> None:
@@ -57,15 +66,15 @@ def _tidy(directory: LogDirectory, survey: Survey) -> None:
     for path in survey.overlaps:
         fs.rename(path, path.with_name(path.name + _OVERLAP_SUFFIX))
     for tail in survey.tails:
-        _secure(directory, tail)
+        with contextlib.closing(fs.open(tail.path, write=True)) as file:
+            _secure(file, tail)
     for base_offset in survey.torn:
         directory.remove_segment(base_offset)
     if survey.torn or survey.overlaps:
         fs.sync_directory(directory.path)
 
 
-def _secure(directory: LogDirectory, tail: Tail) -> None:
-    file = directory.fs.open(tail.path, write=True)
+def _secure(file: File, tail: Tail) -> None:
     # After a failed sync the cache may hold pages that it will never write. Writing them again does.
     for position in range(tail.synced_bytes, tail.size, CHUNK_BYTES):
         file.write(position, file.read(position, min(CHUNK_BYTES, tail.size - position)))

@@ -56,8 +56,11 @@ def _damage_in(segment: Segment, epochs: Epochs) -> list[Damage]:
 
 
 def _set_aside(segment: Segment, damage: Damage) -> Path | None:
-    file = segment.files.open()
-    if not (data := file.read(damage.position, damage.size) if file else b""):
+    try:
+        data = segment.files.read(damage.position, damage.size)
+    except FileNotFoundError:
+        return None
+    if not data:
         return None
     directory = segment.files.directory
     path = directory.segment_path(damage.first_offset, _DAMAGED_SUFFIX)
@@ -96,6 +99,9 @@ class _ReadOnly:
 
     def exists(self, path: Path) -> bool:
         return self._fs.exists(path)
+
+    def free_bytes_at(self, path: Path) -> int:
+        return 0
 
     def rename(self, source: Path, target: Path) -> None:
         self._refuse(source)

@@ -28,6 +28,7 @@ class Rewrite:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._file.close()
         # An offline log may have committed the swap, so its output is left for recovery to judge.
         if not self._log.failure:
             with contextlib.suppress(OSError):
@@ -51,6 +52,7 @@ class Rewrite:
 
     def commit(self, spent_markers: Collection[int] = ()) -> None:
         self._file.sync()
+        self._file.close()
         self._log.swap(
             self._old, self._new._replace(last_write_ms=self._old[-1].last_write_ms), spent_markers
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cordwood.platform import File
+from cordwood.platform import Readable
 from cordwood.records import HEADER_SIZE, Verified, read_header, verify
 from cordwood.storage.index import SparseIndex
 from cordwood_client.errors import CorruptMessage
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     position: int
     data: memoryview
     next_offset: int
-    file: File | None
+    file: Readable
 
 
 class Damage(NamedTuple):
@@ -50,8 +50,7 @@ class DamagedLog(CorruptMessage):
 
 @dataclass(frozen=True, slots=True)
 class Scanner:
-    file: File | None
-    """None if the file is missing."""
+    file: Readable
     path: Path
     base_offset: int
     size: int
@@ -67,18 +66,23 @@ class Scanner:
         """Yield all from `position` on, in chunks of at most `chunk_bytes` or else of one batch."""
         exact = True
         while position < self.size:
-            data, verified = self._check(position, max(chunk_bytes, HEADER_SIZE), next_offset, exact)
+            try:
+                data, verified = self._check(position, max(chunk_bytes, HEADER_SIZE), next_offset, exact)
+            except FileNotFoundError:
+                offsets = next_offset, max(self.end_offset, next_offset)
+                yield Damage(self.path, position, self.size - position, *offsets, "the file is missing")
+                return
             if verified.size:
                 yield Chunk(position, memoryview(data)[: verified.size], verified.next_offset, self.file)
                 position, next_offset, exact = position + verified.size, verified.next_offset, True
                 continue
             resume, resume_offset = self._next_good_batch(position, next_offset)
-            fault = verified.fault or ("the file is missing" if self.file is None else "a batch is cut short")
+            fault = verified.fault or "a batch is cut short"
             yield Damage(self.path, position, resume - position, next_offset, resume_offset, fault)
             position, next_offset, exact = resume, resume_offset, False
 
     def _read(self, position: int, size: int) -> bytes:
-        return self.file.read(position, min(size, self.size - position)) if self.file else b""
+        return self.file.read(position, min(size, self.size - position))
 
     def _verify(self, data: bytes | memoryview, position: int, next_offset: int, exact: bool) -> Verified:
         return verify(

@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from cordwood.platform import File, FileSystem
+from cordwood.platform import File, FileClosed, FileSystem
 from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
 from cordwood.storage.durable import read_file
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY, IndexCache, IndexStamp, SparseIndex
@@ -20,6 +20,10 @@ LOG_SUFFIX = ".log"
 INDEX_SUFFIXES = (".index", ".timeindex")
 CLEANED_SUFFIX = ".cleaned"
 REBUILT_INDEX_INTERVAL_BYTES = 4096
+_UNSAVED = IndexStamp(offset_crc=1)
+"""No file matches it, so the index is rebuilt."""
+
+T = TypeVar("T")
 
 
 class StaleView(Exception):
@@ -45,12 +49,16 @@ class LogDirectory:
 
 
 class SegmentFiles:
+    """A reader holds the file open only during each call, so no reader can keep removed data on disk."""
+
     def __init__(self, directory: LogDirectory, base_offset: int, generation: int = 0) -> None:
         self.directory = directory
         self.base_offset = base_offset
         self.generation = generation
         """How many times the cleaner has rewritten the file."""
         self.path = directory.segment_path(base_offset)
+        self.cleaned_path: Path | None = None
+        """Where the file may still be, while the cleaner's output is being renamed."""
         self.stamp = IndexStamp()
         self.pinned_index: SparseIndex | None = None
         """The index, while it is growing or is not yet saved."""
@@ -60,18 +68,53 @@ class SegmentFiles:
     def retire(self) -> None:
         """Turn new readers away. Call it before the file is unlinked, cut or replaced."""
         self._retired = True
-        self.writer = None
+        writer, self.writer = self.writer, None
+        if writer:
+            writer.close()
         self.directory.index_cache.discard(self)
 
-    def open(self) -> File | None:
+    def read(self, position: int, size: int) -> bytes:
+        data = self._with_file(lambda file: file.read(position, size))
+        self._require_current()  # A truncation may have overtaken the read.
+        return data
+
+    def is_cached(self, position: int) -> bool:
         try:
-            file = self.writer or self.directory.fs.open(self.path)
+            return self._with_file(lambda file: file.is_cached(position))
+        except (OSError, StaleView):
+            return False
+
+    def send(self, socket: int, position: int, size: int) -> int:
+        try:
+            return self._with_file(lambda file: file.send(socket, position, size))
+        except (OSError, StaleView):
+            return 0
+
+    def _with_file(self, call: Callable[[File], T]) -> T:
+        if writer := self.writer:
+            try:
+                return call(writer)
+            except FileClosed:
+                pass  # The segment has rolled or gone meanwhile.
+        try:
+            file = self._open()
         except FileNotFoundError:
-            file = None
-        # Checked after opening, as by then the name may belong to the segment's successor.
+            self._require_current()
+            raise
+        with contextlib.closing(file):
+            # Checked after opening, as by then the name may belong to the segment's successor.
+            self._require_current()
+            return call(file)
+
+    def _open(self) -> File:
+        if cleaned_path := self.cleaned_path:
+            with contextlib.suppress(FileNotFoundError):
+                return self.directory.fs.open(cleaned_path)
+        return self.directory.fs.open(self.path)
+
+    def _require_current(self) -> None:
         if self._retired:
             raise StaleView
-        return file
 
     def load_index(self) -> SparseIndex | None:
         """The saved index, or None if it does not match its stamp."""
@@ -87,6 +130,7 @@ class SegmentFiles:
     def save_index(self, index: SparseIndex, old: IndexStamp, sizes: tuple[int, int], *, sync: bool) -> None:
         """Write what the index has gained since `old`, up to those sizes."""
         offset_bytes, time_bytes = sizes
+        old = IndexStamp() if old == _UNSAVED else old
         offsets, times = (
             index.offsets[old.offset_bytes : offset_bytes],
             index.times[old.time_bytes : time_bytes],
@@ -94,13 +138,12 @@ class SegmentFiles:
         parts = zip(INDEX_SUFFIXES, (old.offset_bytes, old.time_bytes), (offsets, times), strict=True)
         for suffix, position, entries in parts:
             if entries or position == 0:
-                file = self.directory.fs.open(
-                    self.directory.segment_path(self.base_offset, suffix), write=True
-                )
-                file.write(position, entries)
-                file.truncate(position + len(entries))
-                if sync and entries:
-                    file.sync()
+                path = self.directory.segment_path(self.base_offset, suffix)
+                with contextlib.closing(self.directory.fs.open(path, write=True)) as file:
+                    file.write(position, entries)
+                    file.truncate(position + len(entries))
+                    if sync and entries:
+                        file.sync()
         self.stamp = IndexStamp(
             offset_bytes, crc32c(offsets, old.offset_crc), time_bytes, crc32c(times, old.time_crc)
         )
@@ -153,10 +196,21 @@ class Segment(NamedTuple):
         """Whether about `size` bytes from `offset` on are in memory, going by both ends of them."""
         files = self.files
         index = files.pinned_index or files.directory.index_cache.get(files)
-        if index is None or (file := files.open()) is None:
+        if index is None:
             return False
         start = index.around_offset(offset)[0]
-        return file.is_cached(start) and file.is_cached(max(start, min(start + size, self.size) - 1))
+        return files.is_cached(start) and files.is_cached(max(start, min(start + size, self.size) - 1))
+
+    @property
+    def saved_stamp(self) -> IndexStamp:
+        """What vouches for the index files. It rejects them if they lack entries that are only in memory."""
+        stamp, index = self.files.stamp, self.files.pinned_index
+        sizes = stamp.offset_bytes, stamp.time_bytes
+        return (
+            stamp
+            if index is None or index.sizes_at(self.size, self.summary.next_offset) == sizes
+            else _UNSAVED
+        )
 
     def save_index(self, *, keep_in_memory: bool) -> None:
         """Write out an index that is only in memory, as far as this description of the segment goes."""
@@ -170,7 +224,7 @@ class Segment(NamedTuple):
     def scanner(self, index: SparseIndex | None, epochs: bytes | None) -> Scanner:
         files = self.files
         return Scanner(
-            files.open(), files.path, self.base_offset, self.size, self.summary.next_offset, index, epochs
+            files, files.path, self.base_offset, self.size, self.summary.next_offset, index, epochs
         )
 
     def walk(
@@ -182,11 +236,12 @@ class Segment(NamedTuple):
         index = self.sparse_index()
         scanner = self.scanner(index, epochs)
         position, following = index.around_offset(offset)
-        if following is not None and following < self.size and scanner.file:
+        if following is not None and following < self.size:
             # Large batches are all indexed. Peeking saves reading the whole of the one before.
-            header = scanner.file.read(following, HEADER_SIZE)
-            if len(header) == HEADER_SIZE and read_header(header).base_offset == offset:
-                position = following
+            with contextlib.suppress(FileNotFoundError):  # The scanner reports it.
+                header = self.files.read(following, HEADER_SIZE)
+                if len(header) == HEADER_SIZE and read_header(header).base_offset == offset:
+                    position = following
         for part in self._walk_from(scanner, position, chunk_bytes):
             if part.next_offset <= offset:
                 continue
@@ -227,5 +282,6 @@ class Segment(NamedTuple):
         index = self.reindexed().sparse_index()
         logger.info("Rebuilt the indexes of %s", self.files.path)
         with contextlib.suppress(OSError):  # Reads must go on when the disk is full.
+            self.files.directory.reserve.refill()
             self.files.save_index(index, IndexStamp(), (len(index.offsets), len(index.times)), sync=False)
         return index

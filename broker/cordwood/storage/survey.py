@@ -6,6 +6,7 @@
    offsets are never reused. Bad bytes past it are a torn tail.
 """
 
+import contextlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -172,8 +173,8 @@ class _Surveyor:
             if segment.size and segment.summary.next_offset > self.state.start_offset:
                 self._keep_damage(_lost_end(segment, 0, "the file is missing"))
             return True
-        file = self.directory.fs.open(segment.files.path)
-        size = file.size()
+        with contextlib.closing(self.directory.fs.open(segment.files.path)) as file:
+            size = file.size()
         if size < segment.size:
             self._keep_damage(_lost_end(segment, size, "the file is cut short"))
         if size <= segment.size:
@@ -183,7 +184,7 @@ class _Surveyor:
         self.survey.changed = True
         segment.files.pinned_index = segment.sparse_index()
         scanner = Scanner(
-            file,
+            segment.files,
             segment.files.path,
             segment.base_offset,
             size,

@@ -7,7 +7,6 @@ import os
 import pytest
 
 from cordwood.platform import LocalFileSystem, Sync, Syncer, syncer
-from cordwood.platform.filesystem import LocalFile
 
 
 @pytest.fixture(params=["compiled", "python"])
@@ -33,8 +32,9 @@ async def outcome_of(pool, sync):
     return await done
 
 
-async def test_a_failed_sync_is_reported_and_leaves_no_mark(pool, new_file):
-    cannot_be_synced, _other_end = map(LocalFile, os.pipe())
+async def test_a_failed_sync_is_reported_and_leaves_no_mark(pool, new_file, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    cannot_be_synced = new_file("pipe")
     mark = new_file("mark")
     error = await outcome_of(pool, Sync(cannot_be_synced, mark, b"synced"))
     assert error.errno in (errno.EINVAL, errno.ENOTSUP, errno.EBADF)

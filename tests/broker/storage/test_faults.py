@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from cordwood.storage import DamagedLog
+from cordwood.storage import DamagedLog, StaleView
 from cordwood.storage.reserve import RESERVE_BYTES
 from cordwood_client.errors import CordwoodError, InvalidTimestamp, StorageError
 from support.logs import segment_files
@@ -257,13 +257,33 @@ async def test_the_cleaner_is_overtaken_at_each_of_its_writes(rival, record_prop
     record_property("races", number)
 
 
-async def test_an_open_reader_finishes_although_its_segment_is_replaced(world):
+async def test_a_fetch_finishes_although_its_segment_is_replaced(world):
+    await fill_table(world)
+    await world.restart()
+    first_read = itertools.count()
+    with world.fs.stalled(
+        lambda call: (
+            call.kind == "read"
+            and call.path.name == f"{0:020d}.log"
+            and threading.current_thread().name != "cordwood-cleaner"
+            and next(first_read) == 0
+        )
+    ) as held:
+        reading = asyncio.create_task(world.read("table"))
+        await until(lambda: held)
+        await world.clean("table")
+    assert {record.key: record.offset for record in await reading} == LATEST
+
+
+async def test_a_reader_that_pauses_holds_no_file_and_learns_that_its_segment_is_replaced(world):
     await fill_table(world)
     view = world.log("table").view()
     chunks = view.batches(0, 2, 1)
-    first = next(chunks)
+    assert next(chunks).next_offset == 1
+    assert view.segments[0].files.path not in world.fs.open_files
     await world.clean("table")
-    assert [first.next_offset, *(chunk.next_offset for chunk in chunks)] == [1, 2]
+    with pytest.raises(StaleView):
+        next(chunks)
 
 
 async def test_damage_stops_the_cleaning_and_reading_of_only_its_own_partition(world):

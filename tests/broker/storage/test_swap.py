@@ -1,10 +1,13 @@
 """The swap of the cleaner's output, with far more power cuts than a whole broker has time for."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cordwood.storage import Rewrite, StaleView
 from support.faults import crashes_during
-from support.logs import commit, damage_on, new_log, recover, rows
+from support.logs import commit, damage_on, encoded, new_log, recover, rows
+from support.waiting import PATIENCE_SECONDS
 
 SETTINGS = {"segment.bytes": 150}
 
@@ -54,3 +57,26 @@ def test_output_for_segments_that_have_since_changed_is_discarded():
             output.commit()
     assert [row[0] for row in rows(log)] == [0, 1, 2]
     assert not [path for path in log.directory.fs.contents() if path.suffix == ".cleaned"]
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_slow_rename_holds_up_neither_appends_nor_reads(renamed):
+    log = three_segments()
+    fs, rename, seen = log.directory.fs, log.directory.fs.rename, []
+
+    def append_and_read():
+        log.append(encoded((b"k", b"meanwhile")))
+        return [row[0] for row in rows(log)]
+
+    def slow_rename(source, target):
+        if renamed or source.suffix != ".cleaned":
+            rename(source, target)
+        if source.suffix == ".cleaned":
+            seen.append(pool.submit(append_and_read).result(PATIENCE_SECONDS))
+            if not renamed:
+                rename(source, target)
+
+    fs.rename = slow_rename
+    with ThreadPoolExecutor(1) as pool:
+        merge(log, (1, 3))
+    assert seen == [[1, 3, 4, 5]]

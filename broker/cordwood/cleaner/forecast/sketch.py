@@ -95,6 +95,9 @@ class _Stretch:
     def sync(self) -> None:
         """It does not outlive the question."""
 
+    def close(self) -> None:
+        """The sketch closes the temporary file."""
+
 
 class _Draft:
     def __init__(self, old: Sequence[Segment], file: _Stretch, index_interval_bytes: int) -> None:
