@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-import resource
 import time
 from typing import Protocol
+
+from cordwood.platform.descriptors import descriptor_shares
 
 logger = logging.getLogger(__name__)
 
 _FIRST_BYTES_SECONDS = 60
 _REFUSAL_SECONDS = 1
+_MAX_REFUSALS = 8
 _COMPLAINT_SECONDS = 10
 _REFUSAL = (
     b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n"
@@ -28,9 +30,8 @@ class Census:
     """The open connections of all listeners."""
 
     def __init__(self, max_connections: int) -> None:
-        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        # Half of the descriptors are kept for the logs.
-        self._limit = min(max_connections, open_files // 2) if open_files > 0 else max_connections
+        self._limit = min(max_connections, descriptor_shares().connections)
+        self._refused: list[asyncio.Transport] = []
         self._open: list[asyncio.Transport] = []
         self._recount_at = 0
         self._quiet_until = 0.0
@@ -50,6 +51,13 @@ class Census:
             )
         return False
 
+    def may_await_refusal(self, transport: asyncio.Transport) -> bool:
+        """Whether one that was not admitted may stay to be told why. Each takes a spare descriptor."""
+        self._refused = [each for each in self._refused if not each.is_closing()]
+        if has_room := len(self._refused) < _MAX_REFUSALS:
+            self._refused.append(transport)
+        return has_room
+
 
 class Porter(asyncio.Protocol):
     def __init__(
@@ -66,6 +74,8 @@ class Porter(asyncio.Protocol):
         self._waiting.add(self)
         seconds = self._patience_seconds if self._welcome else _REFUSAL_SECONDS
         self._timer = asyncio.get_running_loop().call_later(seconds, transport.abort)
+        if not (self._welcome or self._census.may_await_refusal(transport)):
+            transport.abort()
 
     def data_received(self, data: bytes) -> None:
         self.connection_lost(None)

@@ -1,11 +1,10 @@
 """Tuning for a process that does nothing but run a broker."""
 
-import contextlib
 import gc
 import logging
-import resource
 import sys
 
+from cordwood.platform.imports import limit_open_files
 from cordwood.records import COMPILED
 
 logger = logging.getLogger(__name__)
@@ -20,11 +19,7 @@ _YOUNG_OBJECTS = 20_000  # More than the rows of a usual request, which then com
 
 def prepare_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = _MACOS_OPEN_FILES if sys.platform == "darwin" else _WANTED_OPEN_FILES
-    with contextlib.suppress(ValueError, OSError):
-        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    limit_open_files(_MACOS_OPEN_FILES if sys.platform == "darwin" else _WANTED_OPEN_FILES)
     if not COMPILED:
         logger.warning(
             "The compiled kernel is not in use, so checking and compacting records is far slower. "
