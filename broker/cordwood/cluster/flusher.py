@@ -41,6 +41,9 @@ class Flusher:
         log = self._log
         return log.synced_offset if self._must_sync() else log.end_offset
 
+    def configure(self, broker: BrokerConfig) -> None:
+        self._broker = broker
+
     def note_write(self) -> None:
         log, config = self._log, self._log.config
         if self._checkpoint_timer is None:

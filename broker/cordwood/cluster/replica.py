@@ -83,6 +83,7 @@ class Replica:
         """Take in the metadata as it is now. Whatever must stop, stops before this returns."""
         metadata, log, ward = self._around.metadata, self.log, self.ward
         self.state = metadata.state(self.partition)
+        self.flusher.configure(metadata.broker_config)
         config, removable_below = (
             metadata.config(self.partition.topic_id),
             metadata.removable_below(self.partition),
