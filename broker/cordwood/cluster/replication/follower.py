@@ -70,24 +70,39 @@ class Followers:
 
         So is one that the cleaner fails on: no client reads a follower, and it would hold tombstones back.
         """
-        for replica, copier in list(self._copiers.items()):
-            setback = replica.ward.setbacks.get(COMPACTION)
-            suspicion = setback.message if setback else None
-            counted_on = copier.checked or self._metadata.node_id in replica.state.isr
-            if replica.damaged or (counted_on and suspicion in (None, copier.cleared_of)):
-                continue
-            try:
-                offset: int | None = 0
-                while offset is not None:
-                    offset = await replica.examine(partial(_check_from, offset))
-            except DamagedLog as error:
-                logger.error("%s", error)
-            except StorageError:
-                if not replica.log.failure:
-                    raise
-            else:
-                copier.checked, copier.cleared_of = True, suspicion
+        unreported_bytes = None
+        try:
+            for replica, copier in list(self._copiers.items()):
+                setback = replica.ward.setbacks.get(COMPACTION)
+                suspicion = setback.message if setback else None
+                counted_on = copier.checked or self._metadata.node_id in replica.state.isr
+                if replica.damaged or (counted_on and suspicion in (None, copier.cleared_of)):
+                    continue
+                # A report costs both sides time for every partition, so small logs share one.
+                if unreported_bytes is not None and unreported_bytes + replica.log.size >= _CHECK_BYTES:
+                    self._assigning.request()
+                    unreported_bytes = None
+                if await _is_sound(replica):
+                    copier.checked, copier.cleared_of = True, suspicion
+                    unreported_bytes = (unreported_bytes or 0) + replica.log.size
+        finally:
+            if unreported_bytes is not None:
                 self._assigning.request()
+
+
+async def _is_sound(replica: Replica) -> bool:
+    try:
+        offset: int | None = 0
+        while offset is not None:
+            offset = await replica.examine(partial(_check_from, offset))
+    except DamagedLog as error:
+        logger.error("%s", error)
+    except StorageError:
+        if not replica.log.failure:
+            raise
+    else:
+        return True
+    return False
 
 
 def _check_from(offset: int, view: LogView) -> int | None:
