@@ -79,6 +79,7 @@ class Cleaning:
         node = self._node
         name, work = request
         await node.refresh()
+        await node.replicas.await_open(node.metadata.topic(name).partitions)
         replicas, commits = [], []
         for index, end_offset in work:
             partition = node.metadata.partition(name, index)
