@@ -49,7 +49,7 @@ class Broker:
             wire.call("delete_topics", 6, topics=[{"name": name}], timeout=60_000)
 
     def load_everything(self):
-        """Cordwood loads its HTTP server on first use. Figures for memory must count it as loaded."""
+        """Cordwood loads its HTTP server just after its start. Figures for memory must count it as loaded."""
         if not self.is_kafka:
             with Admin(self.address) as admin:
                 admin.brokers()

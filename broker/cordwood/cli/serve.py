@@ -32,6 +32,9 @@ def main(argv: list[str]) -> int:
         for warning in settings.warnings:
             logger.warning("%s", warning)
         prepare_process()
+        if not settings.values.get("cordwood.etcd"):
+            # A third of aiohttp's import goes to the system's certificates, and a lone broker calls nobody.
+            os.environ["SSL_CERT_FILE"] = os.devnull
         uvloop.run(_serve(settings, arguments.simulated_clock))
     except CordwoodError as error:
         notice(f"Error: {error}")

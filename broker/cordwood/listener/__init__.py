@@ -44,5 +44,6 @@ async def run_broker(
         for listener in listeners:
             http = LateHttpDoor(service, listener.endpoint)
             await listener.open(http, KafkaDoor(service, listener.endpoint.name), census)
+            http.open_soon()
         stack.push_async_callback(node.hand_over)
         yield RunningBroker(service, [listener.address for listener in listeners])

@@ -1,4 +1,4 @@
-"""The HTTP door, built when its first client comes. Importing it takes half as long as all the rest."""
+"""The HTTP door, built while Kafka's clients are already served, since its import would delay the start."""
 
 import asyncio
 import importlib
@@ -9,6 +9,9 @@ from cordwood.listener.admission import Door
 from cordwood.service import Service
 
 logger = logging.getLogger(__name__)
+
+_HEAD_START_SECONDS = 0.1
+"""For the Kafka clients that were waiting for the start."""
 
 
 def import_http() -> None:
@@ -22,7 +25,12 @@ class LateHttpDoor:
         self._endpoint = endpoint
         self._door: Door | None = None
         self._opening: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._waiting: list[tuple[asyncio.Transport, bytes]] = []
+
+    def open_soon(self) -> None:
+        """Left to the first client, the import would make it wait, and compete with a busy event loop."""
+        self._timer = asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, self._begin)
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         if self._door:
@@ -30,17 +38,23 @@ class LateHttpDoor:
             return
         transport.pause_reading()
         self._waiting.append((transport, first_bytes))
-        self._opening = self._opening or asyncio.create_task(self._open())
+        self._begin()
 
     async def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         if self._opening:
             await self._opening
         if self._door:
             await self._door.close()
 
+    def _begin(self) -> None:
+        if not (self._door or self._opening):
+            self._opening = asyncio.create_task(self._open())
+
     async def _open(self) -> None:
         try:
-            await asyncio.to_thread(import_http)  # Kafka's clients are served meanwhile.
+            await asyncio.to_thread(import_http)
             from cordwood.http import HttpDoor
             from cordwood.web import web_routes
 

@@ -1,4 +1,4 @@
-"""A lone broker loads its HTTP server for the first client that speaks HTTP."""
+"""A lone broker loads its HTTP server just after it has started to serve."""
 
 import asyncio
 import sys
@@ -10,20 +10,17 @@ import pytest
 from cordwood.config import check_static
 from cordwood.listener import late_door, run_broker
 from cordwood.platform import LocalFileSystem, SystemClock
-from support.broker import BrokerProcess
-from support.record_batches import batch
-from support.wire import Wire
+from support.waiting import eventually
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_kafka_clients_never_load_it_and_all_who_come_first_are_served(tmp_path):
-    with BrokerProcess(tmp_path) as broker, Wire(broker.address) as wire, ThreadPoolExecutor(8) as pool:
-        libraries = Path(f"/proc/{broker.process.pid}/maps")
-        wire.create_topic("t")
-        wire.produce("t", batch(0, ("key", "value")))
-        assert "aiohttp" not in libraries.read_text()
-        assert all(b'"t"' in body for body in pool.map(broker.get, ["/page/overview"] * 8))
-        assert "aiohttp" in libraries.read_text()
+def test_it_is_loaded_before_any_client_asks(broker):
+    eventually(lambda: "aiohttp" in Path(f"/proc/{broker.process.pid}/maps").read_text())
+
+
+def test_all_who_come_while_it_loads_are_served(broker):
+    with ThreadPoolExecutor(8) as pool:
+        assert all(b'"topics"' in body for body in pool.map(broker.get, ["/page/overview"] * 8))
 
 
 async def test_a_failure_to_load_it_turns_away_only_those_who_wait(tmp_path, monkeypatch, caplog):
