@@ -20,7 +20,7 @@ x-broker: &broker
       - |
         from http.client import HTTPConnection
         broker = HTTPConnection("127.0.0.1:19092", timeout=2)
-        broker.request("GET", "/v1/health")
+        broker.request("GET", "/v1/ready")
         raise SystemExit(broker.getresponse().status != 200)
     interval: 3s
     timeout: 5s
