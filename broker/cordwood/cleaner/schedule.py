@@ -2,14 +2,40 @@
 
 import heapq
 import itertools
+import threading
 from dataclasses import dataclass, field
 
 from cordwood.cleaner.removals import PartitionId
 from cordwood.config import NEVER, TopicConfig
+from cordwood.platform import Clock
 from cordwood.storage import Log
 
 _MIN_RETRY_MS = 1_000
 _MAX_RETRY_MS = 60_000
+_TOLERATED_STEP_MS = 1_000
+
+
+class WatchedClock:
+    """Notices when time goes back, which leaves every deadline worked out before too far ahead."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._latest_ms = clock.now_ms()
+        self._lock = threading.Lock()
+
+    def now_ms(self) -> int:
+        with self._lock:
+            self._latest_ms = max(self._latest_ms, now_ms := self._clock.now_ms())
+            return now_ms
+
+    def take_step_back(self) -> int:
+        """How far time is behind the latest reading. Each step is told once, and a small one not at all."""
+        with self._lock:
+            step_ms = self._latest_ms - self._clock.now_ms()
+            if step_ms <= _TOLERATED_STEP_MS:
+                return 0
+            self._latest_ms -= step_ms
+            return step_ms
 
 
 @dataclass(slots=True)
@@ -24,6 +50,9 @@ class Setback:
     def after(previous: "Setback | None", message: str, now_ms: int) -> "Setback":
         wait_ms = min(2 * previous.wait_ms, _MAX_RETRY_MS) if previous else _MIN_RETRY_MS
         return Setback(message, now_ms + wait_ms, wait_ms)
+
+    def waits_at(self, now_ms: int) -> bool:
+        return self.retry_ms - self.wait_ms <= now_ms < self.retry_ms
 
 
 @dataclass(eq=False, slots=True)
@@ -52,6 +81,11 @@ class Ward:
     bytes_removed: int = 0
     time_limit: tuple[int, int] = (-1, 0)
     """The time limit, and the offset from which all was written under it or under a shorter one."""
+
+    def forget_future(self, now_ms: int) -> None:
+        """After the clock has gone back, what the cleaner did is dated no later than now."""
+        self.last_round_ms = min(self.last_round_ms, now_ms)
+        self.swept_ms = -1 if self.swept_ms > now_ms else self.swept_ms
 
     def note_time_limit(self) -> None:
         limit_ms, (known_ms, offset) = _time_limit_ms(self.log.config), self.time_limit

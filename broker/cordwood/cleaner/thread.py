@@ -11,7 +11,7 @@ from typing import TypeVar
 from cordwood.cleaner.planner import Cadence, Pacing
 from cordwood.cleaner.planner.verdicts import Hold, soonest
 from cordwood.cleaner.removals import PartitionId, Recorder
-from cordwood.cleaner.schedule import Deadlines, Ward
+from cordwood.cleaner.schedule import Deadlines, Ward, WatchedClock
 from cordwood.cleaner.worker import Cleaned, Worker
 from cordwood.config import BrokerConfig
 from cordwood.platform import BrokerClock
@@ -29,9 +29,10 @@ T = TypeVar("T")
 
 class Cleaner:
     def __init__(self, clock: BrokerClock, broker: BrokerConfig, recorder: Recorder) -> None:
-        self.cadence = Cadence(clock.now_ms(), broker)
-        self._clock = clock
-        self._worker = Worker(clock, self, recorder)
+        self._broker_clock = clock
+        self._clock = WatchedClock(clock)
+        self.cadence = Cadence(self._clock.now_ms(), broker)
+        self._worker = Worker(self._clock, self, recorder)
         self._changed = threading.Condition()
         self._deadlines = Deadlines()
         self._wards: set[Ward] = set()
@@ -99,7 +100,7 @@ class Cleaner:
         """Have the log planned again, because something other than time has changed."""
         with self._changed:
             ward.note_time_limit()
-        self._schedule(ward, self._clock.now_ms(), is_step=True)
+            self._schedule(ward, self._clock.now_ms(), is_step=True)
 
     def note_commit(self, ward: Ward) -> None:
         """Called for every rise of the high watermark, so it must stay cheap."""
@@ -119,6 +120,7 @@ class Cleaner:
         with self._changed:
             if paced and time.monotonic() < self._next_tick:
                 return []
+            self._notice_step_back()
             due = self._deadlines.take_due(self._clock.now_ms())
             if due:
                 self._next_tick = time.monotonic() + TICK_SECONDS
@@ -139,6 +141,18 @@ class Cleaner:
                 self.note_commit(ward)  # One that the plan may have missed.
             if hold.due_ms is not None:
                 self._schedule(ward, hold.due_ms, is_step=is_step)
+
+    def _next_due_ms(self) -> int | None:
+        self._notice_step_back()
+        return self._deadlines.next_ms()
+
+    def _notice_step_back(self) -> None:
+        if step_ms := self._clock.take_step_back():
+            logger.warning("The clock went back by %.0f s, so all cleaning is planned again", step_ms / 1000)
+            started_ms = soonest(self.cadence.started_ms, self._clock.now_ms())
+            self.cadence = Cadence(started_ms, self.cadence.broker)
+            for ward in self._wards:
+                self.wake(ward)
 
     def _schedule(self, ward: Ward, due_ms: int, *, is_step: bool) -> None:
         config = ward.log.config
@@ -170,7 +184,7 @@ class Cleaner:
         return future
 
     def _advance_clock(self, offset_ms: int) -> None:
-        clock = self._clock
+        clock = self._broker_clock
         self._settle()
         while clock.offset_ms < offset_ms and not self._stopping:
             with self._changed:
@@ -182,7 +196,7 @@ class Cleaner:
     def _settle(self) -> None:
         for _ in range(_MAX_PASSES_TO_SETTLE):
             with self._changed:
-                due_ms = self._deadlines.next_ms()
+                due_ms = self._next_due_ms()
             if (due_ms is None or due_ms > self._clock.now_ms()) and not self._worker.has_rounds_waiting:
                 return
             self._worker.retain_due(paced=False)
@@ -203,7 +217,7 @@ class Cleaner:
             while not (self._jobs or self._releases or self._worker.has_rounds_waiting):
                 if self._stopping:
                     return False
-                due_ms = self._deadlines.next_ms()
+                due_ms = self._next_due_ms()
                 if due_ms is None:
                     self._changed.wait()
                     continue

@@ -13,7 +13,7 @@ from cordwood.cleaner.planner.verdicts import Hold, NotInPolicy, Retention, Roun
 from cordwood.cleaner.removals import Recorder, Removal, unlink_before
 from cordwood.cleaner.schedule import Setback, Ward
 from cordwood.config import Mode, TopicConfig
-from cordwood.platform import BrokerClock
+from cordwood.platform import Clock
 from cordwood.storage import LogView, Rewrite, StaleView
 from cordwood_client.errors import CordwoodError, StorageError
 
@@ -44,7 +44,7 @@ class Timetable(Protocol):
 
 
 class Worker:
-    def __init__(self, clock: BrokerClock, timetable: Timetable, recorder: Recorder) -> None:
+    def __init__(self, clock: Clock, timetable: Timetable, recorder: Recorder) -> None:
         self._clock = clock
         self._timetable = timetable
         self._recorder = recorder
@@ -82,6 +82,7 @@ class Worker:
         return Cleaned(ward.records_removed - before[0], ward.bytes_removed - before[1])
 
     def pacing(self, ward: Ward, *, forced: bool = False) -> Pacing:
+        ward.forget_future(self._clock.now_ms())
         backoff_ms = self._timetable.cadence.broker.log_cleaner_backoff_ms
         return Pacing(backoff_ms, ward.last_round_ms, ward.swept_ms, ward.removable_below, forced)
 
@@ -100,7 +101,7 @@ class Worker:
 
     def _needs_round(self, ward: Ward) -> bool:
         setback = ward.setbacks.get(COMPACTION)
-        if setback and self._clock.now_ms() < setback.retry_ms:
+        if setback and setback.waits_at(self._clock.now_ms()):
             self._timetable.hold(ward, Hold(NotInPolicy(), setback.retry_ms), is_step=False)
             return False
         with self._attempt(ward, COMPACTION, proves_recovery=False):

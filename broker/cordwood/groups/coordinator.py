@@ -236,6 +236,7 @@ class Coordinator:
         limit_ms = step.now_ms - self._config.offsets_retention_minutes * 60_000
         in_transaction = {group_id for _, (group_id, _), _ in self._undecided}
         for group in [each for each in self._groups.values() if each.id not in in_transaction]:
+            self._forget_future(group, step.now_ms)
             is_empty = group.state is State.EMPTY
             may_expire = group.changed_ms <= limit_ms if is_empty else group.state is State.STABLE
             if may_expire and (subscribed := group.subscribed_topics()) is not None:
@@ -257,6 +258,14 @@ class Coordinator:
         del of_topic[group_id, partition[1]]
         if not of_topic:
             del self._by_topic[partition[0]]
+
+    def _forget_future(self, group: Group, now_ms: int) -> None:
+        """What is dated before the clock went back starts its retention now."""
+        group.changed_ms = min(group.changed_ms, now_ms)
+        offsets = self._offsets.get(group.id, {})
+        for partition, committed in offsets.items():
+            if committed.committed_ms > now_ms:
+                offsets[partition] = committed._replace(committed_ms=now_ms)
 
     def _drop(self, step: Step, group_id: str, partitions: Iterable[Partition]) -> None:
         offsets = self._offsets.get(group_id, {})

@@ -170,7 +170,7 @@ class LiveLog:
 
     def expire_producers(self, seen_before_ms: int) -> None:
         with self._lock:
-            self.producers.expire(seen_before_ms)
+            self.producers.expire(seen_before_ms, self._clock.wall.now_ms())
 
     def _roll(self) -> None:
         self._disk.end_writing(self._active.files)

@@ -200,9 +200,10 @@ class Producers:
             if each.marker_offset >= before_offset and each.marker_offset not in marker_offsets
         ]
 
-    def expire(self, seen_before_ms: int) -> None:
+    def expire(self, seen_before_ms: int, now_ms: int) -> None:
+        """One that was seen before the clock went back counts as seen now."""
         self.by_id = {
-            key: each
+            key: each if each.seen_ms <= now_ms else each._replace(seen_ms=now_ms)
             for key, each in self.by_id.items()
             if each.seen_ms > seen_before_ms or key in self._open
         }

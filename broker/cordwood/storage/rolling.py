@@ -55,7 +55,7 @@ class RollLimits:
         if summary.size == 0:
             return False
         first_ms = summary.first_timestamp
-        age_ms = incoming.max_timestamp - first_ms if first_ms >= 0 else now_ms - active.first_write_ms
+        age_ms = incoming.max_timestamp - first_ms if first_ms >= 0 else abs(now_ms - active.first_write_ms)
         jitter_ms = self._jitter_ms and hash((active.files.path, active.first_write_ms)) % self._jitter_ms
         span = summary.next_offset - active.base_offset + incoming.last_offset_delta
         return (

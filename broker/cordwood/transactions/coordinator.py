@@ -170,7 +170,9 @@ class Coordinator:
         self._expiry_at = step.now + config.transaction_remove_expired_transaction_cleanup_interval_ms / 1000
         limit_ms = step.wall_ms - config.transactional_id_expiration_ms
         for name, transaction in list(self._known.items()):
-            if transaction.updated_ms <= limit_ms and not transaction.state.is_open:
+            if transaction.updated_ms > step.wall_ms:  # The clock has gone back.
+                self._known[name] = transaction._replace(updated_ms=step.wall_ms)
+            elif transaction.updated_ms <= limit_ms and not transaction.state.is_open:
                 del self._known[name]
                 step.writes.append((stored.key(name), None))
 

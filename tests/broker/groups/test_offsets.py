@@ -106,3 +106,15 @@ def test_a_record_that_cannot_be_read_costs_only_itself(rig, caplog):
 def test_keys_are_placed_by_the_magnitude_of_their_java_hash(key, magnitude):
     assert shard_of(key, 2**31) == magnitude
     assert shard_of(key, 50) == magnitude % 50
+
+
+def test_what_was_dated_before_the_clock_went_back_still_expires(rig):
+    rig.jump(500_000)
+    [member] = rig.form(None)
+    rig.commit(member, 5)
+    rig.leave(member)
+    rig.jump(-500_000)
+    rig.wait(119)
+    assert rig.offsets == {"t": 5}
+    rig.wait(2)
+    assert (rig.offsets, rig.machine.listing()) == ({}, [])

@@ -96,3 +96,14 @@ def test_aborted_transactions_outlast_a_restart(log):
     ranges = [(0, 1), (0, 4), (3, 4), (4, 5)]
     found = [[each.producer_id for each in aborted_between(aborted, *bounds)] for bounds in ranges]
     assert found == [[1], [2, 1], [1], []]
+
+
+def test_a_producer_that_was_seen_before_the_clock_went_back_still_expires():
+    clock = ManualClock(2 * START_MS)
+    log = new_log(clock=clock)
+    send(log, 0)
+    clock.advance(-START_MS)
+    log.expire_producers(START_MS - 1)
+    assert send(log, 0) == 0
+    log.expire_producers(START_MS)
+    assert send(log, 0) == 1

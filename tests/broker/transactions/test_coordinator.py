@@ -214,3 +214,12 @@ def test_any_requests_in_any_order_keep_the_rules(seed):
         if before.state.is_ending:
             assert (after.state.committed, after.producer) == (before.state.committed, before.producer)
             assert after.partitions == (before.partitions if after.state.is_ending else set())
+
+
+def test_an_id_that_was_used_before_the_clock_went_back_still_expires(rig):
+    a_year_ahead = Step(rig.now, 52 * WEEK_SECONDS * 1000)
+    rig.machine.init(a_year_ahead, ID, TIMEOUT_SECONDS * 1000, None, 100)
+    rig.wait(WEEK_SECONDS - 1)
+    assert rig.machine.listing()
+    rig.wait(WEEK_SECONDS)
+    assert not rig.machine.listing()

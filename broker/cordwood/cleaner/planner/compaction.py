@@ -201,8 +201,9 @@ def _paced(
             return Round(dirty.start, dirty.end.offset, Expired(config.retention_ms))
 
     end, grows_ms = dirty.end, dirty.ripens_ms
+    # A first write that is dated in the future tells of a clock that went back, and holds nothing up.
     active_ripens_ms = log.active.first_write_ms + pacing.backoff_ms
-    if end.offset > log.active.base_offset and now_ms < active_ripens_ms:
+    if end.offset > log.active.base_offset and log.active.first_write_ms <= now_ms < active_ripens_ms:
         end, grows_ms = log.place_of(log.active.base_offset), active_ripens_ms
         if end.offset <= dirty.oldest.offset:
             # Any write may close the segment.
