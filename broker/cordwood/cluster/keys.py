@@ -18,6 +18,7 @@ NEXT_PRODUCER_ID = "next-producer-id"
 TOPICS, SETTINGS, DELETED = "topics", "settings", "deleted"
 PARTITIONS, STARTS, CLEANED = "partitions", "starts", "cleaned"
 NODES, CLAIMS, READY = "nodes", "claims", "ready"
+FULL = "full"
 HISTORY, CHANGES = "history", "changes"
 PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED)
 
@@ -64,6 +65,10 @@ def node(node_id: int) -> str:
 
 def claim(node_id: int) -> str:
     return f"{CLAIMS}/{node_id}"
+
+
+def full(node_id: int) -> str:
+    return f"{FULL}/{node_id}"
 
 
 def ready(node_id: int) -> str:

@@ -113,6 +113,9 @@ class Metadata:
         """The brokers that may lead or be in sync, each with a number that changes whenever it rejoins."""
         return {node: self.store.revision(keys.ready(node)) for node in sorted(self._members[keys.READY])}
 
+    def has_full_disk(self, node_id: int) -> bool:
+        return bool(self.store.get(keys.full(node_id)))
+
     def address(self, node_id: int, listener: str | None) -> Address | None:
         """Where clients of that listener reach the broker. None is the listener for other brokers."""
         node = self.store.get(keys.node(node_id))

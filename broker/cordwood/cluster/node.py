@@ -10,6 +10,7 @@ from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.cluster import keys
 from cordwood.cluster.background import Tasks
 from cordwood.cluster.controller import Controller
+from cordwood.cluster.disk_watch import DiskWatch
 from cordwood.cluster.folders import Folders
 from cordwood.cluster.joining import Home, open_home, patiently
 from cordwood.cluster.metadata import Address, Change, Metadata
@@ -38,6 +39,7 @@ class Node:
     cleaner: Cleaner
     identity: Identity
     peers: Peers
+    disk: DiskWatch
     _home: Home
     _replication: "Replication | None" = None
 
@@ -85,6 +87,7 @@ class Node:
         folders = Folders(home.directory, home.ledger, self.clock)
         self.replicas = Replicas(self.metadata, folders, self.clock, self.cleaner)
         self._controller = Controller(self.metadata)
+        self.disk = DiskWatch(self.metadata, home.directory, clustered=self.identity.clustered)
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
         cleanup.push_async_callback(self.peers.close)
@@ -97,6 +100,7 @@ class Node:
         await patiently(lambda: home.membership.announce(self.identity, advertised))
         self.tasks.start(home.membership.chore.run())
         self.tasks.start(self._controller.run())
+        self.tasks.start(self.disk.run())
         await self.settled()
         self.cleaner.start()
 

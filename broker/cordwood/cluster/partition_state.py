@@ -96,6 +96,16 @@ def has_unheard_replica(state: PartitionState, node: int, live: Collection[int])
     return not {node, *live, *(offer.node_id for offer in state.offers)} >= set(state.replicas)
 
 
+def without_full_disks(
+    state: PartitionState, healthy: Collection[int], config: TopicConfig
+) -> PartitionState:
+    """With only the `healthy` replicas in sync, if they are enough to commit. The controller then elects."""
+    isr = [node for node in state.isr if node in healthy]
+    if not state.min_isr(config) <= len(isr) < len(state.isr):
+        return state
+    return replace(with_isr(state, isr, config), leader=state.leader if state.leader in isr else None)
+
+
 def governed(
     state: PartitionState, live: Mapping[int, int], config: TopicConfig, *, rebalance: bool
 ) -> PartitionState:

@@ -171,6 +171,7 @@ def _broker_metrics(service: Service) -> Iterator[Metric]:
     yield _histogram(
         "fetch", "Time to read the data of a fetch, without its wait.", service.reads.traffic.latency
     )
+    yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", node.disk.is_full)
     yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", node.cleaner.is_alive)
     yield CounterMetricFamily("cordwood_cleaner_failures", "Failed attempts to clean.", node.cleaner.failures)
     yield _gauge("clock_offset_seconds", "How far the clock was advanced.", node.clock.offset_ms / 1000)

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from cordwood.cluster.partition_state import Offer, PartitionState, distrusted, governed, with_isr
+from cordwood.cluster.partition_state import (
+    Offer,
+    PartitionState,
+    distrusted,
+    governed,
+    with_isr,
+    without_full_disks,
+)
 from cordwood.config import BrokerLayers, resolve_topic
 
 ALL = {1: 10, 2: 20, 3: 30}
@@ -107,3 +114,12 @@ def test_an_offer_made_under_a_leader_does_not_count_later():
 def test_a_state_survives_being_stored():
     state = PartitionState((1, 2, 3), (1,), None, 7, 10, (2,), (Offer(6, 9, 3),), 2)
     assert PartitionState.of(state.replicas, state.stored()) == state
+
+
+def test_full_disks_leave_only_while_enough_others_can_commit():
+    handed_over = without_full_disks(LED_BY_1, {3}, config())
+    assert (handed_over.leader, handed_over.isr) == (None, (3,))
+    assert govern(handed_over, 1, 2, 3, rebalance=True).leader == 3
+    assert without_full_disks(LED_BY_1, {1, 2}, config(min_isr=2)) == replace(LED_BY_1, isr=(1, 2))
+    assert without_full_disks(LED_BY_1, {3}, config(min_isr=2)) == LED_BY_1
+    assert without_full_disks(LED_BY_1, set(), config()) == LED_BY_1

@@ -19,6 +19,7 @@ from cordwood_client import Admin, Producer
 from cordwood_client.errors import StorageError
 from support.broker import CORDWOOD, BrokerProcess
 from support.small_disk import free_bytes, small_disk, take_the_rest
+from support.waiting import until
 from support.world import DATA, World
 
 VALUE = b"v" * 5000
@@ -228,3 +229,18 @@ async def test_a_request_that_needs_an_import_is_answered_when_no_descriptor_is_
         assert await ask(describe_groups, 0, bytes(4)) == bytes(8)
         assert b"gone" in await ask(delete_topics, 1, b"\0\0\0\1\0\4gone\0\0\x27\x10")
         assert resource.prlimit(broker.process.pid, resource.RLIMIT_NOFILE, usual)[0] == first_free
+
+
+async def test_a_lone_broker_says_when_its_disk_is_full_and_when_it_has_room(caplog):
+    caplog.set_level("INFO", "cordwood.cluster.disk_watch")
+    async with World() as world:
+        await world.create("events")
+        world.fs.capacity = world.fs.used_bytes
+        for _ in range(3):
+            with pytest.raises(StorageError):
+                await world.produce("events", (b"k", VALUE))
+        await until(lambda: "is full" in caplog.text)
+        world.fs.capacity = None
+        await until(lambda: "has room again" in caplog.text)
+        assert not world.node.disk.is_full and len(caplog.records) == 2
+        assert len(world.fs.contents()[DATA / "reserve"]) == RESERVE_BYTES

@@ -53,7 +53,9 @@ class Copier:
         replica, log = self.replica, self.replica.log
         # One that is trusted holds all that is committed, and must never be told to start again.
         self._needs_restart &= self._metadata.node_id not in replica.state.trusted
-        fit = self.checked and not replica.damaged
+        is_needed = len(replica.state.isr) < replica.state.min_isr(log.config)
+        has_room = not self._metadata.has_full_disk(self._metadata.node_id)
+        fit = self.checked and not replica.damaged and (has_room or is_needed)
         return Position(
             *replica.partition,
             leader_epoch=replica.state.epoch,

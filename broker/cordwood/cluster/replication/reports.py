@@ -1,5 +1,6 @@
-"""What a broker must tell the cluster about its own copies: lost, damaged, outdated, or compacted how far."""
+"""What a broker tells the cluster of its own copies: lost, damaged, outdated, full, or compacted how far."""
 
+import logging
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -9,8 +10,16 @@ from cordwood.cluster import keys
 from cordwood.cluster.background import Chore
 from cordwood.cluster.metadata import Change, Metadata
 from cordwood.cluster.outdated import Outdated
-from cordwood.cluster.partition_state import Offer, PartitionState, distrusted, has_unheard_replica
+from cordwood.cluster.partition_state import (
+    Offer,
+    PartitionState,
+    distrusted,
+    has_unheard_replica,
+    without_full_disks,
+)
 from cordwood.cluster.replicas import Replicas
+
+logger = logging.getLogger(__name__)
 
 
 class Reports:
@@ -28,6 +37,7 @@ class Reports:
             changes = {keys.partition(partition): state.stored() for partition, state in batch}
             if await store.commit(changes, store.unchanged(*changes)):
                 await replicas.forget_losses([partition for partition, _ in batch])
+        await self._leave_while_full()
         for replica in list(replicas.held.values()):
             state, key = replica.state, keys.partition(replica.partition)
             can_heal = state.leader is not None and self._metadata.node_id not in state.trusted
@@ -43,6 +53,33 @@ class Reports:
     def _note(self, change: Change) -> None:
         if keys.READY in change.kinds and self._outdated.partitions:
             self.chore.request()
+        if change.kinds & {keys.FULL, keys.PARTITIONS} and self._metadata.has_full_disk(
+            self._metadata.node_id
+        ):
+            self.chore.request()
+
+    async def _leave_while_full(self) -> None:
+        """Writes would fail with this broker as leader, and wait for it as a follower."""
+        metadata, store = self._metadata, self._metadata.store
+        while batch := dict(islice(self._without_full_disks(), store.max_operations)):
+            changes = {keys.partition(partition): state.stored() for partition, state in batch.items()}
+            led = sum(metadata.state(partition).leader == metadata.node_id for partition in batch)
+            if await store.commit(changes, store.unchanged(*changes)):
+                logger.warning(
+                    "The disk is full, so this broker left the in-sync replicas of %d partition(s), "
+                    "and handed over the %d that it led",
+                    *(len(batch), led),
+                )
+
+    def _without_full_disks(self) -> Iterator[tuple[PartitionId, PartitionState]]:
+        metadata = self._metadata
+        if metadata.has_full_disk(metadata.node_id):
+            healthy = {node for node in metadata.incarnations if not metadata.has_full_disk(node)}
+            for partition in filter(metadata.exists, self._replicas.held):
+                state = metadata.state(partition)
+                wanted = without_full_disks(state, healthy, metadata.config(partition.topic_id))
+                if metadata.node_id in state.isr and wanted != state:
+                    yield partition, wanted
 
     async def _replace_outdated(self) -> None:
         metadata, replicas, outdated = self._metadata, self._replicas, self._outdated
