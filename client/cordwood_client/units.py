@@ -27,6 +27,9 @@ _BYTES_PER_UNIT = {
 }
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _TERM = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?)\s*([A-Za-z]+)\s*")
+_ISO_DURATION = re.compile(
+    r"P(?:(\d{1,30})D)?(?:T(?:(\d{1,30})H)?(?:(\d{1,30})M)?(?:(\d{1,30}(?:\.\d{1,30})?)S)?)?", re.IGNORECASE
+)
 _TERMS = re.compile(f"(?:{_TERM.pattern})+")
 
 
@@ -40,6 +43,15 @@ def parse_duration_ms(text: str) -> int:
             "or use the units ms, s, m, h, d and w, as in 7d or 1h30m."
         )
     return total
+
+
+def parse_iso_duration_ms(text: str) -> int | None:
+    """Read a duration as Java writes it, such as `PT1H30M`. None if it is not one."""
+    match = _ISO_DURATION.fullmatch(text)
+    if match is None or not any(match.groups()):
+        return None
+    days, hours, minutes, seconds = (Fraction(each or 0) for each in match.groups())
+    return round((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000)
 
 
 def parse_size(text: str) -> int:

@@ -1,7 +1,6 @@
 """`consumer-groups --reset-offsets`: works out a group's new offsets."""
 
 import argparse
-import re
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -11,7 +10,8 @@ from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import TopicPartition
 from cordwood_client.properties import read_text
 from cordwood_client.tools.arguments import duration_ms, notice
-from cordwood_client.tools.offset_plan import parse_plan
+from cordwood_client.tools.offset_plan import GroupNotInPlan, parse_plan
+from cordwood_client.units import parse_iso_duration_ms
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
@@ -20,7 +20,6 @@ SCENARIOS = (
     *("to_earliest", "to_latest", "to_current", "to_offset"),
     *("shift_by", "to_datetime", "by_duration", "from_file"),
 )
-_ISO_DURATION = re.compile(r"P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?", re.IGNORECASE)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -54,7 +53,13 @@ def partitions_named(admin: "Admin", topic: str, indexes: Iterable[int] | None) 
 
 def plan_reset(admin: "Admin", group_id: str, arguments: argparse.Namespace) -> dict[TopicPartition, int]:
     if arguments.from_file is not None:
-        wanted = parse_plan(read_text(arguments.from_file), arguments.from_file, group_id)
+        try:
+            wanted = parse_plan(read_text(arguments.from_file), arguments.from_file, group_id)
+        except GroupNotInPlan as absence:
+            if not arguments.all_groups:
+                raise
+            notice(f"Note: {absence}")
+            return {}
         return {partition: _clamped(admin, partition, wanted[partition]) for partition in sorted(wanted)}
     committed = admin.group_offsets(group_id)
     named = {partition for topic in arguments.topic for partition in partitions_named(admin, *topic)}
@@ -98,8 +103,5 @@ def _time_ms(text: str) -> int:
 
 
 def _duration_ms(text: str) -> int:
-    match = _ISO_DURATION.fullmatch(text)
-    if match is None or not any(match.groups()):
-        return duration_ms(text)
-    days, hours, minutes, seconds = (float(each or 0) for each in match.groups())
-    return round((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000)
+    milliseconds = parse_iso_duration_ms(text)
+    return duration_ms(text) if milliseconds is None else milliseconds
