@@ -9,7 +9,7 @@ from cordwood_client.batches import Batch, Delivery
 from cordwood_client.errors import InvalidRecord, MessageTooLarge
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import Topic, TopicPartition
-from cordwood_client.partitioner import StickyPartitioner, partition_for_key
+from cordwood_client.partitioner import RoundRobinPartitioner, StickyPartitioner, partition_for_key
 from cordwood_client.settings import ProducerSettings
 
 Data = bytes | bytearray | memoryview | str | None
@@ -40,7 +40,13 @@ class Accumulator:
         self._lock = threading.Lock()
         self._free = settings.buffer_memory
         self._refusal: str | None = None
-        self._sticky: dict[str, StickyPartitioner] = defaultdict(lambda: StickyPartitioner(self._batch_size))
+        chosen = settings.partitioner_class
+        self._ignores_keys = chosen != "DefaultPartitioner" if chosen else settings.partitioner_ignore_keys
+        self._partitioners: dict[str, RoundRobinPartitioner | StickyPartitioner] = defaultdict(
+            RoundRobinPartitioner
+            if chosen == "RoundRobinPartitioner"
+            else lambda: StickyPartitioner(self._batch_size)
+        )
         self._waiting: dict[TopicPartition, deque[Batch]] = defaultdict(deque)
         self._open: dict[tuple[str, int], Batch] = {}
         self._unsettled: dict[Batch, None] = {}
@@ -81,8 +87,8 @@ class Accumulator:
                     return None
             elif count == 1:
                 partition = 0
-            elif key is None:
-                partition = self._sticky[topic].choose(known, size)
+            elif key is None or self._ignores_keys:
+                partition = self._partitioners[topic].choose(known, size)
             else:
                 partition = partition_for_key(key, count)
             batch = self._open.get((topic, partition))

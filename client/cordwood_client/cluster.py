@@ -194,6 +194,14 @@ class Cluster:
         assert offset is not None
         return offset
 
+    async def reset_offset(self, partition: TopicPartition, reset: str | int) -> int:
+        """Where `auto.offset.reset` leads: an edge, or the first record of the last so many milliseconds."""
+        if isinstance(reset, str):
+            return await self.edge_offset(partition, reset)
+        end = await self.edge_offset(partition, "latest")  # First, or a record written meanwhile is skipped.
+        found = await self.offset(partition, max(0, time.time_ns() // 1_000_000 - reset))
+        return end if found is None else found
+
     def _is_fresh(self, name: str) -> bool:
         return time.monotonic() < self._fresh_until.get(name, 0)
 

@@ -299,7 +299,9 @@ class Consumer(Client):
             edges = (
                 reset if self._found_at_start.get(each) == topic_ids[each] else "earliest" for each in fresh
             )
-            starts.update(zip(fresh, await gather(map(self._cluster.edge_offset, fresh, edges)), strict=True))
+            starts.update(
+                zip(fresh, await gather(map(self._cluster.reset_offset, fresh, edges)), strict=True)
+            )
         return starts
 
     async def _watch(self) -> None:

@@ -122,10 +122,10 @@ class Fetcher:
         reset = self._settings.auto_offset_reset
         if not isinstance(error, OffsetOutOfRange) or reset == "none":
             return error
-        restart = await self._cluster.edge_offset(partition, reset)
+        restart = await self._cluster.reset_offset(partition, reset)
         logger.warning(
             "Offset %d is outside the log of %s; going on from the %s offset, %d.",
-            *(offset, partition, reset, restart),
+            *(offset, partition, reset if isinstance(reset, str) else "by_duration", restart),
         )
         return Chunk(partition, (), restart)
 

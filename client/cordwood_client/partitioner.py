@@ -46,3 +46,19 @@ class StickyPartitioner:
             self._room = self._batch_size
         self._room -= size
         return self._partition
+
+
+class RoundRobinPartitioner:
+    """Deals records to the partitions in turn, passing over any that has no leader."""
+
+    __slots__ = ("_turn",)
+
+    def __init__(self) -> None:
+        self._turn = -1
+
+    def choose(self, topic: Topic, size: int) -> int:
+        count = len(topic.partitions)
+        following = ((self._turn + step) % count for step in range(1, count + 1))
+        led = (index for index in following if topic.partitions[index].leader is not None)
+        self._turn = next(led, (self._turn + 1) % count)
+        return self._turn

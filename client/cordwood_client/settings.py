@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 from cordwood_client.errors import InvalidConfig
-from cordwood_client.units import expand_units
+from cordwood_client.units import expand_units, parse_iso_duration_ms
 
 PropertyValue = str | int | float | bool
 Properties = Mapping[str, Any]
@@ -16,6 +16,7 @@ INT_MAX = 2**31 - 1
 MAX_EPOCH = 2**15 - 1
 _LONG_MAX = 2**63 - 1
 _STRATEGIES = ("range", "roundrobin")
+_PARTITIONERS = ("DefaultPartitioner", "RoundRobinPartitioner", "UniformStickyPartitioner")
 
 
 def _setting(default: object, parse: Callable[[str], object]) -> Any:
@@ -61,6 +62,22 @@ def _strategies(text: str) -> tuple[str, ...]:
     if not set(names) <= set(_STRATEGIES):
         raise ValueError(f"a list of {' and '.join(_STRATEGIES)}")
     return names
+
+
+def _reset(text: str) -> str | int:
+    kind, _, duration = text.lower().partition(":")
+    if kind == "by_duration" and (age_ms := parse_iso_duration_ms(duration)) is not None:
+        return age_ms
+    if text.lower() not in ("earliest", "latest", "none"):
+        raise ValueError("one of earliest, latest, none, or a duration as in by_duration:PT1H")
+    return text.lower()
+
+
+def _partitioner(text: str) -> str:
+    package, _, name = text.rpartition(".")
+    if text and not (name in _PARTITIONERS and (not package or package.startswith("org.apache.kafka."))):
+        raise ValueError(f"one of Kafka's own, {', '.join(_PARTITIONERS)}")
+    return name
 
 
 @dataclass(frozen=True)
@@ -138,6 +155,8 @@ class ProducerSettings(ClientSettings):
     buffer_memory: int = _number(33_554_432, minimum=1)
     max_block_ms: int = _number(60_000)
     delivery_timeout_ms: int = _number(120_000, minimum=1)
+    partitioner_class: str = _setting("", _partitioner)
+    partitioner_ignore_keys: bool = _flag(False)
     transactional_id: str = _setting("", str)
     transaction_timeout_ms: int = _number(60_000, minimum=1, maximum=INT_MAX)
 
@@ -174,7 +193,8 @@ class ProducerSettings(ClientSettings):
 class ConsumerSettings(ClientSettings):
     kind = "consumer"
 
-    auto_offset_reset: str = _choice("latest", "earliest", "latest", "none")
+    auto_offset_reset: str | int = _setting("latest", _reset)
+    """A number is the duration of `by_duration`, in milliseconds."""
     isolation_level: str = _choice("read_uncommitted", "read_uncommitted", "read_committed")
     allow_auto_create_topics: bool = _flag(False)
     max_poll_records: int = _number(500, minimum=1)

@@ -46,7 +46,7 @@ def without_aliases(source: Mapping[str, str]) -> Rewritten:
 def without_old_broker_keys(given: Mapping[str, str]) -> Rewritten:
     settings = {name: text for name, text in given.items() if name not in OLD_BROKER_KEYS}
     old = {name: given[name].strip() for name in OLD_BROKER_KEYS if name in given}
-    used = set()
+    used: set[str] = set()
 
     def supply(name: str, text: str, *sources: str) -> None:
         if name not in settings and old.keys() & sources:

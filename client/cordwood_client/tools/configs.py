@@ -2,19 +2,26 @@
 
 import argparse
 import re
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.model import ConfigEntry
 from cordwood_client.properties import read_properties
 from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser, with_plain_numbers
+from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
 
+# Kafka's other entity types, by the flag that names one. Cordwood has no settings for them.
+_IDLE_TYPES = {
+    "broker-logger": "broker-loggers", "client": "clients", "client-metrics": "client-metrics",
+    "group": "groups", "ip": "ips", "user": "users",
+}  # fmt: skip
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 
@@ -40,7 +47,6 @@ class Entity(NamedTuple):
 def main(argv: list[str]) -> int:
     parser = _parser()
     arguments = parser.parse(argv)
-    entity = _entity(parser, arguments)
     changes = arguments.add_config or arguments.add_config_file or arguments.delete_config
     if arguments.describe == arguments.alter:
         parser.error("Command must include exactly one action: --describe, --alter")
@@ -52,6 +58,11 @@ def main(argv: list[str]) -> int:
         parser.error("--json needs --dry-run")
     if arguments.alter and not changes:
         parser.error("--alter needs --add-config, --add-config-file or --delete-config")
+    if idle := [kind for kind in arguments.entity_type if kind in _IDLE_TYPES.values()]:
+        if len(idle) < len(arguments.entity_type) or arguments.topic or arguments.broker:
+            parser.error(f"The settings of {idle[0]} cannot be named together with others")
+        return run(lambda: _pass_over(idle, arguments))
+    entity = _entity(parser, arguments)
     if arguments.alter and entity.name is None and not entity.default:
         parser.error("--alter needs --entity-name, or for brokers --entity-default")
     action = _dry_run if arguments.dry_run else _alter if arguments.alter else _describe
@@ -65,10 +76,10 @@ def _parser() -> Parser:
     add("--describe", action="store_true", help="show the settings that were made on the entity")
     add("--all", action="store_true", help="with --describe: also those that it inherits")
     add("--alter", action="store_true", help="change settings, all or nothing")
-    add("--entity-type", metavar="topics|brokers")
+    add("--entity-type", action="append", default=[], metavar="topics|brokers")
+    add("--entity-name", metavar="NAME", help="a topic's name or a broker's id")
+    add("--entity-default", action="store_true", help="the defaults for all brokers")
     which = parser.add_mutually_exclusive_group().add_argument
-    which("--entity-name", metavar="NAME", help="a topic's name or a broker's id")
-    which("--entity-default", action="store_true", help="the defaults for all brokers")
     which("--topic", metavar="NAME", help="short for --entity-type topics --entity-name NAME")
     which("--broker", metavar="ID", help="short for --entity-type brokers --entity-name ID")
     which("--broker-defaults", action="store_true", help="short for --entity-type brokers --entity-default")
@@ -79,20 +90,55 @@ def _parser() -> Parser:
     add("--dry-run", action="store_true", help="with --alter: show what would be lost, and exit 3 if any")
     add("--json", action="store_true", help="with --dry-run: print the result as JSON")
     add("--force", action="store_true", help=argparse.SUPPRESS)
+    for flag, kind in _IDLE_TYPES.items():
+        add(
+            f"--{flag}",
+            dest="entity_type",
+            action="append",
+            type=partial(_type_of, kind),
+            help=argparse.SUPPRESS,
+        )
+    for flag in ("client", "ip", "user"):
+        add(
+            f"--{flag}-defaults",
+            dest="entity_type",
+            action="append_const",
+            const=f"{flag}s",
+            help=argparse.SUPPRESS,
+        )
+    add_idle_flags(parser, "--zk-tls-config-file=")
     return parser
 
 
+def _type_of(kind: str, _name: str) -> str:
+    return kind
+
+
+def _pass_over(kinds: list[str], arguments: argparse.Namespace) -> None:
+    if arguments.alter:
+        config, delete = _edits(arguments)
+        if any(key.upper().startswith("SCRAM-") for key in (*config, *delete)):
+            raise InvalidConfig("Passwords are in the broker's users file. Change them with: cordwood users")
+    notice(f"Note: Cordwood has no settings for {' and '.join(kinds)}, so this command has no effect.")
+
+
 def _entity(parser: Parser, arguments: argparse.Namespace) -> Entity:
+    kind = arguments.entity_type[-1] if arguments.entity_type else ""
+    names = (arguments.entity_name, arguments.topic, arguments.broker)
+    if sum(name is not None for name in names) + arguments.entity_default + arguments.broker_defaults > 1:
+        parser.error(
+            "Give only one of --entity-name, --entity-default, --topic, --broker and --broker-defaults"
+        )
     if arguments.topic is not None:
         entity = Entity("topic", arguments.topic)
     elif arguments.broker is not None or arguments.broker_defaults:
         entity = Entity("broker", arguments.broker, arguments.broker_defaults)
-    elif arguments.entity_type in ("topics", "brokers"):
-        entity = Entity(arguments.entity_type[:-1], arguments.entity_name, arguments.entity_default)
+    elif kind in ("topics", "brokers"):
+        entity = Entity(kind[:-1], arguments.entity_name, arguments.entity_default)
     else:
         parser.error("Give --entity-type topics or --entity-type brokers, or else --topic or --broker")
-    if arguments.entity_type not in (None, f"{entity.type}s"):
-        parser.error(f"--entity-type {arguments.entity_type} cannot be used with --{entity.type}")
+    if kind not in ("", f"{entity.type}s"):
+        parser.error(f"--entity-type {kind} cannot be used with --{entity.type}")
     if entity.type == "topic" and entity.default:
         parser.error("Topics take their defaults from the brokers: use --broker-defaults")
     if entity.type == "broker" and entity.name is not None and not entity.name.isdecimal():

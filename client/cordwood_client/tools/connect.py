@@ -4,33 +4,13 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from cordwood_client.settings import KINDS, AdminSettings, ClientSettings
-from cordwood_client.tools.arguments import bootstrap_servers, client_properties, notice
+from cordwood_client.settings import AdminSettings, ClientSettings
+from cordwood_client.tools import foreign_properties
+from cordwood_client.tools.arguments import bootstrap_servers, client_properties
+from cordwood_client.tools.idle import note_idle_properties
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin, Consumer, Producer
-
-_JAVA_ONLY = frozenset(
-    {
-        "check.crcs",
-        "client.dns.lookup",
-        "connections.max.idle.ms",
-        "enable.metrics.push",
-        "key.deserializer",
-        "key.serializer",
-        "metadata.max.idle.ms",
-        "metric.reporters",
-        "receive.buffer.bytes",
-        "reconnect.backoff.max.ms",
-        "reconnect.backoff.ms",
-        "send.buffer.bytes",
-        "socket.connection.setup.timeout.max.ms",
-        "socket.connection.setup.timeout.ms",
-        "value.deserializer",
-        "value.serializer",
-    }
-)
-"""Properties of Kafka's Java client that change nothing that a tool here does."""
 
 
 class Target(NamedTuple):
@@ -41,11 +21,9 @@ class Target(NamedTuple):
 def target(
     arguments: argparse.Namespace, kind: type[ClientSettings], properties: Mapping[str, object]
 ) -> Target:
-    """People keep one file for all tools, so a known property that does not apply gets only a notice."""
-    foreign = _JAVA_ONLY.union(*(other.names() for other in KINDS)).difference(kind.names())
-    if unused := sorted(foreign.intersection(properties)):
-        notice(f"Note: these properties do not apply to this {kind.kind}: {', '.join(unused)}.")
-    kept = {name: value for name, value in properties.items() if name not in foreign}
+    """People keep one file for all their clients, so a property that does not apply gets only a notice."""
+    kept, idle = foreign_properties.select(kind, properties)
+    note_idle_properties(idle, kind.kind)
     servers = bootstrap_servers(arguments)
     if servers is not None:
         kept.pop("bootstrap.servers", None)  # As in Kafka, the flag wins.

@@ -15,6 +15,8 @@ from cordwood_client.settings import ConsumerSettings
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, client_properties, duration_ms, notice
 from cordwood_client.tools.deserializers import deserializer_for
+from cordwood_client.tools.formatters import formatter_for
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.line_format import RecordFormatter
 from cordwood_client.tools.patterns import topic_pattern
 from cordwood_client.tools.runner import run, uninterrupted
@@ -38,6 +40,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     which = parser.add_mutually_exclusive_group(required=True).add_argument
     which("--topic")
     which("--include", "--whitelist", metavar="REGEX", help="read all topics whose whole name matches")
+    which("--blacklist", dest="include", type=_all_but, help=argparse.SUPPRESS)
     add = parser.add_argument
     add("--partition", type=int, metavar="N", help="read only this partition")
     add("--group", metavar="ID", help="share the partitions with this group, and keep its offsets")
@@ -64,8 +67,10 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--skip-message-on-error", action="store_true", help="go on past a record that cannot be deserialized"
     )
     parser.add_pairs("--command-property", "--consumer-property", help="a property of the consumer")
-    add("--formatter", default="DefaultMessageFormatter", help=argparse.SUPPRESS)
+    add("--formatter", default="DefaultMessageFormatter", metavar="CLASS", help="a formatter of Kafka's")
     add("--new-consumer", action="store_true", help=argparse.SUPPRESS)
+    add("--enable-systest-events", action="store_true", help=argparse.SUPPRESS)
+    add_idle_flags(parser, "--csv-reporter-enabled", "--delete-consumer-offsets", "--metrics-dir=")
     arguments = parser.parse(argv)
     if arguments.partition is not None and arguments.topic is None:
         parser.error("The topic is required when partition is specified")
@@ -73,9 +78,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.error("Options group and partition cannot be specified together")
     if arguments.offset is not None and arguments.partition is None:
         parser.error("The partition is required when offset is specified")
-    if not arguments.formatter.endswith("DefaultMessageFormatter"):
-        parser.error(f"Cannot load the Java class {arguments.formatter}. Use --property to shape the output")
     return arguments
+
+
+def _all_but(pattern: str) -> str:
+    return f"(?!(?:{pattern})$).*"
 
 
 def _offset(text: str) -> int | str:
@@ -95,14 +102,16 @@ class _Printer:
         self._read_value = deserializer_for(
             properties.pop("value.deserializer", arguments.value_deserializer)
         )
+        self._read_header = deserializer_for(properties.pop("headers.deserializer", None))
         self._formatter = RecordFormatter.from_properties(properties)
+        self._other_format = formatter_for(arguments.formatter)
         self._skip_errors = arguments.skip_message_on_error
 
     def print(self, records: list[Record]) -> None:
         lines: list[bytes] = []
         try:
+            plain = not (self._read_key or self._read_value or self._read_header or self._other_format)
             for record in records:
-                plain = self._read_key is None and self._read_value is None
                 lines.append(self._formatter.format(record) if plain else self._deserialized(record))
         finally:
             sys.stdout.buffer.write(b"".join(lines))
@@ -111,6 +120,11 @@ class _Printer:
 
     def _deserialized(self, record: Record) -> bytes:
         try:
+            if self._other_format:
+                return self._other_format(record)
+            if (read := self._read_header) and self._formatter.print_headers:
+                headers = ((name, data if data is None else read(data)) for name, data in record.headers)
+                record = record._replace(headers=tuple(headers))
             if self._read_key and self._formatter.print_key and record.key is not None:
                 record = record._replace(key=self._read_key(record.key))
             if self._read_value and self._formatter.print_value and record.value is not None:
@@ -171,6 +185,8 @@ def _consume(arguments: argparse.Namespace) -> None:
             pass  # The usual way to stop.
         bookmarks.rewind()
     notice(f"Processed a total of {printer.count} messages")
+    if arguments.enable_systest_events:
+        print("shutdown_complete")
 
 
 def _properties(arguments: argparse.Namespace) -> dict[str, str]:

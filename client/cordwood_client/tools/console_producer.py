@@ -18,6 +18,7 @@ from cordwood_client.tools.arguments import (
     notice,
     size_bytes,
 )
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.input_lines import lines_of
 from cordwood_client.tools.line_format import LineReader
 from cordwood_client.tools.runner import run
@@ -69,6 +70,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for flag, name, kind in _PROPERTY_FLAGS:
         add(flag, dest=name, type=kind, metavar="N", help=f"sets {name}")
     add("--line-reader", default="LineMessageReader", help=argparse.SUPPRESS)
+    add_idle_flags(parser, "--new-producer", "--old-producer", "--key-serializer=", "--value-serializer=")
+    add_idle_flags(parser, "--queue-enqueuetimeout-ms=", "--queue-size=")
     arguments = parser.parse(argv)
     if not arguments.line_reader.endswith("LineMessageReader"):
         parser.error(f"Cannot load the Java class {arguments.line_reader}. Use --property to shape the input")

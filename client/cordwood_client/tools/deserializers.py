@@ -8,11 +8,12 @@ from decimal import Decimal
 from functools import partial
 
 from cordwood_client.errors import InvalidConfig, InvalidRecord
+from cordwood_client.tools.arguments import notice
 
 Deserializer = Callable[[bytes], bytes]
 
 _NUMBER_LAYOUTS = {"Short": ">h", "Integer": ">i", "Long": ">q", "Float": ">f", "Double": ">d"}
-_AS_STORED = ("String", "ByteArray", "Bytes", "UUID")
+_AS_STORED = ("String", "ByteArray", "ByteBuffer", "Bytes", "UUID")
 
 
 def deserializer_for(java_class: str | None) -> Deserializer | None:
@@ -22,8 +23,30 @@ def deserializer_for(java_class: str | None) -> Deserializer | None:
         return None
     if kind in _NUMBER_LAYOUTS:
         return partial(_number, kind)
-    known = ", ".join(f"{name}Deserializer" for name in (*_AS_STORED, *_NUMBER_LAYOUTS))
+    if kind in _OTHERS:
+        return _OTHERS[kind]
+    if java_class and ships_with_kafka(java_class):
+        notice(f"Note: {java_class} has no effect in Cordwood; the bytes are printed as they are stored.")
+        return None
+    known = ", ".join(f"{name}Deserializer" for name in (*_AS_STORED, *_NUMBER_LAYOUTS, *_OTHERS))
     raise InvalidConfig(f"Cannot load the Java class {java_class}. These are built in: {known}.")
+
+
+def ships_with_kafka(java_class: str) -> bool:
+    return java_class.startswith(("org.apache.kafka.", "kafka."))
+
+
+def _boolean(data: bytes) -> bytes:
+    if data not in (b"\0", b"\1"):
+        raise InvalidRecord("The data received by BooleanDeserializer is not one byte, 0 or 1")
+    return b"true" if data[0] else b"false"
+
+
+def _void(_: bytes) -> bytes:
+    raise InvalidRecord("Data should be null for a VoidDeserializer")
+
+
+_OTHERS: dict[str, Deserializer] = {"Boolean": _boolean, "Void": _void}
 
 
 def _number(kind: str, data: bytes) -> bytes:

@@ -10,6 +10,7 @@ from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import TopicPartition
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, notice
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.patterns import topic_pattern
 from cordwood_client.tools.runner import run
 
@@ -18,7 +19,8 @@ _NAMED_TIMES = {
     **dict.fromkeys(("latest", "-1"), "latest"),
     **dict.fromkeys(("earliest", "-2", "earliest-local", "-4"), "earliest"),
     **dict.fromkeys(("max-timestamp", "-3"), "max-timestamp"),
-    **dict.fromkeys(("latest-tiered", "-5"), None),  # Nothing is tiered, so there is no such offset.
+    # Nothing is tiered, so there are no such offsets.
+    **dict.fromkeys(("latest-tiered", "-5", "earliest-pending-upload", "-6"), None),
 }
 _RULE = re.compile(r"(?P<topic>[^:]*)(?::(?:(?P<only>[0-9]+)|(?P<first>[0-9]*)-(?P<stop>[0-9]*))?)?")
 
@@ -40,6 +42,7 @@ def main(argv: list[str]) -> int:
     add("--topic-partitions", metavar="T:0,U:1-3", help="topics with partitions; a range excludes its end")
     add("--time", type=_time, default="latest", help="latest (default), earliest, max-timestamp, or ms")
     add("--exclude-internal-topics", action="store_true")
+    add_idle_flags(parser, "--max-wait-ms=", "--offsets=")
     arguments = parser.parse(argv)
     if arguments.topic_partitions is not None and (arguments.topic is not None or arguments.partitions):
         parser.error("--topic-partitions cannot be used with --topic or --partitions")

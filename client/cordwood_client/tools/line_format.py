@@ -1,13 +1,16 @@
 """How the console tools turn lines into records, and records into lines."""
 
-import difflib
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from cordwood_client.errors import InvalidConfig, InvalidRecord
 from cordwood_client.model import Record
+from cordwood_client.tools.idle import misspelt, note_idle_properties
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,16 @@ class _Format:
         values: dict[str, bool | bytes] = {}
         for name, text in properties.items():
             if name not in defaults:
-                nearest = difflib.get_close_matches(name, defaults, n=1)
-                hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(defaults)}."
-                raise InvalidConfig(f"Unknown property {name!r}. {hint}")
+                if name not in _ALL_NAMES and (meant := misspelt(name, defaults)):
+                    raise InvalidConfig(f"Unknown property {name!r}. Did you mean {meant!r}?")
+                continue
             if not isinstance(defaults[name], bool):
                 values[name.replace(".", "_")] = os.fsencode(text)
             elif text.strip().lower() in ("true", "false"):
                 values[name.replace(".", "_")] = text.strip().lower() == "true"
             else:
                 raise InvalidConfig(f"Invalid value {text!r} for {name}: it must be true or false.")
+        note_idle_properties(properties.keys() - defaults, "tool")
         return cls(**values)
 
 
@@ -77,11 +81,26 @@ class LineReader(_Format):
         if self.parse_headers:
             text, rest = self._cut(rest, self.headers_delimiter, "headers delimiter", line, number)
             if text is not None and text != self.null_marker:
-                headers = [self._header(pair, number) for pair in text.split(self.headers_separator)]
+                headers = [self._header(pair, number) for pair in self._pairs(text)]
         if self.parse_key:
             key, rest = self._cut(rest, self.key_separator, "key separator", line, number)
         marker = self.null_marker
         return ParsedLine(None if key == marker else key, None if rest == marker else rest, headers)
+
+    @cached_property
+    def _between_headers(self) -> re.Pattern[bytes]:
+        """Kafka reads headers.separator as a regular expression. One that could not work so is plain text."""
+        with suppress(re.error):
+            pattern = re.compile(self.headers_separator)
+            if len(self.headers_separator) > 1 and not pattern.match(b""):
+                return pattern
+        return re.compile(re.escape(self.headers_separator))
+
+    def _pairs(self, text: bytes) -> list[bytes]:
+        pairs = self._between_headers.split(text)[:: self._between_headers.groups + 1]
+        while text and pairs and not pairs[-1]:  # As Java's split does.
+            pairs.pop()
+        return pairs
 
     def _cut(
         self, text: bytes, separator: bytes, name: str, line: bytes, number: int
@@ -156,3 +175,6 @@ class RecordFormatter(_Format):
 
     def _or_null(self, data: bytes | None) -> bytes:
         return self.null_literal if data is None else data
+
+
+_ALL_NAMES = {*LineReader.names(), *RecordFormatter.names()}

@@ -13,6 +13,7 @@ from cordwood_client.errors import (
 from cordwood_client.model import ConfigEntry, Partition, Topic
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, key_value, with_plain_numbers
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.patterns import topic_pattern
 from cordwood_client.tools.runner import run
 
@@ -33,7 +34,8 @@ _ACTIONS_OF_FLAG = {
     "partitions": ("create", "alter"),
     "replication-factor": ("create",),
     "replica-assignment": ("create", "alter"),
-    "config": ("create",),
+    "config": ("create", "alter"),
+    "delete-config": ("alter",),
     "if-not-exists": ("create",),
     "if-exists": ("alter", "delete", "describe"),
     "topic-id": ("describe",),
@@ -61,7 +63,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--partitions", type=int, metavar="N", help="the total number of partitions")
     add("--replication-factor", type=int, metavar="N", help="copies of each partition")
     add("--replica-assignment", type=_assignment, metavar="1:2,2:3", help="the brokers of each partition")
-    add("--config", type=key_value, action="append", metavar="KEY=VALUE", help="a setting; may be repeated")
+    add("--config", type=_setting, action="append", metavar="KEY=VALUE", help="a setting; may be repeated")
     add("--delete-config", action="append", help=argparse.SUPPRESS)
     add("--if-exists", action="store_true", help="do nothing if the topic does not exist")
     add("--if-not-exists", action="store_true", help="do nothing if the topic exists")
@@ -70,10 +72,23 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     for flag, which in _PARTITION_FILTERS.items():
         add(f"--{flag}", action="store_true", help=f"describe only partitions {which}")
     add("--partition-size-limit-per-response", type=int, help=argparse.SUPPRESS)
+    add_idle_flags(parser, "--disable-rack-aware", "--force")
     arguments = parser.parse(argv)
     if problem := _usage_problem(arguments):
         parser.error(problem)
     return arguments
+
+
+def _setting(text: str) -> tuple[str, str]:
+    key, value = key_value(text)
+    if not value.strip():  # Most often a shell variable that is not set.
+        raise argparse.ArgumentTypeError(f"{text!r} has no value. For an empty list, write {key}=[]")
+    return key, value
+
+
+def _config(arguments: argparse.Namespace) -> dict[str, str]:
+    config = with_plain_numbers(arguments.config or ())
+    return {key: value.removeprefix("[").removesuffix("]") for key, value in config.items()}
 
 
 def _assignment(text: str) -> list[list[int]]:
@@ -95,14 +110,15 @@ def _usage_problem(arguments: argparse.Namespace) -> str | None:
     action = actions[0]
     if action in ("create", "alter", "delete") and arguments.topic is None:
         return f"--{action} needs --topic"
-    if arguments.delete_config or (action == "alter" and arguments.config):
+    changes_settings = arguments.delete_config or (action == "alter" and arguments.config)
+    if changes_settings and arguments.zookeeper is None:  # Kafka's tool has only ever done it there.
         return (
             "To change settings, use: cordwood configs --alter --topic NAME --add-config or --delete-config"
         )
     for flag, allowed in _ACTIONS_OF_FLAG.items():
         if _given(arguments, flag) and action not in allowed:
             return f"--{flag} cannot be used with --{action}"
-    if action == "alter" and arguments.partitions is None:
+    if action == "alter" and arguments.partitions is None and not changes_settings:
         return "--alter needs --partitions"
     counts = _given(arguments, "partitions") or _given(arguments, "replication-factor")
     if action == "create" and arguments.replica_assignment and counts:
@@ -128,7 +144,7 @@ def _execute(arguments: argparse.Namespace) -> int:
 def _create(admin: "Admin", arguments: argparse.Namespace) -> None:
     if arguments.partitions is not None and arguments.partitions < 1:
         raise InvalidPartitions("The partitions must be greater than 0")
-    config = with_plain_numbers(arguments.config or ())
+    config = _config(arguments)
     if "." in arguments.topic or "_" in arguments.topic:
         print(_COLLISION_WARNING)
     try:
@@ -136,7 +152,7 @@ def _create(admin: "Admin", arguments: argparse.Namespace) -> None:
             arguments.topic,
             arguments.partitions,
             arguments.replication_factor,
-            config={key: value.removeprefix("[").removesuffix("]") for key, value in config.items()},
+            config=config,
             assignment=arguments.replica_assignment,
         )
     except TopicAlreadyExists:
@@ -151,7 +167,12 @@ def _list(admin: "Admin", arguments: argparse.Namespace) -> None:
 
 
 def _alter(admin: "Admin", arguments: argparse.Namespace) -> None:
-    for topic in _required(admin, arguments):
+    config, delete = _config(arguments), [key.strip() for key in arguments.delete_config or ()]
+    topics = _required(admin, arguments)
+    for topic in topics if config or delete else ():
+        admin.alter_topic_config(topic.name, config, delete=delete)
+        print(f"Updated config for topic {topic.name}.")
+    for topic in () if arguments.partitions is None else topics:
         new = arguments.replica_assignment and arguments.replica_assignment[len(topic.partitions) :]
         admin.add_partitions(topic.name, arguments.partitions, assignment=new)
 

@@ -6,6 +6,7 @@ import pytest
 
 from cordwood.cli.dump_log import main
 from cordwood.records import Codec, Fate, KeyMap, SegmentSummary, compact_batches, index_batches, read_header
+from support import kafka_definitions
 from support.kafka import run_tool
 from support.programs import require
 from support.record_batches import altered, batch, compaction_rules, flipped, marker
@@ -146,7 +147,6 @@ def test_sanity_check(log, dump, tail, cause):
         ("5.log", [], "No such file"),
         ("copy.log", [], "base offset"),
         ("5.snapshot", [], "Give a .log"),
-        ("5.log", ["--offsets-decoder"], "--offsets-decoder is not supported"),
         ("5.log", ["--key-decoder-class", "com.example.Avro"], "com.example.Avro"),
     ],
 )
@@ -183,3 +183,9 @@ def test_kafkas_tool_prints_the_same_of_a_compacted_segment(tmp_path, dump, flag
     theirs = run_tool("dump-log", "--files", files, *flags)
     assert theirs.stdout.count("isvalid: true") == 7 and "ismatch" not in theirs.stderr
     assert dump(files, *flags)[:2] == (0, theirs.stdout.splitlines())
+
+
+@pytest.mark.parametrize("java_class", kafka_definitions.listed("decoder"))
+def test_every_decoder_of_kafka_is_taken(tmp_path, dump, java_class):
+    (tmp_path / "0.log").touch()
+    assert dump(tmp_path / "0.log", "--value-decoder-class", java_class)[::2] == (0, [])

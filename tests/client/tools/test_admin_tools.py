@@ -1,34 +1,9 @@
-import importlib
 import json
 import re
-import shlex
-from typing import NamedTuple
 
 import pytest
 
 from cordwood_client import blocking
-
-
-class Result(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def cordwood(shared_broker, monkeypatch, capsys):
-    """Runs a tool in this process, which is much quicker than starting one."""
-    monkeypatch.setenv("CORDWOOD_BOOTSTRAP_SERVER", shared_broker.address)
-
-    def run(line):
-        tool, *argv = shlex.split(line)
-        try:
-            status = importlib.import_module(f"cordwood_client.tools.{tool.replace('-', '_')}").main(argv)
-        except SystemExit as exit:
-            status = exit.code
-        return Result(status, *capsys.readouterr())
-
-    return run
 
 
 def write(broker, topic, count):
@@ -165,7 +140,16 @@ def test_one_client_file_serves_all_tools(cordwood, shared_broker, vacant_addres
         ("topics --delete --topic '*'", "invalid regex"),
         ("configs --alter --topic absent --add-config retention.ms=1", "absent"),
         ("configs --alter --topic t --add-config-file absent", "Cannot read absent"),
-        ("configs --describe --entity-type users", "--entity-type topics"),
+        ("configs --describe --entity-type things", "--entity-type topics"),
+        ("configs --alter --user u --add-config 'SCRAM-SHA-256=[password=p]'", "cordwood users"),
+        ("configs --alter --user u --topic t --add-config a=b", "together with others"),
+        ("configs --describe --topic t --entity-name u", "only one of"),
+        ("topics --create --topic t --config cleanup.policy=", "has no value"),
+        ("console-consumer --topic t --formatter com.example.Avro", "com.example.Avro"),
+        (
+            "console-producer --topic t --producer-property partitioner.class=a.DefaultPartitioner",
+            "Kafka's own",
+        ),
         ("console-producer --topic 'a b'", "Topic name is invalid"),
         ("console-producer --topic t --producer-property lingr.ms=1", "linger.ms"),
         ("console-consumer --topic absent --exit-at-end", "absent"),

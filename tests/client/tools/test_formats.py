@@ -12,7 +12,7 @@ from cordwood_client.tools.get_offsets import parse_rules
 from cordwood_client.tools.input_lines import lines_of
 from cordwood_client.tools.line_format import LineReader, RecordFormatter
 
-STREAM = b"\xef\xbb\xbfone\r\n\n\xef\xbb\xbftwo\rhalves\xff\nlast"
+STREAM = b"\xef\xbb\xbfone\r\n\n\xef\xbb\xbftwo\rhalves\xff\r\r\nlast"
 KEYED = {"parse.key": "true", "key.separator": ":"}
 
 
@@ -21,7 +21,7 @@ def test_lines_do_not_depend_on_where_the_stream_is_cut(cuts):
     edges = [0, *sorted(cuts), len(STREAM)]
     chunks = map(STREAM.__getitem__, map(slice, edges, edges[1:]))
     lines = [line for group in lines_of(chunks) for line in group]
-    assert lines == [b"one", b"", b"\xef\xbb\xbftwo\rhalves\xff", b"last"]
+    assert lines == [b"one", b"", b"\xef\xbb\xbftwo", b"halves\xff", b"", b"last"]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,29 @@ def test_lines_do_not_depend_on_where_the_stream_is_cut(cuts):
 )
 def test_reading_a_line(properties, line, record):
     assert LineReader.from_properties(properties).parse(line, 1) == record
+
+
+@pytest.mark.parametrize(
+    ("separator", "headers"),
+    [
+        (r"\|", b"a:1|b:2|"),
+        ("|", b"a:1|b:2"),
+        ("||", b"a:1||b:2"),
+        (r"(,|;)\s*", b"a:1; b:2"),
+        ("((", b"a:1((b:2"),
+    ],
+)
+def test_the_headers_separator_is_a_regular_expression_where_it_can_be(separator, headers):
+    reader = LineReader.from_properties({"parse.headers": "true", "headers.separator": separator})
+    assert reader.parse(headers + b"\tv", 1).headers == [("a", b"1"), ("b", b"2")]
+
+
+def test_a_property_of_another_tool_or_of_a_plug_in_gets_a_notice(capsys):
+    assert (
+        RecordFormatter.from_properties({"parse.key": "true", "schema.registry.url": "u"})
+        == RecordFormatter()
+    )
+    assert capsys.readouterr().err.endswith(": parse.key, schema.registry.url.\n")
 
 
 def test_a_missing_separator_names_the_line():

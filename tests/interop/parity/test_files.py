@@ -1,9 +1,12 @@
 """The files of a running broker, as both dump-log tools read them."""
 
 import re
+import shutil
 
+from interop.parity.groups import Group
 from interop.parity.scenario import scenario
 from interop.parity.tools import OurTools
+from support.transactions import Transactor
 from support.waiting import eventually
 
 
@@ -63,3 +66,41 @@ def test_a_compacted_segment_and_its_indexes(side, tools):
     assert printed.count("OptionalLong[") == 5
     dump(side, tools, index, "--verify-index-only")
     assert f"timestamp: {side.now + 4} offset: 15" in dump(side, tools, time_index)
+
+
+def coordinators_at_work(side, tools):
+    topic = side.topic()
+    Group(side).join(topic).commit(topic, 3, "caf\u00e9")
+    (gone := Group(side)).commit(topic, 1)
+    tools.run("consumer-groups", "--delete", "--group", gone.name)
+    producer = Transactor(side.wire, side.name())
+    assert (producer.init(), producer.add((topic.name, 0)), producer.commit()) == (0, [0], 0)
+    eventually(lambda: producer.state() == "CompleteCommit")
+
+
+@scenario(tools="java", alone=True)
+def test_both_tools_decode_the_coordinators_records_alike(side, tools):
+    with side.unrecorded():
+        coordinators_at_work(side, tools)
+    for name, decoder, formatters, sign in (
+        ("__consumer_offsets", "offsets", ("Offsets", "GroupMetadata"), '"assignedPartitions":[{'),
+        ("__transaction_state", "transaction-log", ("TransactionLog",), '"partitionIds":[0]'),
+    ):
+        logs = side.broker.data_dir.glob(f"{name}-*/*.log")
+        newest = max(logs, key=lambda log: (log.stat().st_size > 0, log.stat().st_mtime_ns))
+        copy = shutil.copy(newest, side.broker.data_dir.parent)  # The broker goes on writing.
+        flags = ["--files", str(copy), f"--{decoder}-decoder"]
+        dumps = (tools.run("dump-log", *flags), OurTools().run("dump-log", flags, ""))
+        theirs, ours = ([line for line in each.out.splitlines() if side.prefix in line] for each in dumps)
+        assert ours == theirs and sign in "".join(ours)
+        if side.broker.is_kafka:
+            continue  # Our console consumer speaks only to Cordwood.
+        index = newest.parent.name.rpartition("-")[2]
+        first = re.search(r"offset: (\d+)", ours[0])[1]
+        count = len(ours)
+        for formatter in formatters:
+            flags = f"--topic {name} --partition {index} --offset {first} --max-messages {count}".split()
+            flags += ["--formatter", f"org.apache.kafka.tools.consumer.{formatter}MessageFormatter"]
+            theirs = tools.run("console-consumer", *flags)
+            ours = OurTools().run("console-consumer", ["--bootstrap-server", side.broker.address, *flags], "")
+            assert ours[:2] == theirs[:2] and '"version":' in ours.out

@@ -3,13 +3,19 @@
 import argparse
 from pathlib import Path
 
+from cordwood.cli.dump_log.decoders import DECODER_CLASSES, decoder_name
 from cordwood.cli.dump_log.indexes import ENTRY_FORMATS, check_index_form, dump_index
 from cordwood.cli.dump_log.segments import dump_segment
 from cordwood_client.errors import InvalidRequest
-from cordwood_client.tools.arguments import Parser, size_bytes
+from cordwood_client.tools.arguments import Parser, notice, size_bytes
 from cordwood_client.tools.runner import run
 
-_UNSUPPORTED_DECODERS = ("--offsets-decoder", "--transaction-log-decoder", "--cluster-metadata-decoder")
+# For logs that only Kafka writes.
+_IDLE_DECODERS = (
+    "--cluster-metadata-decoder",
+    "--remote-log-metadata-decoder",
+    "--share-group-state-decoder",
+)
 
 
 def main(argv: list[str]) -> int:
@@ -31,19 +37,26 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--verify-index-only", action="store_true", help="check indexes against the .log, printing no entries"
     )
     for part in ("key", "value"):
-        add(f"--{part}-decoder-class", metavar="CLASS", help="only Kafka's StringDecoder, the default")
-    for flag in _UNSUPPORTED_DECODERS:
-        add(flag, dest="decoder", action="store_const", const=flag, help=argparse.SUPPRESS)
+        add(
+            f"--{part}-decoder-class",
+            metavar="CLASS",
+            help="Kafka's StringDecoder, IntegerDecoder or LongDecoder",
+        )
+    for flag, topic in (("offsets", "__consumer_offsets"), ("transaction-log", "__transaction_state")):
+        add(f"--{flag}-decoder", dest="decoder", action="store_const", const=flag, help=f"decode {topic}")
+    for flag in _IDLE_DECODERS:
+        add(flag, dest="idle_decoder", action="store_const", const=flag, help=argparse.SUPPRESS)
 
     options = parser.parse(argv)
-    if options.decoder:
-        parser.error(f"{options.decoder} is not supported. Use --print-data-log to print records as text")
-    for decoder in filter(None, (options.key_decoder_class, options.value_decoder_class)):
-        if decoder.rpartition(".")[2] != "StringDecoder":
+    if options.idle_decoder:
+        notice(f"Note: {options.idle_decoder} has no effect in Cordwood; records are printed as text.")
+    classes = [each for each in (options.key_decoder_class, options.value_decoder_class) if each]
+    for decoder in classes:
+        if decoder_name(decoder) not in DECODER_CLASSES:
             parser.error(
                 f"cannot load the Java class {decoder}. Use --print-data-log to print records as text"
             )
-        options.print_data_log = True
+    options.print_data_log |= bool(classes or options.decoder or options.idle_decoder)
     options.deep_iteration |= options.print_data_log
     options.files = [Path(name) for name in options.files.split(",") if name]
     if not options.files:

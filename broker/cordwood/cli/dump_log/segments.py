@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from cordwood.cli.dump_log.decoders import decoded
 from cordwood.records import (
     HEADER_SIZE,
     BatchHeader,
@@ -100,8 +101,8 @@ def _record_line(row: Row, header: BatchHeader, batch: bytes, options: argparse.
             outcome = "COMMIT" if marker.commit else "ABORT"
             parts.append(f"endTxnMarker: {outcome} coordinatorEpoch: {marker.coordinator_epoch}")
     if options.print_data_log and not header.is_control:
-        fields = (("key", key), ("payload", value))
-        parts += [f"{label}: {data.decode(errors='replace')}" for label, data in fields if data is not None]
+        fields = zip(("key", "payload"), decoded(offset, key, value, options), strict=True)
+        parts += [f"{label}: {text}" for label, text in fields if text is not None]
     encoding = sys.stdout.encoding or "utf-8"
     line = " ".join(["|", *parts]) if parts else ""
     return line.encode(encoding, errors="replace").decode(encoding)
