@@ -141,7 +141,7 @@ class LocalFileSystem:
         return LocalFile(Descriptor(self._descriptors, path, write=write))
 
     def names(self, directory: Path) -> list[str]:
-        return sorted(self._descriptors.with_room(lambda: os.listdir(directory)))
+        return sorted(self._descriptors.with_room(os.listdir, directory))
 
     def exists(self, path: Path) -> bool:
         return path.exists()

@@ -78,9 +78,9 @@ class SegmentFiles:
         self._require_current()  # A truncation may have overtaken the read.
         return data
 
-    def is_cached(self, position: int) -> bool:
+    def is_cached(self, position: int, *others: int) -> bool:
         try:
-            return self._with_file(lambda file: file.is_cached(position))
+            return self._with_file(lambda file: all(map(file.is_cached, (position, *others))))
         except (OSError, StaleView):
             return False
 
@@ -101,10 +101,12 @@ class SegmentFiles:
         except FileNotFoundError:
             self._require_current()
             raise
-        with contextlib.closing(file):
+        try:
             # Checked after opening, as by then the name may belong to the segment's successor.
             self._require_current()
             return call(file)
+        finally:
+            file.close()
 
     def _open(self) -> File:
         if cleaned_path := self.cleaned_path:
@@ -199,7 +201,7 @@ class Segment(NamedTuple):
         if index is None:
             return False
         start = index.around_offset(offset)[0]
-        return files.is_cached(start) and files.is_cached(max(start, min(start + size, self.size) - 1))
+        return files.is_cached(start, max(start, min(start + size, self.size) - 1))
 
     @property
     def saved_stamp(self) -> IndexStamp:
@@ -238,10 +240,12 @@ class Segment(NamedTuple):
         position, following = index.around_offset(offset)
         if following is not None and following < self.size:
             # Large batches are all indexed. Peeking saves reading the whole of the one before.
-            with contextlib.suppress(FileNotFoundError):  # The scanner reports it.
+            try:
                 header = self.files.read(following, HEADER_SIZE)
-                if len(header) == HEADER_SIZE and read_header(header).base_offset == offset:
-                    position = following
+            except FileNotFoundError:
+                header = b""  # The scanner reports it.
+            if len(header) == HEADER_SIZE and read_header(header).base_offset == offset:
+                position = following
         for part in self._walk_from(scanner, position, chunk_bytes):
             if part.next_offset <= offset:
                 continue

@@ -5,7 +5,10 @@ import ctypes
 import errno
 import fcntl
 import os
+import random
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -105,3 +108,23 @@ def test_the_compiled_full_sync_falls_back_too(tmp_path):
     run = ctypes.CDLL(str(tmp_path / "sync.so")).run
     with (tmp_path / "sync.c").open("a") as file:
         assert (run(file.fileno()), run(-1)) == (0, -1)
+
+
+def test_threads_that_share_too_few_descriptors_never_get_the_wrong_file(fs, tmp_path):
+    def use(seed):
+        for number in random.Random(seed).choices(range(len(files)), k=1500):
+            assert files[number].read(0, 1) == bytes([number])
+
+    before, usual = open_count(), sys.getswitchinterval()
+    files = [fs.open(tmp_path / str(number), write=True) for number in range(6)]
+    for number, file in enumerate(files):
+        file.write(0, bytes([number]))
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(use, range(4)))
+    finally:
+        sys.setswitchinterval(usual)
+    for file in files:
+        file.close()
+    assert open_count() <= before
