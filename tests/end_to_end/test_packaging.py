@@ -70,7 +70,6 @@ def test_a_git_url(source, tmp_path):
 
 # Between them they use every dependency, and each feature of one that has set its bound.
 ON_THE_LOWEST_BOUNDS = (
-    "tests/test_build.py",
     "tests/broker/cluster/test_secured.py",
     "tests/broker/http",
     "tests/broker/kafka/test_codecs.py",
@@ -100,4 +99,5 @@ def test_the_lowest_bounds(tmp_path):
     subprocess.run([*install, *builders], check=True)
     subprocess.run([*install, "--no-build-isolation", f"{source}[test]", *pins], check=True)
     tests = [programs / "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
+    subprocess.run([*tests, "tests/test_build.py"], check=True, cwd=ROOT, env={**os.environ, "CI": "true"})
     subprocess.run([*tests, *ON_THE_LOWEST_BOUNDS], check=True, cwd=ROOT)
