@@ -1,7 +1,9 @@
 """explain, dry run, history and the clock, through the installed commands, Admin and HTTP."""
 
 import json
+import os
 import shlex
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from cordwood_client import Admin as AsyncAdmin
 from cordwood_client.blocking import Admin, Producer
 from cordwood_client.errors import CordwoodError
-from support.broker import BrokerProcess
+from support.broker import CORDWOOD, BrokerProcess
 from support.cluster import Cluster, http
 from support.waiting import eventually
 
@@ -63,6 +65,64 @@ def test_an_operator_rehearses_a_change_makes_it_and_finds_out_where_the_data_we
     run(simulated, suggested)
     run(simulated, "clock advance 2d")
     assert "offset 2: retained" in run(simulated, "explain --topic orders --offset 2").stdout
+
+
+def paste(command, default_broker):
+    """Into a shell whose default is another broker."""
+    environment = {**default_broker.environment, "PATH": f"{os.path.dirname(CORDWOOD)}:{os.environ['PATH']}"}
+    result = subprocess.run(command, shell=True, env=environment, cwd="/", capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("way", ["text", "json", "http", "file", "zookeeper"])
+def test_advice_reaches_the_broker_that_gave_it(simulated, shared_broker, tmp_path, way):
+    topic, file = f"-advised-by-{way}", tmp_path / "my client.properties"
+    file.write_text(f"bootstrap.servers={simulated.address}")
+    with Admin(simulated.address) as admin, Producer(simulated.address) as producer:
+        admin.create_topic(topic)
+        producer.send(topic, "v").result()
+        flags = {
+            "json": "--json",
+            "file": f"--command-config '{os.path.relpath(file)}'",
+            "zookeeper": "--zookeeper 127.0.0.1",
+        }
+        if way == "http":
+            command = http(simulated.address, "GET", f"/v1/topics/{topic}/explain?offset=0")["command"]
+        else:
+            output = run(simulated, f"explain --topic={topic} --offset 0 {flags.get(way, '')}").stdout
+            command = json.loads(output)["command"] if way == "json" else output.rpartition("$ ")[2]
+        assert command.count("--bootstrap-server") == 1
+        paste(command, shared_broker)
+        assert admin.topic_config(topic)["retention.ms"] == 14 * DAY
+
+
+def test_the_note_on_records_that_expired_unread_names_its_broker(simulated, shared_broker):
+    with Admin(simulated.address) as admin, Producer(simulated.address) as producer:
+        admin.create_topic("missed")
+        producer.send("missed", "v").result()
+        admin.alter_group_offsets("late", {("missed", 0): 0})
+        admin.delete_records("missed", 0, 1)
+    note = run(simulated, "consumer-groups --describe --group late").stderr
+    assert "1 offset expired unread" in paste(note.partition("See why with: ")[2], shared_broker)
+
+
+def test_a_hostile_host_header_stays_one_word_of_the_advice(simulated):
+    http(simulated.address, "POST", "/v1/topics/hosts/partitions/0/records", {"records": [{"value": "v"}]})
+    for host, named in (("[::1]:7", "[::1]:7"), ("a;b$(c)", "a;b$(c):80"), ("a:port", simulated.address)):
+        reply = http(simulated.address, "GET", "/v1/topics/hosts/explain?offset=0", headers={"Host": host})
+        assert reply["command"].endswith(f" --bootstrap-server {shlex.quote(named)}")
+
+
+def test_advice_never_shortens_what_another_leader_keeps(tmp_path):
+    with Cluster(tmp_path, 2) as cluster:
+        cluster.create_topic("t", [[1], [2]])
+        cluster.ask(2, "PATCH", "/brokers/2/config", {"set": {"log.retention.ms": 90 * DAY}})
+        cluster.ask(1, "POST", "/topics/t/partitions/0/records", {"records": [{"value": "v"}]})
+        explain = "/topics/t/explain?partition=0&offset=0"
+        assert f"retention.ms={90 * DAY} " in cluster.ask(1, "GET", explain)["command"]
+        cluster.pause(2)
+        assert cluster.ask(1, "GET", explain)["command"] is None
 
 
 async def test_keys_of_any_bytes_reach_the_broker_from_admin_and_curl(simulated):

@@ -1,7 +1,12 @@
 """Routes for explain, dry run and history."""
 
+import contextlib
+
 from aiohttp import web
 
+from cordwood.cleaner.forecast import addressed
+from cordwood.cleaner.forecast.words import printable
+from cordwood.cluster import Address
 from cordwood.http.bodies import INT64, parse_number, query_fields, read_fields, reply
 from cordwood.http.context import service_of
 from cordwood.http.settings import EDIT_FIELDS, broker_of, changes_in
@@ -21,7 +26,7 @@ async def explain(request: web.Request) -> web.Response:
         _key(query.get("key"), query.get("key_hex")),
         query.get("group"),
     )
-    return reply(request, report)
+    return reply(request, addressed(report, _address_used(request)))
 
 
 @routes.post("/v1/topics/{topic}/config/dry-run")
@@ -43,6 +48,15 @@ async def history(request: web.Request) -> web.Response:
     query = query_fields(request, "topic", "limit")
     limit = parse_number("The limit", query["limit"]) if "limit" in query else HISTORY_LIMIT
     return reply(request, await service_of(request).insight.history(query.get("topic"), limit))
+
+
+def _address_used(request: web.Request) -> str:
+    """What the client reached this broker by. The advertised address may lead elsewhere from where it is."""
+    host, port, *_ = request.get_extra_info("sockname")
+    with contextlib.suppress(ValueError):
+        if "Host" in request.headers and request.url.raw_host and request.url.port:
+            host, port = request.url.raw_host, request.url.port
+    return printable(str(Address(host, port)))
 
 
 def _key(text: str | None, in_hex: str | None) -> bytes | None:

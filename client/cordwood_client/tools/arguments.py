@@ -106,6 +106,7 @@ def bootstrap_servers(arguments: argparse.Namespace) -> str | None:
     host = parse_addresses(first if first.rpartition(":")[2].isdigit() else f"{first}:2181")[0].host
     broker = Address(host, parse_addresses(default_bootstrap_servers())[0].port)
     notice(f"Note: Cordwood has no ZooKeeper; using --bootstrap-server {broker} instead.")
+    arguments.bootstrap_server = str(broker)  # For the commands that a report suggests.
     return str(broker)
 
 

@@ -23,6 +23,7 @@ from cordwood_client.tools.offset_reset import (
     plan_reset,
     topic_argument,
 )
+from cordwood_client.tools.reports import connection_options
 from cordwood_client.tools.runner import run
 from cordwood_client.tools.tables import Column, print_table, printable
 
@@ -146,7 +147,9 @@ def _describe(admin: "Admin", arguments: argparse.Namespace) -> bool:
         elif arguments.state is not None:
             group_reports.print_state(group, verbose=arguments.verbose)
         else:
-            group_reports.print_offsets(admin, group, verbose=arguments.verbose)
+            group_reports.print_offsets(
+                admin, group, lambda: connection_options(arguments), verbose=arguments.verbose
+            )
     return found_all
 
 

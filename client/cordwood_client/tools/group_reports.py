@@ -1,6 +1,7 @@
 """What `consumer-groups --list` and `--describe` print."""
 
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -35,13 +36,14 @@ def note_state(group: Group) -> None:
         notice(f"\nWarning: Consumer group '{printable(group.group_id)}' is rebalancing.")
 
 
-def print_offsets(admin: "Admin", group: Group, *, verbose: bool) -> None:
+def print_offsets(admin: "Admin", group: Group, connection: Callable[[], str], *, verbose: bool) -> None:
+    """`connection` gives the flags by which a suggested command reaches the same broker."""
     stored = admin.group_offsets(group.group_id)
     owners = {partition: member for member in group.members for partition in member.partitions}
     rows: list[list[object]] = []
     for partition in sorted(stored.keys() | owners.keys()):
         offset, owner = stored.get(partition), owners.get(partition)
-        end, lag = _end_and_lag(admin, group, partition, offset)
+        end, lag = _end_and_lag(admin, group, partition, offset, connection)
         who = (owner.member_id, owner.client_host, owner.client_id) if owner else (None, None, None)
         rows.append([group.group_id, *partition, *[None] * verbose, offset, end, lag, *who])
     columns = [GROUP, TOPIC, PARTITION, *[Column("LEADER-EPOCH")] * verbose]
@@ -90,7 +92,7 @@ def print_state(group: Group, *, verbose: bool) -> None:
 
 
 def _end_and_lag(
-    admin: "Admin", group: Group, partition: TopicPartition, offset: int | None
+    admin: "Admin", group: Group, partition: TopicPartition, offset: int | None, connection: Callable[[], str]
 ) -> tuple[int | None, int | None]:
     """Kafka counts as lag even offsets that are gone. Only topics in `kafka` mode follow it in that."""
     try:
@@ -109,7 +111,7 @@ def _end_and_lag(
         f"Note: {start - offset} offset(s) of {partition} expired unread "
         f"by group '{printable(group.group_id)}'"
         f"{', and LAG includes them' if as_kafka else ''}. "
-        f"See why with: cordwood explain --topic {partition.topic}"
+        f"See why with: cordwood explain --topic={shlex.quote(partition.topic)}{connection()}"
     )
     return end, end - (offset if as_kafka else start)
 

@@ -2,15 +2,17 @@
 
 import argparse
 import json
+import os
 import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from cordwood_client.tools.arguments import Parser
+from cordwood_client.addresses import default_bootstrap_servers
+from cordwood_client.tools.arguments import Parser, client_properties
 
 WOULD_LOSE_DATA = 3
-_COMMAND = re.compile(r"^ *\$ cordwood .*$", re.MULTILINE)
+_COMMAND = re.compile(r"^( *\$ cordwood .*?)( --bootstrap-server \S+)?$", re.MULTILINE)
 
 
 def add_json_option(parser: Parser) -> None:
@@ -31,13 +33,17 @@ def print_report(report: Mapping[str, Any], arguments: argparse.Namespace) -> No
     if arguments.json:
         print(json.dumps({name: value for name, value in report.items() if name != "text"}))
         return
-    # The commands that it suggests must reach the broker that was asked.
-    given = {
-        flag: getattr(arguments, flag[2:].replace("-", "_"), None)
-        for flag in ("--bootstrap-server", "--command-config")
-    }
-    flags = "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
-    print(_COMMAND.sub(lambda command: command[0] + flags, report["text"]))
+    options = connection_options(arguments) if _COMMAND.search(report["text"]) else ""
+    print(_COMMAND.sub(lambda line: line[1] + options, report["text"]))
+
+
+def connection_options(arguments: argparse.Namespace) -> str:
+    """What makes a suggested command reach the broker that this one asked, from any terminal."""
+    servers = arguments.bootstrap_server or client_properties(arguments).get("bootstrap.servers")
+    options = ["--bootstrap-server", servers or default_bootstrap_servers()]
+    if arguments.command_config is not None:
+        options += ["--command-config", os.path.abspath(arguments.command_config)]
+    return " " + shlex.join(options)
 
 
 def _offset(text: str) -> int:

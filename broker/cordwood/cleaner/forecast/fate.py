@@ -118,22 +118,28 @@ def _retained(subject: Subject, found: Found, newer: int | None) -> Reply:
 def _doom(subject: Subject, found: Found, newer: int | None) -> Finding | None:
     """What a round would have against the record. Whether and when one removes it is for the rehearsal."""
     voice, config = subject.voice, subject.config
+    # Under a size limit, what compaction is made to keep would push other records out.
+    has_room = not config.delete or config.retention_bytes is None
     if newer is not None:
-        wait = voice.alter("min.compaction.lag.ms", max(2 * config.min_compaction_lag_ms, _DAY_MS))
+        age_ms = subject.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
+        lag_ms = reasons.longer_than(config.min_compaction_lag_ms, age_ms)
+        can_wait = has_room and lag_ms <= config.max_compaction_lag_ms
+        wait = voice.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
         setting = "min.compaction.lag.ms" if config.min_compaction_lag_ms else "cleanup.policy"
         return Finding("superseded", f"Offset {newer} has the same key.", setting, wait)
     if found.sort is Sort.TOMBSTONE and found.horizon_ms is not None:
         message = f"It is a tombstone, with its delete horizon fixed at {words.date(found.horizon_ms)}."
         return Finding("tombstone", message, "delete.retention.ms")
     if found.sort is Sort.TOMBSTONE:
-        wait = voice.alter("delete.retention.ms", max(2 * config.delete_retention_ms, _DAY_MS))
+        longer_ms = max(2 * config.delete_retention_ms, _DAY_MS)
+        wait = voice.lengthen("delete.retention.ms", longer_ms) if has_room else None
         message = "It is a tombstone: one round starts its delete.retention.ms, and a later one removes it."
         return Finding("tombstone", message, "delete.retention.ms", wait)
     if found.sort is Sort.ABORTED:
         return Finding("aborted", "Its transaction was aborted.", "cleanup.policy")
     if found.sort is Sort.KEYLESS and config.mode is Mode.KAFKA:
         message = "It has no key, and Kafka's compaction drops such records."
-        return Finding("no-key", message, "cleanup.policy", voice.alter("cleanup.policy", "delete"))
+        return Finding("no-key", message, "cleanup.policy", voice.stop_compacting())
     return None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cordwood.cleaner.forecast.mistakes import notes_on_keys
+from cordwood.cleaner.forecast.mistakes import notes_on_change
 from cordwood.cleaner.forecast.outlook import loss_times, readable_bytes
 from cordwood.cleaner.forecast.rehearsal import Rehearsal
 from cordwood.cleaner.forecast.subject import Reply, Subject
@@ -49,7 +49,7 @@ def partition_loss(subject: Subject, config: TopicConfig, broker: BrokerConfig) 
             "next_removal_at_ms": loss_times(changed, [left.start_offset])[left.start_offset],
             "unread_lost": {group: number for group, number in sorted(unread.items()) if number},
             "approximate": new.approximate or old.approximate,
-            "notes": notes_on_keys(changed),
+            "notes": notes_on_change(subject, changed, left),
         }
 
 

@@ -1,13 +1,15 @@
 """The usual mistakes with retention, each with the command that mends it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cordwood.cleaner.entries import Arrival
 from cordwood.cleaner.forecast import lookup, words
 from cordwood.cleaner.forecast.subject import Reply, Subject
 from cordwood.cleaner.forecast.words import Voice
+from cordwood.cleaner.planner import first_dirty
 from cordwood.cleaner.removals import SECONDS_SINCE_1970
 from cordwood.config import Mode, Source
+from cordwood.storage import LogView
 from cordwood.storage.rolling import segment_bytes_limit
 
 _CLOCK_SKEW_MS = 300_000
@@ -16,13 +18,17 @@ _KAFKA_MIN_SEGMENT_BYTES = 1 << 20
 
 def notes_on_settings(voice: Voice) -> Iterator[Reply]:
     config = voice.config
+    yield from notes_on_copy(voice)
     if config.compact and not config.delete:
         for name, limit in (
             ("retention.ms", config.retention_ms),
             ("retention.bytes", config.retention_bytes),
         ):
             if limit is not None and config.origin(name).source is Source.DYNAMIC_TOPIC_CONFIG:
-                message = f"{name} removes nothing here: with compact alone, each key's latest value stays."
+                message = (
+                    f"{name} removes nothing here: with compact alone, each key's latest value stays. "
+                    "With delete added, those past the limit go."
+                )
                 yield _note(
                     "limit-without-delete", message, voice.alter("cleanup.policy", "[compact,delete]")
                 )
@@ -66,11 +72,45 @@ def notes_on_keys(subject: Subject) -> list[Reply]:
     fate = (
         "Compaction will drop them."
         if dropped
-        else "Compaction keeps them for ever. Send keys, or add delete."
+        else "Compaction keeps them for ever. Send keys, or add delete, which also takes old keyed records."
     )
-    command = voice.alter("cleanup.policy", "delete" if dropped else "[compact,delete]")
+    command = voice.stop_compacting() if dropped else voice.alter("cleanup.policy", "[compact,delete]")
     message = f"{subject.name} has records without a key, the first at offset {keyless.first_offset}. {fate}"
     return [_note("no-key", message, command)]
+
+
+def notes_on_change(subject: Subject, changed: Subject, left: LogView) -> list[Reply]:
+    """What a change removes later than the dry run looks. `left` is the log as far as it does look."""
+    notes = notes_on_keys(changed)
+    if changed.config.compact and not subject.config.compact and first_dirty(left) < left.high_watermark:
+        message = (
+            f"Compaction would not yet have reached offset {first_dirty(left)} of {subject.name}. When it "
+            "does, more can go: every record whose key was written again, and then tombstones."
+        )
+        notes.append(_note("compaction-pending", message, None))
+    return without_commands(notes)
+
+
+def without_commands(notes: Iterable[Reply]) -> list[Reply]:
+    """For notes on settings that are only proposed: a command would act on those in force."""
+    return [note | {"command": None} for note in notes]
+
+
+def notes_on_groups(*, complete: bool) -> list[Reply]:
+    message = (
+        "Some groups' positions are unknown, as a coordinator did not answer. "
+        "Groups that are not named here may lose unread records too."
+    )
+    return [] if complete else [_note("groups-unknown", message, None)]
+
+
+def notes_on_copy(voice: Voice) -> list[Reply]:
+    message = (
+        f"The real {', '.join(voice.caveats.unknown)} of {voice.topic} cannot be told from the copy, so the "
+        "forecast may be wrong, and nothing is advised. A topic's own settings are in __cluster_metadata-0 "
+        "(see --metadata-dir), and it inherits the rest from the broker's file (give --server-properties)."
+    )
+    return [_note("settings-unknown", message, None)] if voice.caveats.unknown else []
 
 
 def notes_on_record(subject: Subject, offset: int, timestamp_ms: int, holder: Reply | None) -> list[Reply]:
@@ -83,14 +123,16 @@ def notes_on_record(subject: Subject, offset: int, timestamp_ms: int, holder: Re
 def _notes_on_timestamp(subject: Subject, offset: int, timestamp_ms: int) -> Iterator[Reply]:
     dated = f"Offset {offset} of {subject.name} is dated {words.date(max(timestamp_ms, 0))}"
     if timestamp_ms in SECONDS_SINCE_1970:
-        message = f"{dated}: {timestamp_ms} looks like seconds, not milliseconds, so it expired on arrival."
+        message = (
+            f"{dated}: {timestamp_ms} looks like seconds, not milliseconds, so time limits take it for old."
+        )
         yield _note("seconds", message, _stamp_here(subject))
     elif timestamp_ms > subject.now_ms + _CLOCK_SKEW_MS:
         message = f"{dated}, in the future. Time limits wait for it, and so for all that follows it."
         yield _note("future-timestamp", message, _stamp_here(subject))
 
 
-def _stamp_here(subject: Subject) -> str:
+def _stamp_here(subject: Subject) -> str | None:
     return subject.voice.alter("message.timestamp.type", "LogAppendTime")
 
 

@@ -46,7 +46,7 @@ def by_retention(subject: Subject, offset: int, departure: Departure, holder: Re
     voice, config = subject.voice, subject.config
     when = voice.when(departure.at_ms)
     if not isinstance(departure.reason, Expired):
-        command = voice.alter("retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0))
+        command = voice.lengthen("retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0))
         message = f"It goes {when}, since the partition is over retention.bytes."
         return Finding(Cause.SIZE.value, message, "retention.bytes", command)
     message = f"It goes {when}, by retention.ms."
@@ -62,9 +62,14 @@ def by_retention(subject: Subject, offset: int, departure: Departure, holder: Re
             f" Offset {holder['offset']}, dated {words.date(holder['timestamp_ms'])}, holds it: it {tie}."
         )
     age_ms = subject.now_ms - deciding_timestamp(subject.view, config, offset)
-    longer_ms = max(2 * departure.reason.limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
-    command = voice.alter("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
+    longer_ms = longer_than(departure.reason.limit_ms, age_ms)
+    command = voice.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
     return Finding(Cause.TIME.value, message, "retention.ms", command)
+
+
+def longer_than(limit_ms: int, age_ms: int) -> int:
+    """Twice the limit, or more if a record of that age would then have less than a day left."""
+    return max(2 * limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
 
 
 def kept_from_retention(subject: Subject) -> Finding:

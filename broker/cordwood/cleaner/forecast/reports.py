@@ -6,7 +6,13 @@ from dataclasses import asdict
 
 from cordwood.cleaner.entries import Entry
 from cordwood.cleaner.forecast import words
-from cordwood.cleaner.forecast.mistakes import notes_on_settings
+from cordwood.cleaner.forecast.commands import command_line, most_lenient
+from cordwood.cleaner.forecast.mistakes import (
+    notes_on_copy,
+    notes_on_groups,
+    notes_on_settings,
+    without_commands,
+)
 from cordwood.cleaner.forecast.reasons import entry_message
 from cordwood.cleaner.forecast.subject import Reply
 from cordwood.cleaner.forecast.words import Voice
@@ -16,7 +22,7 @@ _ROUGH = "This is an estimate: not every round of compaction before then was reh
 _MAX_KEY_SHOWN = 80
 
 
-def topic_report(voice: Voice, partitions: Sequence[Reply]) -> Reply:
+def topic_report(voice: Voice, partitions: Sequence[Reply], *, all_groups: bool = True) -> Reply:
     config, known = voice.config, [each for each in partitions if "error" not in each]
     names = ["cordwood.mode", "cleanup.policy"]
     if config.delete:
@@ -26,6 +32,7 @@ def topic_report(voice: Voice, partitions: Sequence[Reply]) -> Reply:
     names += [each["compaction"]["setting"] for each in known if each["compaction"]]
     settings = {name: voice.setting(name) for name in names if name}
     notes = _distinct([*notes_on_settings(voice), *(note for each in known for note in each["notes"])])
+    notes += notes_on_groups(complete=all_groups)
     records, size_bytes = (sum(each[name] for each in known) for name in ("records", "size_bytes"))
     lines = [
         f"{voice.topic}: {_amount(records, size_bytes)} in {words.count(len(partitions), 'partition')}",
@@ -49,10 +56,12 @@ def copy_report(voice: Voice, partitions: Sequence[Reply]) -> Reply:
     """For a copied log, whose outlooks also hold what is `due` to go from it at once."""
     losses = [each["due"] for each in partitions if "due" in each]
     due, report = _totals(losses), topic_report(voice, partitions)
-    lines = ["Under these settings, nothing is due to go yet."]
+    under = "If the assumed settings are right" if voice.caveats.unknown else "Under these settings"
+    lines = [f"{under}, nothing is due to go yet."]
     if due["records_lost"]:
-        lines = ["Under these settings:", *_losses(voice, due | {"partitions": losses})]
-    return report | {"due": due, "text": "\n".join([report["text"], "", *lines])}
+        lines = [f"{under}:", *_losses(voice, due | {"partitions": losses})]
+    text = "\n".join([report["text"], "", *lines])
+    return report | {"due": due, "unknown_settings": list(voice.caveats.unknown), "text": text}
 
 
 def offset_report(voice: Voice, fate: Reply) -> Reply:
@@ -109,18 +118,26 @@ def group_report(voice: Voice, group: str, partitions: Sequence[Reply]) -> Reply
     lines.insert(
         0, f"Group {words.printable(group)} has {words.count(lag, 'record')} of {voice.topic} to read."
     )
-    limits = (
+    limits = [
         each["retention"] for each in partitions if each.get("groups", {}).get(group, {}).get("loss_at_ms")
-    )
-    if deciding := next(limits, None):
-        lines += _remedy_lines(
-            voice.setting(deciding["setting"]), deciding["command"], "To give it more time"
-        )
+    ]
+    for name, command in _lengthening(limits).items():
+        lines += _remedy_lines(voice.setting(name), command, "To give it more time")
+    notes = notes_on_copy(voice)
     totals = {"lag": lag, "expired_unread": expired, "loss_at_ms": loss_at_ms}
-    return {**_heading(voice), "group": group, **totals, "partitions": rows, "text": _text(lines, [])}
+    return {
+        **_heading(voice),
+        "group": group,
+        **totals,
+        "partitions": rows,
+        "notes": notes,
+        "text": _text(lines, notes),
+    }
 
 
-def dry_run_report(now_ms: int, topics: Iterable[tuple[Voice, int, Sequence[Reply]]]) -> Reply:
+def dry_run_report(
+    now_ms: int, topics: Iterable[tuple[Voice, int, Sequence[Reply]]], *, all_groups: bool
+) -> Reply:
     """Each topic comes with its new settings, its number of replicas in all, and its partitions' losses."""
     lines, notes = ["Dry run: nothing was changed."], []
     reports: list[Reply] = []
@@ -129,10 +146,10 @@ def dry_run_report(now_ms: int, topics: Iterable[tuple[Voice, int, Sequence[Repl
         worst = None if bound is None else min(bound * replicas, (1 << 63) - 1)
         report = {"topic": voice.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
         reports.append(report | {"partitions": list(partitions)})
-        notes += _distinct(
-            [*notes_on_settings(voice), *(note for each in partitions for note in each["notes"])]
-        )
+        found = [*notes_on_settings(voice), *(note for each in partitions for note in each["notes"])]
+        notes += without_commands(_distinct(found))
         lines += ["", *_loss_lines(voice, reports[-1], replicas)]
+    notes += notes_on_groups(complete=all_groups)
     bounds = [each["worst_case_disk_bytes"] for each in reports]
     totals = _totals(reports)
     if len(reports) != 1:
@@ -187,7 +204,9 @@ def _partition_lines(voice: Voice, partition: Reply) -> Iterator[str]:
         amount = _amount(partition["records"], partition["size_bytes"])
         yield f"{name}: {amount} at {words.offsets(start, end)}{_dated(partition)}"
         yield from (
-            f"  {part['message']}" for part in (partition["retention"], partition["compaction"]) if part
+            f"  {voice.forecast(part['message'])}"
+            for part in (partition["retention"], partition["compaction"])
+            if part
         )
     if partition["approximate"]:
         yield f"  {_ROUGH}"
@@ -200,7 +219,9 @@ def _position(voice: Voice, position: Reply) -> str:
     if position["expired_unread"]:
         text += f" {words.count(position['expired_unread'], 'offset')} expired unread."
     if position["loss_at_ms"]:
-        text += f" Unless it reads on, it loses data {voice.when(position['loss_at_ms'])}."
+        text += " " + voice.forecast(
+            f"Unless it reads on, it loses data {voice.when(position['loss_at_ms'])}."
+        )
     return text
 
 
@@ -211,7 +232,7 @@ def _fate_lines(voice: Voice, fate: Reply, role: str = "") -> list[str]:
         purpose = "To have the broker date new records"
     return [
         f"{voice.topic}-{fate['partition']} offset {fate['offset']}: {fate['state']}{dated}.{role}",
-        f"  {fate['message']}",
+        f"  {fate['message'] if fate['state'] == 'removed' else voice.forecast(fate['message'])}",
         *([f"  {_ROUGH}"] if fate.get("approximate") else []),
         *_remedy_lines(fate["setting"], fate["command"], purpose),
     ]
@@ -220,20 +241,30 @@ def _fate_lines(voice: Voice, fate: Reply, role: str = "") -> list[str]:
 def _remedy_lines(setting: Reply | None, command: str | None, purpose: str) -> list[str]:
     return [
         *([f"  Setting: {setting['shown']}."] if setting else []),
-        *([f"  {purpose}:", f"  $ {command}"] if command else []),
+        *([f"  {purpose}:", command_line(command)] if command else []),
     ]
 
 
+def _lengthening(limits: Iterable[Reply]) -> dict[str, str | None]:
+    """For each limit that removes records, the one command that is enough for all these partitions."""
+    commands: dict[str, list[str]] = {}
+    for each in limits:
+        if each["removal_at_ms"]:
+            commands.setdefault(each["setting"], []).extend(filter(None, [each["command"]]))
+    return {name: most_lenient(found) if found else None for name, found in commands.items()}
+
+
 def _topic_remedies(partitions: Sequence[Reply]) -> list[str]:
-    commands = {}
-    for each in partitions:
-        retention, compaction = each["retention"], each["compaction"]
-        if retention["command"]:
-            purpose = "To keep records longer" if retention["removal_at_ms"] else "To let old records go"
-            commands[purpose] = retention["command"]
-        if compaction and compaction["command"]:
-            commands["To compact sooner"] = compaction["command"]
-    lines = [line for purpose, command in commands.items() for line in (f"{purpose}:", f"  $ {command}")]
+    limits = [each["retention"] for each in partitions]
+    remedies = {
+        "To keep records longer": _lengthening(limits).values(),
+        "To let old records go": [each["command"] for each in limits if not each["removal_at_ms"]],
+        "To compact sooner": [each["compaction"]["command"] for each in partitions if each["compaction"]],
+    }
+    lines = []
+    for purpose, commands in remedies.items():
+        if distinct := dict.fromkeys(filter(None, commands)):
+            lines += [f"{purpose}:", *map(command_line, distinct)]
     return ["", *lines] if lines else []
 
 
@@ -295,5 +326,9 @@ def _distinct(notes: Iterable[Reply]) -> list[Reply]:
 def _text(lines: Iterable[str], notes: Iterable[Mapping[str, str | None]]) -> str:
     lines = list(lines)
     for note in notes:
-        lines += ["", f"Warning: {note['message']}", *([f"  $ {note['command']}"] if note["command"] else [])]
+        lines += [
+            "",
+            f"Warning: {note['message']}",
+            *([command_line(note["command"])] if note["command"] else []),
+        ]
     return "\n".join(lines)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from cordwood.cleaner.entries import Entry
-from cordwood.cleaner.forecast.words import Voice
+from cordwood.cleaner.forecast.words import Caveats, Voice
 from cordwood.cleaner.planner import Cadence, Pacing
 from cordwood.config import TopicConfig
 from cordwood.storage import LogView, Producers
@@ -29,6 +29,7 @@ class Subject:
     absent_replicas: Sequence[int] = ()
     failures: Sequence[str] = ()
     """What the cleaner is failing to do here."""
+    caveats: Caveats = field(default_factory=Caveats)
 
     @property
     def name(self) -> str:
@@ -36,4 +37,4 @@ class Subject:
 
     @property
     def voice(self) -> Voice:
-        return Voice(self.topic, self.config, self.now_ms, of_copy=self.cadence.started_ms is None)
+        return Voice(self.topic, self.config, self.now_ms, self.cadence.started_ms is None, self.caveats)

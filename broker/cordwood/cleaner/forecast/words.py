@@ -1,10 +1,11 @@
 """Numbers, times, settings and commands as an operator reads them."""
 
-import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from cordwood.cleaner.forecast import commands
 from cordwood.config import NEVER, Source, TopicConfig
 
 _TIME_UNITS = (("y", 365 * 86_400_000), ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
@@ -75,6 +76,17 @@ def assignment(name: str, value: object) -> str:
     return f"{name}={value}{note}"
 
 
+class Caveats(NamedTuple):
+    """How far the settings of a forecast may differ from those that a command would replace."""
+
+    elsewhere: Sequence[Mapping[str, int]] | None = ()
+    """The topic's limits on other brokers, whose defaults may differ. None if one did not tell."""
+    given: Sequence[str] = ()
+    """The settings of a copy that were given by hand, and may be only a trial."""
+    unknown: Sequence[str] = ()
+    """The settings of a copy for which a default is assumed."""
+
+
 @dataclass(frozen=True, slots=True)
 class Voice:
     """Speaks of one topic, at one moment."""
@@ -83,7 +95,8 @@ class Voice:
     config: TopicConfig
     now_ms: int
     of_copy: bool = False
-    """The log is a copy of Kafka's: its settings were given by hand, and Kafka's tools change them."""
+    """The log is a copy of Kafka's: Kafka's tools change its settings."""
+    caveats: Caveats = field(default_factory=Caveats)
 
     def when(self, at_ms: int) -> str:
         if at_ms < self.now_ms + 1000:
@@ -93,23 +106,55 @@ class Voice:
     def setting(self, name: str) -> dict[str, Any]:
         origin = self.config.origin(name)
         place = _PLACES[origin.source]
-        if self.of_copy:
-            place = (
-                "assumed from Kafka's default" if origin.source is Source.DEFAULT_CONFIG else "from --config"
-            )
-            place = "assumed" if name == "cordwood.mode" and origin.value == "kafka" else place
+        if name in self.caveats.given:
+            place = "from --config"
+        elif self.of_copy and name == "cordwood.mode":
+            place = "assumed"
+        elif name in self.caveats.unknown:
+            is_default = origin.source is Source.DEFAULT_CONFIG
+            place = "unknown, and assumed" + (" from Kafka's default" if is_default else "")
         value = self._value(name)
         shown = f"{assignment(name, value)}, {place}"
         if origin.name != name and origin.source is not Source.DEFAULT_CONFIG:
             shown += f" as {origin.name}={origin.value}"
         return {"value": value, "name": origin.name, "source": origin.source.name, "shown": shown}
 
-    def alter(self, name: str, value: object) -> str:
-        tool = "kafka-configs.sh --bootstrap-server HOST:PORT" if self.of_copy else "cordwood configs"
-        return f"{tool} --alter --topic {self.topic} --add-config {shlex.quote(f'{name}={value}')}"
+    def forecast(self, sentence: str) -> str:
+        """A sentence that holds only under the settings that were assumed, marked as such."""
+        return f"If the assumed settings are right: {sentence}" if self.caveats.unknown else sentence
+
+    def alter(self, name: str, value: object) -> str | None:
+        return self._alter({name: value})
+
+    def lengthen(self, name: str, value: int) -> str | None:
+        """Raise a limit to at least `value`. Set on the topic, it replaces every broker's default."""
+        longest = self._longest(name, value)
+        return None if longest is None else self.alter(name, longest)
+
+    def stop_compacting(self) -> str | None:
+        """The policy alone would bring limits into force that the topic has ignored or stayed under."""
+        limit_ms = self._longest("retention.ms", 0)
+        settings = {
+            "cleanup.policy": "delete",
+            "retention.ms": limit_ms,
+            "retention.bytes": commands.NO_LIMIT,
+        }
+        return None if limit_ms is None else self._alter(settings)
 
     def clean(self) -> str | None:
-        return None if self.of_copy else f"cordwood clean --topic {self.topic}"
+        return None if self.of_copy else f"cordwood clean {commands.topic_option(self.topic)}"
+
+    def _longest(self, name: str, at_least: int) -> int | None:
+        if self.caveats.elsewhere is None:
+            return None
+        limits = (each[name] for each in (commands.limits_of(self.config), *self.caveats.elsewhere))
+        return commands.longest((at_least, *limits))
+
+    def _alter(self, settings: Mapping[str, object]) -> str | None:
+        if self.caveats.given or self.caveats.unknown:
+            return None
+        tool = "kafka-configs.sh --bootstrap-server HOST:PORT" if self.of_copy else "cordwood configs"
+        return f"{tool} --alter {commands.topic_option(self.topic)} {commands.config_option(settings)}"
 
     def _value(self, name: str) -> object:
         config = self.config

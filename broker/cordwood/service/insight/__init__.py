@@ -17,7 +17,13 @@ from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
 from cordwood.service.groups import Groups
 from cordwood.service.insight.leaders import Leaders, Question
 from cordwood.service.settings import Edit, Settings
-from cordwood_client.errors import CordwoodError, GroupIdNotFound, InvalidRequest, error_named
+from cordwood_client.errors import (
+    CoordinatorNotAvailable,
+    CordwoodError,
+    GroupIdNotFound,
+    InvalidRequest,
+    error_named,
+)
 
 HISTORY_LIMIT = 100
 _HOLDINGS_SECONDS = 2
@@ -57,14 +63,19 @@ class Insight:
             return forecast.offset_report(voice, _complete(answers)[0])
         if key is not None:
             return forecast.key_report(voice, key, await self._leaders.ask(topic, indexes, Question.KEY, key))
-        positions = await self._positions(topic)
+        positions, all_groups = await self._survey(topic)
         if group is not None and group not in positions:
+            if not all_groups:
+                raise CoordinatorNotAvailable(
+                    f"The position of group {group[:260]!r} is unknown, as a coordinator did not answer. "
+                    "Check that the brokers and etcd run."
+                )
             near = difflib.get_close_matches(group[:260], positions, n=1)
-            remedy = f"Did you mean {near[0]!r}?" if near else "List the groups with: consumer-groups --list"
+            remedy = f"Did you mean {near[0]!r}?" if near else "List the groups to find its name."
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
         outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
         if group is None:
-            return forecast.topic_report(voice, outlooks)
+            return forecast.topic_report(voice, outlooks, all_groups=all_groups)
         return forecast.group_report(voice, group, outlooks)
 
     async def dry_run_topic(self, topic: str, edit: Edit) -> Reply:
@@ -116,7 +127,7 @@ class Insight:
     async def loss_times(self, replica: Replica, offsets: Iterable[int]) -> dict[int, int | None]:
         """When a reader that stays at each of these offsets first loses a record to a limit."""
         wanted = list(offsets)
-        return await self._leaders.study(replica, {}, lambda subject: forecast.loss_times(subject, wanted))
+        return await self._leaders.study_soon(replica, lambda subject: forecast.loss_times(subject, wanted))
 
     async def _dry_run(
         self,
@@ -126,10 +137,11 @@ class Insight:
         *,
         affected_only: bool = False,
     ) -> Reply:
-        now_ms, results = self._node.clock.now_ms(), []
+        now_ms, results, all_groups = self._node.clock.now_ms(), [], True
         for topic in topics:
             indexes, proposal = range(len(topic.assignment)), {**change, "overrides": dict(topic.overrides)}
-            positions = await self._positions(topic.name)
+            positions, complete = await self._survey(topic.name)
+            all_groups &= complete
             # A partition without an answer might lose anything, so there is no partial dry run.
             losses = _complete(
                 await self._leaders.ask(topic.name, indexes, Question.LOSS, proposal, positions)
@@ -137,13 +149,19 @@ class Insight:
             if any(each["affected"] for each in losses) or not affected_only:
                 config = resolve_topic(topic.overrides, layers, internal=topic.internal)
                 results.append((Voice(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses))
-        return forecast.dry_run_report(now_ms, results)
+        return forecast.dry_run_report(now_ms, results, all_groups=all_groups)
 
     async def _positions(self, topic: str) -> Positions:
-        return {
+        return (await self._survey(topic))[0]
+
+    async def _survey(self, topic: str) -> tuple[Positions, bool]:
+        """The groups' positions, and whether those are all."""
+        found, complete = await self._groups.survey_positions(topic)
+        positions = {
             group: {index: offset for (_, index), offset in offsets.items() if offset >= 0}
-            for group, offsets in (await self._groups.positions(topic)).items()
+            for group, offsets in found.items()
         }
+        return positions, complete
 
     async def _holdings(self, topic: str) -> Holdings | None:
         """What a topic holds, if all its leaders say so soon. A deletion does not wait for them."""

@@ -1,24 +1,28 @@
 """Puts a question to the leader of each partition, and answers those that come to this broker."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from typing import Any, TypeVar
 
 from cordwood.cleaner import forecast
-from cordwood.cleaner.forecast import Reply, Subject
+from cordwood.cleaner.forecast import Caveats, Reply, Subject
 from cordwood.cluster import Node, Replica, history
 from cordwood.cluster.recorder import Positions
 from cordwood.config import NEVER, resolve_broker, resolve_topic
 from cordwood.service.settling import await_commits
 from cordwood.storage import LogView
-from cordwood_client.errors import CordwoodError
+from cordwood_client.errors import CordwoodError, RequestTimedOut
 
 T = TypeVar("T")
 
 _OPERATION = "forecast"
+_LIMITS = "topic-limits"
+_LIMITS_SECONDS = 1
+_TURN_SECONDS = 1
 _COMMIT_SECONDS = 1
 _SCANS_AT_ONCE = 2  # The threads are shared with reads and with writes of metadata.
 
@@ -36,7 +40,10 @@ class Leaders:
         self._node = node
         self._metadata = node.metadata
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
+        self._congested = False
+        """Somebody gave up waiting for a turn to scan, and no scan has ended since."""
         node.peers.serve(_OPERATION, self._answer)
+        node.peers.serve(_LIMITS, self._limits_here)
 
     async def ask(
         self,
@@ -68,8 +75,31 @@ class Leaders:
             (reply for replies in answers for reply in replies), key=lambda reply: reply["partition"]
         )
 
-    async def study(
-        self, replica: Replica, positions: Mapping[str, int], question: Callable[[Subject], T]
+    async def study_soon(self, replica: Replica, question: Callable[[Subject], T]) -> T:
+        """For a caller that must not wait behind long scans. It raises instead."""
+        if not (self._congested and self._scans.locked()):
+            with contextlib.suppress(TimeoutError):
+                async with self._turn(_TURN_SECONDS):
+                    return await self._study(replica, {}, Caveats(), question)
+            self._congested = True
+        raise RequestTimedOut("Other forecasts keep this broker busy. Try again.")
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, patience_seconds: float | None = None) -> AsyncIterator[None]:
+        async with asyncio.timeout(patience_seconds):
+            await self._scans.acquire()
+        try:
+            yield
+        finally:
+            self._congested = False
+            self._scans.release()
+
+    async def _study(
+        self,
+        replica: Replica,
+        positions: Mapping[str, int],
+        caveats: Caveats,
+        question: Callable[[Subject], T],
     ) -> T:
         """Ask something of one of this broker's logs, off the event loop and off the cleaner's thread."""
         node, log, state = self._node, replica.log, replica.state
@@ -94,6 +124,7 @@ class Leaders:
                 removals,
                 absent,
                 [each.message for each in list(replica.ward.setbacks.values())],
+                caveats,
             )
             return question(subject)
 
@@ -106,15 +137,34 @@ class Leaders:
         ask = self._asker(topic, Question(question), about)
         held = map(node.replicas.held.get, metadata.topic(topic).partitions)
         await await_commits(filter(None, held), _COMMIT_SECONDS)
+        advises = question not in (Question.LOSS, Question.HOLDINGS)
+        caveats = Caveats(await self._limits_elsewhere(topic) if advises else ())
         replies = []
         for index, positions in partitions:
             try:
-                async with self._scans:
+                async with self._turn():
                     replica = node.replicas.leader(metadata.partition(topic, index))
-                    replies.append(await self.study(replica, positions, ask))
+                    replies.append(await self._study(replica, positions, caveats, ask))
             except CordwoodError as error:
                 replies.append(_failure(index, error))
         return replies
+
+    async def _limits_elsewhere(self, topic: str) -> list[Mapping[str, int]] | None:
+        """Those of the topic's other leaders. None if one of them does not tell."""
+        metadata = self._metadata
+        leaders = {metadata.state(each).leader for each in metadata.topic(topic).partitions}
+        calls = (
+            self._node.peers.call(each, _LIMITS, topic, seconds=_LIMITS_SECONDS)
+            for each in leaders
+            if each is not None and each != metadata.node_id
+        )
+        try:
+            return list(await asyncio.gather(*calls))
+        except CordwoodError:
+            return None
+
+    async def _limits_here(self, topic: str) -> dict[str, int]:
+        return forecast.limits_of(self._metadata.config(self._metadata.topic(topic).id))
 
     def _asker(self, topic: str, question: Question, about: Any) -> Callable[[Subject], Reply]:
         match question:
