@@ -1,5 +1,6 @@
 """The page, in headless Chromium."""
 
+import shlex
 from itertools import pairwise
 from urllib.parse import quote
 
@@ -110,7 +111,7 @@ def test_what_if_shows_the_dry_run_and_changes_nothing(browser, cordwood_broker,
     browser.await_text(".verdict", "30 records")
     assert "billing has not read 5 of them" in browser.texts(".verdict")[0]
     assert browser.texts("#outcome .command")[0].endswith(
-        " --topic orders --add-config retention.ms=345600000"
+        f" --topic orders --add-config retention.ms=345600000 --bootstrap-server {orders}"
     )
     [[_, cut]], bars = browser.boxes(".track .cut"), browser.boxes(".track .bar")
     assert bars[2][1] <= cut <= bars[3][0] + 1
@@ -126,6 +127,76 @@ def test_what_if_shows_the_dry_run_and_changes_nothing(browser, cordwood_broker,
     browser.await_text("#outcome .error", "retention.ms")
     browser.click("#undo")
     assert (browser.evaluate("time.value"), browser.texts("#outcome > *")) == ("7", [])
+
+
+def preview(browser, days, verdict):
+    browser.type("#time", days)
+    browser.click("#preview")
+    browser.await_text(".verdict", verdict)
+
+
+def test_its_commands_change_its_own_broker_whatever_the_terminals_default(
+    browser, cordwood_broker, shared_broker
+):
+    def paste(selector):
+        result = shared_broker.run(*shlex.split(browser.texts(selector)[0])[1:])
+        assert result.returncode == 0, result.stderr
+
+    cordwood_broker.create_topic("-users", config={"cleanup.policy": "compact", "retention.ms": "1h"})
+    visit(browser, cordwood_broker.bootstrap_servers, "-users")
+    paste(".note .command")
+    browser.await_text(".title", "compact,delete")
+    preview(browser, "2", "Nothing would go")
+    paste("#outcome .command")
+    assert cordwood_broker.explain("-users")["settings"]["retention.ms"]["value"] == 7_200_000
+
+
+def test_a_preview_goes_with_an_edit_and_follows_the_records(browser, cordwood_broker, orders):
+    visit(browser, orders, "orders")
+    preview(browser, "4", "30 records")
+    browser.type("#time", "3")
+    assert (browser.texts("#outcome > *"), browser.boxes(".track .cut")) == ([], [])
+    preview(browser, "6.5", "Nothing would go")
+    assert "The oldest record left would go in 54m" in browser.texts(".verdict")[0]
+    cordwood_broker.advance("1h")
+    browser.await_text(".verdict.loss", "10 records")
+    assert browser.complaints() == []
+
+
+def test_a_preview_that_is_not_renewed_is_withdrawn_when_it_stops_being_true(browser, cordwood_broker):
+    cordwood_broker.create_topic("orders")
+    visit(browser, cordwood_broker.bootstrap_servers, "orders")
+    browser.evaluate("void Object.defineProperty(document, 'hidden', {value: true})")  # Ends the refreshing.
+    browser.type("#time", "1")
+    cordwood_broker.produce("orders", "v", timestamp=cordwood_broker.now_ms() - 86_400_000 + 4000)
+    browser.click("#preview")
+    browser.await_text("#outcome", "out of date")
+    assert browser.texts("#outcome .command, .verdict") == []
+
+
+def test_a_preview_shows_the_dry_runs_notes(browser, cordwood_broker):
+    cordwood_broker.create_topic("orders", config={"cordwood.mode": "kafka"})
+    cordwood_broker.produce("orders", "no key")
+    visit(browser, cordwood_broker.bootstrap_servers, "orders")
+    browser.click("#policy option:nth-child(2)")
+    browser.click("#preview")
+    browser.await_text("#outcome .note", "Compaction will drop them")
+    assert browser.texts(".verdict.doubt > b") == ["Nothing would go yet"]
+
+
+def test_a_preview_says_when_unread_losses_are_unknown(browser, tmp_path):
+    settings = {"broker.session.timeout.ms": 3000, "broker.heartbeat.interval.ms": 200}
+    with Cluster(tmp_path, 1, {**settings, "offsets.topic.num.partitions": 1}) as cluster:
+        cluster.create_topic("orders", [[1]])
+        write(cluster[1].address, "orders", 3)
+        eventually(lambda: "error" not in cluster.ask(1, "GET", "/groups/billing/offsets"))
+        commit(cluster[1].address, "billing", "orders", 1)
+        visit(browser, cluster[1].address, "orders")
+        preview(browser, "0", "billing has not read 2 of them")
+        cluster.etcd.kill()
+        browser.await_text("#summary .note", "positions are unknown")
+        preview(browser, "0", "3 records")
+        assert "positions are unknown" in browser.texts("#outcome .note")[0]
 
 
 def test_clean_and_dirty_parts_and_warnings(browser, cordwood_broker):

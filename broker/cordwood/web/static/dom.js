@@ -16,11 +16,13 @@ export function element(selector, ...children) {
   return made;
 }
 
-/** Replace what `parent` holds, unless it would look the same: a refresh then keeps focus and selection. */
+/** Replace what `parent` holds, but for parts that would look the same: a refresh then keeps focus and selection. */
 export function show(parent, ...children) {
   const fresh = parent.cloneNode(false);
   fresh.append(...present(children));
-  if (!fresh.isEqualNode(parent)) parent.replaceChildren(...fresh.childNodes);
+  const [before, after] = [[...parent.childNodes], [...fresh.childNodes]];
+  if (before.length !== after.length) return parent.replaceChildren(...after);
+  after.forEach((node, at) => node.isEqualNode(before[at]) || before[at].replaceWith(node));
 }
 
 const present = (children) => children.flat(Infinity).filter(Boolean);

@@ -1,5 +1,6 @@
 // Keeps the page in step with the cluster. What is shown is in the address: #topic=orders&from=12
 
+import { drawCommand } from "./commands.js";
 import { ask, byId, element, show, topicPath } from "./dom.js";
 import { drawLegend, drawTimeline } from "./timeline.js";
 import { drawBadges, drawHistory, drawSummary } from "./topic.js";
@@ -63,6 +64,7 @@ async function refresh() {
   byId("trouble").hidden = !trouble;
   show(byId("trouble"), trouble);
   byId("topic").classList.toggle("stale", Boolean(trouble));
+  if (trouble) whatIf.expire();
   const rest = trouble ? REFRESH_MS : Math.max(REFRESH_MS, REST_PER_WORK * (performance.now() - began));
   timer = setTimeout(() => document.hidden || refresh(), rest);
 }
@@ -107,12 +109,11 @@ function paintWelcome(missing) {
   shown = null;
   document.title = "Cordwood";
   [byId("welcome").hidden, byId("topic").hidden] = [false, true];
-  const options = `--bootstrap-server ${location.host} --topic orders`;
   const start = [
     element("h1", "No topics yet"),
     element("p", "Make one and write to it. Its segments will appear here, with the time at which each goes."),
-    element("code.command", `cordwood topics --create ${options} --config retention.ms=1h`),
-    element("code.command", `echo hello | cordwood console-producer ${options}`),
+    drawCommand("cordwood topics --create --topic orders --config retention.ms=1h"),
+    drawCommand("echo hello | cordwood console-producer --topic orders"),
   ];
   const lost = [element("h1", "No such topic"), element("p", element("bdi", missing), " does not exist. Choose one from the list.")];
   show(byId("welcome"), missing === null ? start : lost);

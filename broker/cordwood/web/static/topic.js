@@ -1,5 +1,6 @@
 // A topic's heading, its settings and warnings, and its history.
 
+import { drawNote } from "./commands.js";
 import { element } from "./dom.js";
 import { policyOf } from "./whatif.js";
 import { counted, due, moment, number, relative, size, span } from "./words.js";
@@ -48,7 +49,7 @@ export function drawSummary(topic, report) {
         ? figure("Next expiry", "None due", scope)
         : figure("Next expiry", due(soonest, report.now_ms), scope ?? moment(soonest)),
     ),
-    report.notes.map((note) => element(".note", element("p", note.message), note.command && element("code.command", note.command))),
+    report.notes.map(drawNote),
   ];
 }
 

@@ -1,13 +1,17 @@
 // The what-if box: the broker's dry run of other limits for one topic.
 
+import { drawCommand, drawNote, quoted, topicOption } from "./commands.js";
 import { ask, byId, element, show, topicPath } from "./dom.js";
-import { counted, moment, number, size, SIZE_UNITS, TIME_UNITS } from "./words.js";
+import { counted, due, moment, number, size, SIZE_UNITS, TIME_UNITS } from "./words.js";
 
 const LIMITS = [
   { key: "retention.ms", field: "retention_ms", id: "time", units: TIME_UNITS, usual: "days" },
   { key: "retention.bytes", field: "retention_bytes", id: "size", units: SIZE_UNITS, usual: "MiB" },
 ];
 const GROUPS_SHOWN = 10;
+const FRESH_MS = 10_000;
+const CHEAP_MS = 1000; // A dry run that takes longer is not repeated unasked.
+const SOON_MS = 600_000;
 
 export const policyOf = (topic) => ["compact", "delete"].filter((each) => topic[each]).join(",");
 
@@ -16,7 +20,12 @@ export class WhatIf {
   cuts = new Map();
   #topic = null;
   #baseline = {};
+  /** What the form held when the outcome on show was asked for. */
+  #asked = "";
   #turn = 0;
+  /** The changes to try again at the next refresh, if any. */
+  #repeat = null;
+  #expiry = null;
   #onChange;
 
   constructor(onChange) {
@@ -25,6 +34,7 @@ export class WhatIf {
       show(byId(`${id}-unit`), units.map(([name, value]) => element("option", { value }, name)));
     }
     byId("undo").addEventListener("click", () => this.#fill());
+    for (const kind of ["input", "change"]) byId("what-if").addEventListener(kind, () => this.#forgetIfEdited());
     byId("what-if").addEventListener("submit", (event) => {
       event.preventDefault();
       this.#preview();
@@ -37,6 +47,12 @@ export class WhatIf {
     const changed = !this.#topic || identity(this.#topic) !== identity(topic);
     this.#topic = topic;
     if (changed) this.#fill();
+    else if (this.#repeat) this.#run(this.#repeat);
+  }
+
+  /** Withdraw the verdict and its command, which the records may no longer bear out. */
+  expire() {
+    if (this.#expiry !== null) this.#settle(element("p.note", "This preview is out of date. Preview again before you change anything."));
   }
 
   #fill() {
@@ -49,26 +65,47 @@ export class WhatIf {
     byId("policy").value = policyOf(this.#topic);
     byId("mode").value = this.#topic.mode;
     this.#baseline = readForm();
-    this.#turn += 1;
-    this.#settle([]);
+    this.#restart([]);
   }
 
-  async #preview() {
-    const name = this.#topic.name;
+  #forgetIfEdited() {
+    if (JSON.stringify(readForm()) !== this.#asked) this.#restart([]);
+  }
+
+  /** Drop the preview, and any answer that is on its way. */
+  #restart(outcome) {
+    this.#turn += 1;
+    this.#repeat = null;
+    this.#asked = JSON.stringify(readForm());
+    this.#settle(outcome);
+  }
+
+  #preview() {
     const changes = Object.entries(readForm()).filter(([key, value]) => value !== this.#baseline[key]);
-    const turn = ++this.#turn;
-    if (!changes.length) return this.#settle(element("p.quiet", "Those are the current settings. Change one."));
-    this.#settle(element("p.quiet", "Working it out…"));
+    this.#restart(element("p.quiet", changes.length ? "Working it out…" : "Those are the current settings. Change one."));
+    if (changes.length) this.#run(changes);
+  }
+
+  async #run(changes) {
+    const [name, turn, began] = [this.#topic.name, ++this.#turn, performance.now()];
+    this.#repeat = null;
     try {
       const report = await ask(`${topicPath(name)}/config/dry-run`, { set: Object.fromEntries(changes) });
-      const partitions = report.topics.flatMap((topic) => topic.partitions);
-      if (turn === this.#turn) this.#settle(drawOutcome(report, name, changes), partitions);
+      if (turn !== this.#turn) return;
+      const tookMs = performance.now() - began;
+      this.#settle(drawOutcome(report, name, changes), report.topics.flatMap((topic) => topic.partitions));
+      // "Nothing would go" stops being true when the oldest record passes the new limit.
+      const trueForMs = report.records_lost ? Infinity : (report.next_removal_at_ms ?? Infinity) - report.now_ms - tookMs;
+      this.#expiry = setTimeout(() => this.expire(), Math.min(FRESH_MS, trueForMs));
+      if (tookMs < CHEAP_MS) this.#repeat = changes;
     } catch (error) {
       if (turn === this.#turn) this.#settle(element("p.error", error.message));
     }
   }
 
   #settle(outcome, partitions = []) {
+    clearTimeout(this.#expiry);
+    this.#expiry = null;
     const moved = partitions.filter((each) => each.new_start_offset > each.start_offset);
     this.cuts = new Map(moved.map((each) => [each.partition, each.new_start_offset]));
     show(byId("outcome"), outcome);
@@ -90,11 +127,12 @@ function drawOutcome(report, topic, changes) {
   const unread = Object.entries(report.unread_lost).filter(([, count]) => count).sort(([, a], [, b]) => b - a);
   const disk = report.worst_case_disk_bytes;
   const config = changes.map(([key, value]) => `${key}=${value.includes(",") ? `[${value}]` : value}`).join(",");
-  const quoted = config.includes("[") ? `'${config}'` : config;
+  const next = report.next_removal_at_ms;
+  const doubtful = report.notes.length > 0 || report.approximate || (next !== null && next < report.now_ms + SOON_MS);
   return [
     element(
-      `.verdict.${lost ? "loss" : "safe"}`,
-      element("b", lost ? `${counted(lost, "record")} (${size(report.bytes_lost)}) would go` : "Nothing would go"),
+      `.verdict.${lost ? "loss" : doubtful ? "doubt" : "safe"}`,
+      element("b", lost ? `${counted(lost, "record")} (${size(report.bytes_lost)}) would go` : `Nothing would go${doubtful ? " yet" : ""}`),
       element(
         "ul",
         lost > 0 && report.first_ms !== null && element("li", `From ${moment(report.first_ms)} to ${moment(report.newest_ms)}`),
@@ -102,10 +140,13 @@ function drawOutcome(report, topic, changes) {
           element("li", element("bdi", group), ` has not read ${number(count)} of them`),
         ),
         unread.length > GROUPS_SHOWN && element("li", `So too for ${counted(unread.length - GROUPS_SHOWN, "more group")}`),
+        next !== null && element("li", `The oldest record left would go ${due(next, report.now_ms)}`),
+        report.approximate && element("li", "This is an estimate: not every round of compaction was rehearsed"),
         element("li", disk === null ? "Disk use would have no bound" : `Disk use would be at most ${size(disk)}`),
         report.warnings.map((warning) => element("li", warning)),
       ),
     ),
-    element("code.command", `cordwood configs --alter --topic ${topic} --add-config ${quoted}`),
+    report.notes.map(drawNote),
+    drawCommand(`cordwood configs --alter ${topicOption(topic)} --add-config ${quoted(config)}`),
   ];
 }
