@@ -1,6 +1,7 @@
 """`cordwood inspect` on a copy of a running Kafka's directory predicts what that Kafka then removes."""
 
 import json
+import shlex
 import shutil
 import time
 
@@ -9,7 +10,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, To
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 
 from cordwood.cli.inspect import main
-from support.kafka import RealKafka
+from cordwood.records import iter_headers
+from support.kafka import RealKafka, run_tool
 from support.programs import require
 from support.waiting import PATIENCE_SECONDS, eventually
 
@@ -22,6 +24,8 @@ PROMPT_CLEANER = {
     "log.cleaner.dedupe.buffer.size": 4 << 20,
     "log.flush.start.offset.checkpoint.interval.ms": 200,
     "log.segment.delete.delay.ms": HOUR,  # So that the copy holds .deleted files.
+    "log.retention.hours": 1000,
+    "metadata.log.max.record.bytes.between.snapshots": 1024,
 }
 AT_FIRST = {"retention.ms": "-1", "internal.segment.bytes": "700", "segment.ms": str(1000 * HOUR)}
 COMPACT = {"cleanup.policy": "compact"}
@@ -42,9 +46,9 @@ class Site:
         self.settings = {"bootstrap.servers": kafka.bootstrap_servers}
         self.admin = AdminClient(self.settings)
 
-    def alter(self, topic, config):
+    def alter(self, name, config, kind="topic"):
         entries = [ConfigEntry(*pair, incremental_operation=AlterConfigOpType.SET) for pair in config.items()]
-        resource = ConfigResource("topic", topic, incremental_configs=entries)
+        resource = ConfigResource(kind, name, incremental_configs=entries)
         self.admin.incremental_alter_configs([resource])[resource].result(PATIENCE_SECONDS)
 
     def write(self, topic, producer=None, count=RECORDS):
@@ -141,3 +145,53 @@ def test_it_finds_groups_and_open_transactions(site, capsys):
     assert report["due"]["unread_lost"] == {"billing": report["due"]["records_lost"] - 3}
     assert inspect(capsys, site, "by-time", "--group=billing")["lag"] == RECORDS - 3
     assert inspect(capsys, site, "transactions", "--offset=30")["reason"] == "open-transaction"
+
+
+def test_it_reads_the_real_settings_and_its_advice_keeps_records_longer(site, tmp_path, capsys):
+    home = site.kafka.log_dir.parent
+    properties = f"--server-properties={home / 'server.properties'}"
+
+    def report(topic, *arguments, metadata=home / "metadata"):
+        directories = str(site.kafka.log_dir), f"--metadata-dir={metadata}"
+        assert main([*directories, "--topic", topic, "--json", *arguments]) == 0
+        return json.loads(capsys.readouterr().out)["topics"][0]
+
+    def limit(*arguments, **where):
+        return report(*arguments, **where)["settings"]["retention.ms"]["value"]
+
+    configs = {"forever": {"retention.ms": "-1"}, "inherits": {}}
+    for name, config in configs.items():
+        site.admin.create_topics([NewTopic(name, 1, 1, config=config)])[name].result(PATIENCE_SECONDS)
+        site.write(name, count=2)
+    assert (limit("forever"), limit("inherits", properties)) == (-1, 1000 * HOUR)
+    assert "retention.ms" in report("inherits")["unknown_settings"]
+    assert report("inherits")["partitions"][0]["retention"]["command"] is None
+
+    before = report("inherits", properties)["partitions"][0]["retention"]
+    command = before["command"].replace("HOST:PORT", site.kafka.bootstrap_servers)
+    run_tool("configs", *shlex.split(command)[1:])
+    after = report("inherits", properties)["partitions"][0]["retention"]
+    assert after["removal_at_ms"] == before["removal_at_ms"] + 1000 * HOUR
+
+    site.alter("1", {"log.retention.bytes": str(1 << 40)}, "broker")
+    assert report("inherits")["settings"]["retention.bytes"]["value"] == 1 << 40
+
+    # Once Kafka has dropped the start of the log, only a snapshot holds these topics.
+    log = home / "metadata" / "__cluster_metadata-0"
+    [segment] = log.glob("*.log")
+    dropped = segment.read_bytes()
+    end = sum(header.record_count for _, header in iter_headers(dropped))
+
+    def later_snapshot():
+        site.alter("forever", {"segment.ms": str(time.time_ns())})
+        return next((each for each in log.glob("*.checkpoint") if int(each.name[:20]) >= end), None)
+
+    snapshot, copy = eventually(later_snapshot), tmp_path / log.name
+    copy.mkdir()
+    (copy / f"{end:020}.log").write_bytes(segment.read_bytes()[len(dropped) :])
+    assert "retention.ms" in report("forever", metadata=copy)["unknown_settings"]
+    shutil.copy(snapshot, copy)
+    assert (limit("forever", metadata=copy), limit("inherits", metadata=copy)) == (-1, 2000 * HOUR)
+    without_footer = max(position for position, _ in iter_headers(snapshot.read_bytes()))
+    (copy / snapshot.name).write_bytes(snapshot.read_bytes()[:without_footer])
+    assert "retention.ms" in report("forever", metadata=copy)["unknown_settings"]

@@ -116,7 +116,7 @@ def _codec(annotation: Any, kind: str | None, encoding: Encoding) -> _Codec:
     if kind in ("bytes", "records"):
         return _bytes(nullable, encoding)
     if kind == "uuid":
-        return _Codec(_read_id, lambda text: base64.urlsafe_b64decode(f"{text}==") if text else _NO_ID)
+        return _Codec(read_id, lambda text: base64.urlsafe_b64decode(f"{text}==") if text else _NO_ID)
     number = _NUMBERS[kind]
     return _Codec(lambda reader: reader.unpack(number)[0], number.pack)
 
@@ -154,6 +154,6 @@ def _bytes(nullable: bool, encoding: Encoding) -> _Codec:
     return _Codec(read, write)
 
 
-def _read_id(reader: Reader) -> str | None:
+def read_id(reader: Reader) -> str | None:
     data = reader.take(len(_NO_ID))
     return None if data == _NO_ID else base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -1,6 +1,7 @@
 """`cordwood inspect` on directories in the states that a crash or a careless copy leaves."""
 
 import json
+import struct
 import tracemalloc
 
 import pytest
@@ -58,9 +59,86 @@ def test_kafkas_defaults_apply_until_config_says_otherwise_and_nothing_is_writte
 
     assert main([str(tmp_path), AT]) == 0
     text = capsys.readouterr().out
-    assert "retention.ms=604800000 (7d), assumed from Kafka's default" in text
-    assert "t: 2 of 4 records (140 bytes) would go at Kafka's next check" in text
-    assert "kafka-configs.sh" in text
+    assert "retention.ms=604800000 (7d), unknown, and assumed from Kafka's default" in text
+    assert "The real cleanup.policy, retention.ms, retention.bytes of t cannot be told" in text
+    assert (
+        "If the assumed settings are right:\nt: 2 of 4 records (140 bytes) would go at Kafka's next check"
+        in text
+    )
+    assert "kafka-configs.sh" not in text
+
+
+def compact_string(text):
+    return b"\0" if text is None else bytes([len(text) + 1]) + text.encode()
+
+
+def record(kind, *fields):
+    return b"\1" + struct.pack(">BB", kind, 0) + b"".join(fields) + b"\0"
+
+
+def setting(value):
+    return record(4, b"\2", *map(compact_string, ("t", "retention.ms", value)))
+
+
+ID = b"\1" * 16
+TOPIC, REMOVAL = record(2, compact_string("t"), ID), record(9, ID)
+BEGIN, END, ABORT = record(23), record(24), record(25)
+
+
+@pytest.fixture
+def described(tmp_path, inspect):
+    """The report on an old record, given the values in the metadata log and an empty server.properties."""
+
+    def run(values, *arguments, first=0, properties=""):
+        segment(tmp_path, 0, dated(0, 9))
+        batches = (batch(at, (None, value, NOW)) for at, value in enumerate(values, first))
+        segment(tmp_path, first, *batches, folder="__cluster_metadata-0")
+        (tmp_path / "server.properties").write_text(properties)
+        return inspect(f"--server-properties={tmp_path / 'server.properties'}", *arguments)["topics"][0]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("values", "retention_ms"),
+    [
+        ([TOPIC, setting("-1")], -1),
+        ([TOPIC, setting("-1"), setting(None)], 7 * DAY),
+        ([TOPIC, setting("-1"), REMOVAL, TOPIC], 7 * DAY),
+        ([TOPIC, BEGIN, setting("5"), END], 5),
+        ([TOPIC, setting("-1"), BEGIN, setting("5"), ABORT], -1),
+        ([TOPIC, setting("-1"), BEGIN, setting("5")], -1),
+    ],
+)
+def test_the_metadata_log_is_replayed(described, values, retention_ms):
+    report = described(values)
+    assert (report["settings"]["retention.ms"]["value"], report["unknown_settings"]) == (retention_ms, [])
+
+
+@pytest.mark.parametrize("flaw", ["gap", "short record", "newer format", "other id", "removed"])
+def test_metadata_that_cannot_be_relied_on_leaves_the_settings_unknown(tmp_path, described, flaw):
+    if flaw == "other id":
+        (tmp_path / "t-0").mkdir()
+        (tmp_path / "t-0" / "partition.metadata").write_text(f"version: 0\ntopic_id: {'B' * 22}")
+    last = {"short record": setting("-1")[:7], "newer format": b"\2" + END[1:], "removed": REMOVAL}
+    report = described([TOPIC, last.get(flaw, END)], first=5 * (flaw == "gap"))
+    assert "retention.ms" in report["unknown_settings"]
+    assert report["partitions"][0]["retention"]["command"] is None
+
+
+def test_the_brokers_file_counts_and_a_trial_gets_no_advice(described):
+    assert "retention.ms=1209600000" in described([TOPIC])["partitions"][0]["retention"]["command"]
+    forever = "log.retention.hours=-1\nprocess.roles=broker\n"
+    assert described([TOPIC], properties=forever)["due"]["records_lost"] == 0
+    for trial in ("retention.ms=1h", "log.retention.hours=1"):
+        report = described([TOPIC], f"--config={trial}", properties="log.retention.ms=-1")
+        assert (report["due"]["records_lost"], report["partitions"][0]["retention"]["command"]) == (1, None)
+
+
+def test_kafkas_internal_topics_are_left_out(tmp_path, inspect):
+    for folder in ("t-0", "__share_group_state-0", "__transaction_state-0"):
+        segment(tmp_path, 0, dated(0), folder=folder)
+    assert [each["topic"] for each in inspect()["topics"]] == ["t"]
 
 
 def test_checkpoints_give_the_start_and_the_clean_part(tmp_path, inspect):

@@ -2,25 +2,19 @@
 
 import argparse
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cordwood.cleaner import forecast
-from cordwood.cleaner.forecast import Reply, Subject, Voice
+from cordwood.cleaner.forecast import Caveats, Reply, Subject, Voice
 from cordwood.cleaner.planner import Cadence, Pacing
 from cordwood.cli.inspect.kafka_directory import Folder, KafkaDirectory, committed_offsets
 from cordwood.cli.inspect.progress import Progress
+from cordwood.cli.inspect.settings import CopySettings
 from cordwood.cluster.metadata import INTERNAL_TOPICS, OFFSETS_TOPIC
-from cordwood.config import (
-    BrokerLayers,
-    TopicConfig,
-    check_static,
-    check_topic,
-    resolve_broker,
-    resolve_topic,
-)
+from cordwood.config import TopicConfig, resolve_broker, resolve_topic
 from cordwood.platform import SystemClock
 from cordwood.storage.checkpoint import STATE_FILE
 from cordwood_client.errors import CorruptMessage, GroupIdNotFound, InvalidRequest, UnknownTopicOrPartition
@@ -28,7 +22,7 @@ from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 from cordwood_client.tools.reports import add_json_option, add_subject_options, print_report
 from cordwood_client.tools.runner import run
 
-_INTERNAL_SETTINGS = {"cleanup.policy": "compact", "segment.bytes": "104857600"}
+_INTERNAL_TOPICS = INTERNAL_TOPICS | {"__share_group_state"}
 _KEEP_EVERYTHING = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 
 
@@ -36,12 +30,21 @@ def main(argv: list[str]) -> int:
     parser = Parser(
         "inspect",
         "Explain a copy of a Kafka log directory, and what given settings would remove from it. It only "
-        "reads. Topics' settings are not in the directory: without --config, Kafka's defaults apply.",
+        "reads. Settings come from Kafka's metadata log and server.properties, or are called unknown.",
     )
     parser.add_argument(
         "log_dir", type=Path, metavar="LOG_DIR", help="one of log.dirs, or a partition's folder"
     )
-    parser.add_pairs("--config", help="a topic setting, or a broker's log.* setting")
+    parser.add_pairs("--config", help="a topic setting, or a broker's log.* setting, to judge by instead")
+    parser.add_argument(
+        "--server-properties",
+        type=Path,
+        metavar="FILE",
+        help="the broker's file, whose defaults topics inherit",
+    )
+    parser.add_argument(
+        "--metadata-dir", type=Path, metavar="DIR", help="where __cluster_metadata-0 is, if not in LOG_DIR"
+    )
     parser.add_argument("--topic", help="only this topic")
     add_subject_options(parser)
     parser.add_argument(
@@ -65,12 +68,11 @@ class _Inspection:
         self._arguments = arguments
         self._now_ms = SystemClock().now_ms() if arguments.at is None else arguments.at
         given = with_plain_numbers(arguments.config)
-        static = {name: value for name, value in given.items() if name.startswith("log.")}
-        self._layers = BrokerLayers(check_static({"cordwood.mode": "kafka"}, {}, static).values)
-        self._overrides = check_topic(
-            {name: given[name] for name in given.keys() - static}, self._layers
-        ).values
         self._directory = KafkaDirectory(arguments.log_dir)
+        self._settings = CopySettings(
+            self._directory.root, given, arguments.metadata_dir, arguments.server_properties
+        )
+        self._layers = self._settings.layers
         self._folders = self._chosen(self._directory.folders)
         if (self._folders[0].path / STATE_FILE).exists():
             notice(
@@ -84,6 +86,7 @@ class _Inspection:
         )
         self._progress = Progress(sum(each.size_bytes() for each in (*self._commit_logs, *self._folders)))
         self._positions: dict[tuple[str, int], dict[str, int]] = {}
+        self._resolved: dict[str, tuple[TopicConfig, Caveats]] = {}
 
     def report(self) -> Reply:
         try:
@@ -106,7 +109,7 @@ class _Inspection:
             near = difflib.get_close_matches(topic, names, n=1)
             remedy = f"Did you mean {near[0]!r}?" if near else "Leave out --topic to see them all."
             raise UnknownTopicOrPartition(f"{self._arguments.log_dir} has no topic {topic!r}. {remedy}")
-        wanted = {topic} if topic is not None else (names - INTERNAL_TOPICS) or names
+        wanted = {topic} if topic is not None else (names - _INTERNAL_TOPICS) or names
         chosen = [each for each in folders if each.topic in wanted and partition in (None, each.partition)]
         if not chosen:
             raise UnknownTopicOrPartition(
@@ -126,25 +129,28 @@ class _Inspection:
             except CorruptMessage as error:
                 notice(f"Note: some groups are left out. {error}")
 
-    def _config(self, topic: str) -> TopicConfig:
-        assumed: Mapping[str, str] = _INTERNAL_SETTINGS if topic in INTERNAL_TOPICS else {}
-        return resolve_topic({**assumed, **self._overrides}, self._layers)
+    def _settings_of(self, topic: str) -> tuple[TopicConfig, Caveats]:
+        if topic not in self._resolved:
+            folders = [each for each in self._folders if each.topic == topic]
+            self._resolved[topic] = self._settings.of(topic, folders)
+        return self._resolved[topic]
 
     def _subject(self, folder: Folder) -> Subject:
         log = self._directory.load(folder, self._progress.note)
         if log.ignored_bytes:
             notice(f"Note: {folder.path.name} ends in {log.ignored_bytes:,} bytes that hold no whole batch.")
-        broker = resolve_broker(self._layers)
+        broker, (config, caveats) = resolve_broker(self._layers), self._settings_of(folder.topic)
         return Subject(
             folder.topic,
             folder.partition,
             log.view,
-            self._config(folder.topic),
+            config,
             log.producers,
             Pacing(broker.log_cleaner_backoff_ms, last_round_ms=0),
             Cadence(None, broker),
             self._now_ms,
             self._positions.get((folder.topic, folder.partition), {}),
+            caveats=caveats,
         )
 
     def _ask(self, topic: str, question: Callable[[Subject], Reply]) -> list[Reply]:
@@ -158,7 +164,8 @@ class _Inspection:
         return replies
 
     def _voice(self, topic: str) -> Voice:
-        return Voice(topic, self._config(topic), self._now_ms, of_copy=True)
+        config, caveats = self._settings_of(topic)
+        return Voice(topic, config, self._now_ms, of_copy=True, caveats=caveats)
 
     def _topic_report(self, topic: str) -> Reply:
         def question(subject: Subject) -> Reply:

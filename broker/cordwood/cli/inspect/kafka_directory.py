@@ -18,7 +18,7 @@ from cordwood_client.errors import CorruptMessage, InvalidRequest
 
 _FOLDER = re.compile(r"([A-Za-z0-9._-]+)-([0-9]{1,9})")  # Not those that end in -delete, -future or -stray.
 _SEGMENT = re.compile(r"([0-9]{20})\.log(|\.swap|\.cleaned)")
-_METADATA_LOG = "__cluster_metadata"
+METADATA_TOPIC = "__cluster_metadata"
 _INDEX_INTERVAL_BYTES = 4096
 _MAX_INDEX_ENTRIES = 4096
 _OFFSET_COMMIT_KEYS = (b"\x00\x00", b"\x00\x01")  # Other versions hold groups' members.
@@ -51,10 +51,11 @@ class KafkaDirectory:
         children = sorted(path.iterdir())
         is_partition = any(_SEGMENT.fullmatch(child.name) for child in children)
         root, candidates = (path.resolve().parent, [path.resolve()]) if is_partition else (path, children)
+        self.root = root
         self.folders = sorted(
             Folder(match[1], int(match[2]), each)
             for each in candidates
-            if each.is_dir() and (match := _FOLDER.fullmatch(each.name)) and match[1] != _METADATA_LOG
+            if each.is_dir() and (match := _FOLDER.fullmatch(each.name)) and match[1] != METADATA_TOPIC
         )
         if not self.folders:
             raise InvalidRequest(f"{path} has no folder named TOPIC-PARTITION. Name one of Kafka's log.dirs.")
@@ -62,24 +63,42 @@ class KafkaDirectory:
         self._cleaned = _read_checkpoint(root / "cleaner-offset-checkpoint")
 
     def load(self, folder: Folder, on_read: Callable[[int], None]) -> CopiedLog:
-        """Kafka's own indexes are not read: they may be preallocated, stale or missing."""
-        directory = LogDirectory(LocalFileSystem(), folder.path, IndexCache())
-        files = _files_after_recovery(folder, directory)
-        segments, producers, ignored_bytes = [], Producers(), 0
-        for base_offset, path in files:
-            segment, tail = _scan(directory, base_offset, path, producers, on_read)
-            if tail and (base_offset, path) != files[-1]:
-                raise _unreadable(tail)
-            segments.append(segment)
-            ignored_bytes = tail.size if tail else 0
-        start = self._starts.get(folder[:2], 0)
-        if not segments or start > segments[-1].summary.next_offset:
-            segments, producers = [Segment.empty(directory, start, 0)], Producers()
-        # The stored high watermark is seconds old at best, and rises to the end as soon as Kafka runs.
-        start, end = max(start, segments[0].base_offset), segments[-1].summary.next_offset
-        stable, cleaned_to = max(start, producers.settle(end)), self._cleaned.get(folder[:2], 0)
-        view = LogView(tuple(segments), start, end, stable, cleaned_to, None, producers.aborted)
-        return CopiedLog(view, producers, ignored_bytes)
+        return _load(folder, self._starts.get(folder[:2], 0), self._cleaned.get(folder[:2], 0), on_read)
+
+
+def scan_folder(folder: Folder) -> LogView:
+    """A log that the checkpoints do not list."""
+    return _load(folder, 0, 0, lambda _: None).view
+
+
+def scan_file(path: Path) -> LogView:
+    """One file of batches from offset 0 on, such as a snapshot."""
+    directory = LogDirectory(LocalFileSystem(), path.parent, IndexCache())
+    segment, tail = _scan(directory, 0, path, Producers(), lambda _: None)
+    if tail:
+        raise _unreadable(tail)
+    end = segment.summary.next_offset
+    return LogView((segment,), 0, end, end, 0, None, [])
+
+
+def _load(folder: Folder, start: int, cleaned_to: int, on_read: Callable[[int], None]) -> CopiedLog:
+    """Kafka's own indexes are not read: they may be preallocated, stale or missing."""
+    directory = LogDirectory(LocalFileSystem(), folder.path, IndexCache())
+    files = _files_after_recovery(folder, directory)
+    segments, producers, ignored_bytes = [], Producers(), 0
+    for base_offset, path in files:
+        segment, tail = _scan(directory, base_offset, path, producers, on_read)
+        if tail and (base_offset, path) != files[-1]:
+            raise _unreadable(tail)
+        segments.append(segment)
+        ignored_bytes = tail.size if tail else 0
+    if not segments or start > segments[-1].summary.next_offset:
+        segments, producers = [Segment.empty(directory, start, 0)], Producers()
+    # The stored high watermark is seconds old at best, and rises to the end as soon as Kafka runs.
+    start, end = max(start, segments[0].base_offset), segments[-1].summary.next_offset
+    stable = max(start, producers.settle(end))
+    view = LogView(tuple(segments), start, end, stable, cleaned_to, None, producers.aborted)
+    return CopiedLog(view, producers, ignored_bytes)
 
 
 def committed_offsets(view: LogView) -> Iterator[tuple[str, str, int, int | None]]:
