@@ -69,7 +69,7 @@ class _MissingTopic(UnknownTopicOrPartition):
 
     def __str__(self) -> str:
         near = self._known.nearest(self._shown)
-        remedy = f"Did you mean {near!r}?" if near else "Create it, or list the topics with: topics --list"
+        remedy = f"Did you mean {near!r}?" if near else "Create it, or list the topics to find its name."
         return f"Topic {self._shown!r} does not exist. {remedy}"
 
 

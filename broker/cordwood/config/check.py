@@ -166,9 +166,7 @@ def _check_topic_key(name: str, text: str, mode: Mode) -> None:
         if name in BROKER and not name.startswith("log.") and BROKER[name].live is Live.NO:
             remedy = "It is a broker setting."
         else:
-            remedy = (
-                f"Did you mean {meant}?" if meant else "configs --describe --all lists the topic settings."
-            )
+            remedy = f"Did you mean {meant}?" if meant else "docs/settings.md lists the topic settings."
         raise InvalidConfig(f"Unknown topic config name: {quoted(name)}. {remedy}")
     if TOPIC[name].stands_for and mode is Mode.KAFKA:
         remedy = f"Use {_in_milliseconds(name, text)}: only cordwood.mode=exact accepts {name}."

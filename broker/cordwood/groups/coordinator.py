@@ -291,9 +291,7 @@ class Coordinator:
     def _existing(self, group_id: str) -> Group:
         if group := self._groups.get(group_id):
             return group
-        raise GroupIdNotFound(
-            f"Group {group_id[:200]!r} does not exist. List the groups with: consumer-groups --list"
-        )
+        raise GroupIdNotFound(f"Group {group_id[:200]!r} does not exist. List the groups to find its name.")
 
     def _joinable(self, group_id: str) -> Group:
         if group := self._groups.get(group_id):

@@ -113,7 +113,8 @@ def _usage_problem(arguments: argparse.Namespace) -> str | None:
     changes_settings = arguments.delete_config or (action == "alter" and arguments.config)
     if changes_settings and arguments.zookeeper is None:  # Kafka's tool has only ever done it there.
         return (
-            "To change settings, use: cordwood configs --alter --topic NAME --add-config or --delete-config"
+            "To change settings, use: cordwood configs --bootstrap-server HOST:PORT --alter --topic NAME "
+            "--add-config or --delete-config"
         )
     for flag, allowed in _ACTIONS_OF_FLAG.items():
         if _given(arguments, flag) and action not in allowed:

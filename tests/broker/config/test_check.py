@@ -47,7 +47,7 @@ def test_values_are_normalised():
         ("RETENTION_MS", "Did you mean retention.ms?"),
         ("retension.bytes", "Did you mean retention.bytes?"),
         ("num.partitions", "It is a broker setting."),
-        ("zzz", "configs --describe --all lists the topic settings."),
+        ("zzz", "docs/settings.md lists the topic settings."),
     ],
 )
 def test_an_unknown_topic_key_is_refused_with_the_remedy(key, remedy):
