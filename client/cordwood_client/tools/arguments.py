@@ -102,12 +102,17 @@ def bootstrap_servers(arguments: argparse.Namespace) -> str | None:
     if arguments.zookeeper is None:
         servers: str | None = arguments.bootstrap_server
         return servers
-    first = arguments.zookeeper.split(",")[0].split("/")[0]
-    host = parse_addresses(first if first.rpartition(":")[2].isdigit() else f"{first}:2181")[0].host
-    broker = Address(host, parse_addresses(default_bootstrap_servers())[0].port)
+    broker = broker_beside(arguments.zookeeper)
     notice(f"Note: Cordwood has no ZooKeeper; using --bootstrap-server {broker} instead.")
     arguments.bootstrap_server = str(broker)  # For the commands that a report suggests.
     return str(broker)
+
+
+def broker_beside(servers: str) -> Address:
+    """The broker on the first host of a list of ZooKeeper servers or controllers."""
+    first = servers.split(",")[0].split("/")[0]
+    host = parse_addresses(first if first.rpartition(":")[2].isdigit() else f"{first}:2181")[0].host
+    return Address(host, parse_addresses(default_bootstrap_servers())[0].port)
 
 
 def client_properties(arguments: argparse.Namespace) -> dict[str, str]:

@@ -9,7 +9,7 @@ from cordwood_client.errors import InvalidConfig
 from cordwood_client.model import ConfigEntry
 from cordwood_client.properties import read_properties
 from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+from cordwood_client.tools.arguments import Parser, broker_beside, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
 from cordwood_client.tools.runner import run
@@ -66,7 +66,18 @@ def main(argv: list[str]) -> int:
     if arguments.alter and entity.name is None and not entity.default:
         parser.error("--alter needs --entity-name, or for brokers --entity-default")
     action = _dry_run if arguments.dry_run else _alter if arguments.alter else _describe
-    return run(lambda: action(entity, arguments))
+    if arguments.bootstrap_controller and (arguments.bootstrap_server or arguments.zookeeper):
+        parser.error("Only one of --bootstrap-server or --bootstrap-controller can be specified")
+
+    def act() -> int | None:
+        if arguments.bootstrap_controller:
+            arguments.bootstrap_server = broker = str(broker_beside(arguments.bootstrap_controller))
+            notice(
+                f"Note: Cordwood has no controller to connect to; using --bootstrap-server {broker} instead."
+            )
+        return action(entity, arguments)
+
+    return run(act)
 
 
 def _parser() -> Parser:
@@ -106,6 +117,7 @@ def _parser() -> Parser:
             const=f"{flag}s",
             help=argparse.SUPPRESS,
         )
+    add("--bootstrap-controller", help=argparse.SUPPRESS)
     add_idle_flags(parser, "--zk-tls-config-file=")
     return parser
 

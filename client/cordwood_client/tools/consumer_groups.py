@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from cordwood_client.settings import AdminSettings
 from cordwood_client.tools import connect, group_reports
 from cordwood_client.tools.arguments import Parser, client_properties, duration_ms, notice
 from cordwood_client.tools.group_reports import GROUP, PARTITION, TOPIC
+from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.offset_reset import (
     SCENARIOS,
     add_scenarios,
@@ -36,6 +38,8 @@ _TYPES = ("Classic", "Consumer")
 
 def main(argv: list[str]) -> int:
     arguments = _parse(argv)
+    if arguments.validate_regex is not None:
+        return run(lambda: _validate(arguments.validate_regex))
 
     def act() -> int:
         properties: dict[str, object] = {**client_properties(arguments)}
@@ -59,6 +63,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         ("--delete-offsets", _delete_offsets, "forget a group's offsets in some topics"),
     ):
         actions.add_argument(flag, dest="action", action="store_const", const=action, help=summary)
+    actions.add_argument("--validate-regex", metavar="REGEX", help="say whether this is a valid pattern")
     which = parser.add_mutually_exclusive_group().add_argument
     which("--group", action="append", default=[], metavar="ID", help="may be repeated")
     which("--all-groups", action="store_true")
@@ -80,9 +85,20 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     mode("--execute", action="store_true", help="carry the reset out")
     mode("--dry-run", action="store_true", help="only show the reset, which is the default")
     add("--export", action="store_true", help="print the reset as CSV")
+    add_idle_flags(parser, "--new-consumer")
     arguments = parser.parse(argv)
-    _check(parser, arguments)
+    if arguments.validate_regex is None:
+        _check(parser, arguments)
     return arguments
+
+
+def _validate(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+        verdict = "valid"
+    except (re.error, OverflowError, RecursionError) as error:
+        verdict = f"invalid: {error}"
+    print(f"The regular expression `{printable(pattern)}` is {verdict}.")
 
 
 def _check(parser: Parser, arguments: argparse.Namespace) -> None:

@@ -181,3 +181,38 @@ def test_consumer_groups_reset_and_delete(side, tools):
     missing = tools.run("consumer-groups", "--describe", "--group", doomed.name)
     words, status = ("GroupIdNotFoundException", 0) if tools.are_java else ("does not exist.", 1)
     assert (words in missing.out, missing.status) == (True, status)
+
+
+@scenario(tools="both")
+def test_console_producer_reads_lines_and_partitions_as_java_does(side, tools):
+    topic = side.topic(partitions=2)
+    flags = properties("--reader-property", "parse.headers=true", "parse.key=true", r"headers.separator=\|")
+    flags += properties(
+        "--command-property",
+        "partitioner.class=org.apache.kafka.clients.producer.RoundRobinPartitioner",
+        "schema.registry.url=unused",
+    )
+    tools.out("console-producer", "--topic", topic.name, *flags, input="a:1|b:2|\tk\t1\rc:3\tk\t2\r")
+    assert side.same(sorted(written(topic.partition(index)) for index in range(2))) == [
+        [("k=1", [(b"a", b"1"), (b"b", b"2")])],
+        [("k=2", [(b"c", b"3")])],
+    ]
+
+
+@scenario(tools="both")
+def test_console_consumer_starts_a_duration_ago(side, tools):
+    topic = side.topic()
+    topic.write("k=old", at=side.now - 7_200_000)
+    topic.write("k=new", at=side.now)
+    flags = properties(
+        "--command-property",
+        "auto.offset.reset=by_duration:PT1H",
+        "partition.assignment.strategy=org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
+    )
+    assert tools.out("console-consumer", "--topic", topic.name, *flags, "--max-messages", 1) == "new\n"
+
+
+@scenario(tools="both")
+def test_consumer_groups_validates_a_pattern(side, tools):
+    assert "is valid" in tools.out("consumer-groups", "--validate-regex", "a.*")
+    assert "`[` is invalid: " in tools.run("consumer-groups", "--validate-regex", "[").out
