@@ -1,37 +1,42 @@
-"""What a broker's return costs its leaders."""
+"""What the check of its logs costs a broker that returns."""
 
-import time
+import asyncio
+from dataclasses import replace
+from types import SimpleNamespace
 
-from support.record_batches import batch
-from support.waiting import eventually
-from support.wire import Wire
+import pytest
 
-PARTITIONS = 120
+from cordwood.cluster.background import Tasks
+from cordwood.cluster.replication import follower
+from support.waiting import until
+from support.world import World
+
+PARTITIONS = 40
 
 
-def test_a_returning_broker_does_not_start_a_new_poll_for_each_log_that_it_checks(cluster):
-    def in_sync():
-        return [len(each["isr"]) for each in cluster.ask(leader, "GET", "/topics/t")["partitions"]]
+@pytest.mark.parametrize(
+    ("small", "reports"), [(True, range(1, 2)), (False, range(PARTITIONS // 2, PARTITIONS + 1))]
+)
+async def test_small_logs_share_one_new_poll_and_large_ones_do_not_wait(monkeypatch, small, reports):
+    """Each poll names every partition. The leader here is a stand-in, which notes how many were checked."""
 
-    def count_poll(request):
-        polls.append(request.startswith(b"GET /peer/v1/replicate"))
-        return False
+    def note_poll(copiers):
+        checked.append(sum(each.checked for each in copiers))
 
-    leader, follower, _ = cluster.controller_first()
-    cluster.ask(leader, "POST", "/topics", {"name": "t", "assignment": [[leader, follower]] * PARTITIONS})
-    record = batch(0, ("k", "v", int(time.time() * 1000)))
-    data = {"name": "t", "partition_data": [{"index": at, "records": record} for at in range(PARTITIONS)]}
-    with Wire(cluster[leader].address) as wire:
-        (written,) = wire.call("produce", 9, acks=-1, timeout=50_000, topic_data=[data])["responses"]
-    assert {each["error_code"] for each in written["partition_responses"]} == {0}
-    cluster[follower].stop()
-    eventually(lambda: set(in_sync()) == {1})
-
-    link, polls = cluster.peer_links[leader], []
-    link.mute, usual = count_poll, link.mute
-    try:
-        cluster.start(follower)
-        eventually(lambda: set(in_sync()) == {2})
-    finally:
-        link.mute = usual
-    assert 0 < sum(polls) < PARTITIONS // 8
+    checked, tasks = [], Tasks()
+    monkeypatch.setattr(follower, "Puller", lambda *_: SimpleNamespace(assign=note_poll))
+    if not small:
+        monkeypatch.setattr(follower, "_CHECK_BYTES", 100)
+    async with World() as world:
+        await world.create("t", partitions=PARTITIONS)
+        await asyncio.gather(*(world.produce("t", ("k", "v"), partition=at) for at in range(PARTITIONS)))
+        node = world.node
+        for replica in node.replicas.held.values():
+            replica.state = replace(replica.state, replicas=(2, 1), leader=2, isr=(2,))
+        nothing_outdated = SimpleNamespace(listeners=[], partitions=())
+        follower.Followers(node.metadata, node.replicas, nothing_outdated, node.peers, tasks).start()
+        try:
+            await until(lambda: PARTITIONS in checked)
+        finally:
+            await tasks.cancel()
+    assert len(set(checked) - {0}) in reports
