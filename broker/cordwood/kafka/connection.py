@@ -56,7 +56,6 @@ class Connection(asyncio.BufferedProtocol):
         """What the first request of the backlog waits for. It stays set until that request starts."""
         self._next_turn: asyncio.Handle | None = None
         self._reading = True
-        self._writable = True
         self._closing = False
         self._lost = False
         self._idle_seconds = config.idle_seconds
@@ -100,16 +99,17 @@ class Connection(asyncio.BufferedProtocol):
         self._start_all(self._admitted(self._frames.received(nbytes, max_bytes)))
 
     def pause_writing(self) -> None:
-        self._writable = False
+        self._outbox.is_writable = False
 
     def resume_writing(self) -> None:
-        self._writable = True
+        self._outbox.is_writable = True
         self._active_at = time.monotonic()
         self._settle()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._lost = self._writable = True
+        self._lost = self._outbox.is_writable = True
         self._timer.cancel()
+        self._outbox.clear()
         self._service.buffers.forget(self._transport)
         if self._owed and self._owed[0].only_waits:
             self._give_up_on_replies()
@@ -119,8 +119,8 @@ class Connection(asyncio.BufferedProtocol):
         if self._hold and not self._hold.done():
             return False
         if not (ahead := self._gathered or self._owed):
-            return self._writable
-        has_room = self._writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
+            return self._outbox.is_writable
+        has_room = self._outbox.is_writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
         return has_room and ahead[-1].pipelined and produce.is_produce(frame)
 
     def _backlog_may_start(self) -> bool:
@@ -230,13 +230,14 @@ class Connection(asyncio.BufferedProtocol):
         waiting_bytes = len(self._backlog)
         if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)
-        if (held := self._frames.held_bytes + waiting_bytes) != self._reported_bytes:
+        held = self._frames.held_bytes + waiting_bytes + self._outbox.held_bytes
+        if held != self._reported_bytes and not self._lost:
             self._reported_bytes = held
             self._service.buffers.note_request(self._transport, held)
         if self._lost:
             if not (self._backlog or self._owed or self.finished.done()):
                 self.finished.set_result(None)
-        elif self._closing and not self._owed:
+        elif self._closing and not (self._owed or self._outbox.held_bytes):
             self._transport.close()
         elif self._reading != (waiting_bytes < MAX_BACKLOG_BYTES) and not self._transport.is_closing():
             self._reading = not self._reading

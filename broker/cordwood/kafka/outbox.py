@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections import deque
 from struct import Struct
 from typing import cast
 
@@ -11,6 +12,7 @@ from cordwood.kafka.wire import INT32
 from cordwood.service.buffers import SMALL_BYTES, Buffers
 
 _HEADER = Struct(">ii")
+_TLS_SLICE_BYTES = 256 << 10
 
 
 class Outbox:
@@ -18,8 +20,16 @@ class Outbox:
         self._transport = transport
         self._buffers = buffers
         self._unsent = bytearray()
-        is_plain = transport.get_extra_info("sslcontext") is None
-        self._socket = transport.get_extra_info("socket") if is_plain else None
+        self._is_plain = transport.get_extra_info("sslcontext") is None
+        self._socket = transport.get_extra_info("socket") if self._is_plain else None
+        self._slices: deque[memoryview] = deque()
+        self.held_bytes = 0
+        """Of slices that wait until the transport is writable. The connection counts them."""
+        self.is_writable = True
+
+    def clear(self) -> None:
+        self._slices.clear()
+        self.held_bytes = 0
 
     def put(self, correlation_id: int | None, reply: Reply) -> None:
         """Call `flush` before the turn ends."""
@@ -38,12 +48,27 @@ class Outbox:
     def flush(self) -> None:
         if self._unsent:
             unsent, self._unsent = self._unsent, bytearray()
-            if not self._transport.is_closing():
+            if self._slices:
+                self._add_slices(unsent)
+            elif not self._transport.is_closing():
                 self._transport.write(unsent)
+        while self._slices and self.is_writable and not self._transport.is_closing():
+            self.held_bytes -= len(piece := self._slices.popleft())
+            self._transport.write(piece)
+
+    def _add_slices(self, data: bytes | bytearray | memoryview) -> None:
+        view = memoryview(data)
+        self._slices += (view[at : at + _TLS_SLICE_BYTES] for at in range(0, len(view), _TLS_SLICE_BYTES))
+        self.held_bytes += len(view)
 
     def _put_large(self, reply: Reply, size: int) -> None:
         pieces: list[bytes | memoryview] = [bytes(self._unsent)]
         self._unsent.clear()
+        if not self._is_plain:
+            # TLS encrypts all that it is given at once, into buffers that it neither reports nor shrinks.
+            for each in (*pieces, *reply):
+                self._add_slices(each.data if isinstance(each, Stored) else each)
+            return
         self._buffers.note_reply(self._transport, size)
         if self._transport.is_closing():
             return

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import socket
 from collections.abc import AsyncIterator
 
 logger = logging.getLogger(__name__)
@@ -68,11 +69,9 @@ class Buffers:
     def note_request(self, transport: asyncio.WriteTransport, size: int) -> None:
         """The connection now holds `size` bytes for its current request. 0 once it has let them go."""
         before = self._arriving.get(transport)
-        if transport.is_closing():
-            self.forget(transport)
-        elif size >= SMALL_BYTES:
-            self._arriving[transport] = size
+        if size >= SMALL_BYTES:
             self._grow(max(0, size - (before or 0)))
+            self._arriving[transport] = size
         elif before:
             self._requeue(transport)
 
@@ -83,7 +82,7 @@ class Buffers:
             self._requeue(transport)
 
     def forget(self, transport: asyncio.WriteTransport) -> None:
-        """The connection holds nothing any more. Call it at the latest when it is lost."""
+        """The connection holds nothing any more. Call it once it is lost, and then note no more."""
         self._arriving.pop(transport, None)
 
     @contextlib.asynccontextmanager
@@ -97,10 +96,9 @@ class Buffers:
             self.in_memory.give_back(size)
 
     def _requeue(self, transport: asyncio.WriteTransport) -> None:
-        if transport.is_closing() or not transport.get_write_buffer_size():
+        if not transport.get_write_buffer_size():
             self.forget(transport)
-        if not transport.is_closing():
-            self._arriving[transport] = 0
+        self._arriving[transport] = 0
 
     def _grow(self, size: int) -> None:
         # Nothing says when a reply has drained, so the true total is measured only when it might be too high.
@@ -110,7 +108,6 @@ class Buffers:
         held = {
             transport: arriving + transport.get_write_buffer_size()
             for transport, arriving in self._arriving.items()
-            if not transport.is_closing()
         }
         self._arriving = {transport: self._arriving[transport] for transport in held if held[transport]}
         self._upper_bound = sum(held.values()) + size
@@ -124,6 +121,14 @@ class Buffers:
             )
             self._upper_bound -= held[transport]
             del self._arriving[transport]
-            transport.abort()
+            _cut(transport)
             self.in_memory.take(held[transport])
             asyncio.get_running_loop().call_later(_FREEING_SECONDS, self.in_memory.give_back, held[transport])
+
+
+def _cut(transport: asyncio.WriteTransport) -> None:
+    # A client that ends only its own side leaves the transport closing, and uvloop then ignores `abort`.
+    if transport.is_closing() and (connection := transport.get_extra_info("socket")):
+        with contextlib.suppress(OSError), connection.dup() as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
+    transport.abort()

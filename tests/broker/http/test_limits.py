@@ -101,18 +101,27 @@ def test_senders_that_stall_are_closed_oldest_first(limited):
         assert psutil.Process(limited.process.pid).memory_info().rss < 500 * MIB
 
 
-def test_readers_that_stall_delay_no_one(limited):
+@pytest.fixture
+def unused(tmp_path):
+    """A broker of its own: the heap that earlier tests leave behind would count as resident."""
+    with capped(tmp_path, {"queued.max.request.bytes": 128 * MIB}) as broker:
+        yield broker
+
+
+def test_readers_that_stall_delay_no_one(unused):
     path = "/v1/topics/large/partitions/0/records"
-    request(limited, "POST", "/v1/topics", {"name": "large", "config": {"max.message.bytes": 30 * MIB}})
-    request(limited, "POST", path, {"records": [{"value": bytes(20 * MIB)}]}, MSGPACK)
+    request(unused, "POST", "/v1/topics", {"name": "large", "config": {"max.message.bytes": 30 * MIB}})
+    request(unused, "POST", path, {"records": [{"value": bytes(20 * MIB)}]}, MSGPACK)
     with contextlib.ExitStack() as stack:
         for _ in range(60):
-            assert stack.enter_context(connect(limited, head("GET", path))).recv(12) == b"HTTP/1.1 200"
+            assert stack.enter_context(connect(unused, head("GET", path))).recv(12) == b"HTTP/1.1 200"
         assert (
-            len(request(limited, "GET", path, headers={"Accept": MSGPACK}).body["records"][0]["value"])
+            len(request(unused, "GET", path, headers={"Accept": MSGPACK}).body["records"][0]["value"])
             == 20 * MIB
         )
-        assert psutil.Process(limited.process.pid).memory_info().rss < 500 * MIB
+        assert psutil.Process(unused.process.pid).memory_info().rss < 500 * MIB
+        # As JSON it takes most of the budget, and must not be counted twice.
+        assert len(request(unused, "GET", path).body["records"][0]["value"]) == 20 * MIB
 
 
 def test_connections_past_the_limit_are_turned_away(tmp_path):

@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import random
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -11,9 +14,11 @@ from pathlib import Path
 import pytest
 
 from support.broker import BrokerProcess
+from support.ports import reserve_port
 from support.record_batches import batch
-from support.waiting import eventually
-from support.wire import Wire, fetch_request
+from support.security import Secrets
+from support.waiting import PATIENCE_SECONDS, eventually
+from support.wire import Wire, decode_reply, fetch_request
 
 MIB = 1 << 20
 STALLED = 60
@@ -42,7 +47,13 @@ def stop_reading(wire):
         wire.socket.recv(1)
 
 
-@pytest.mark.parametrize("stall", [stop_sending, stop_reading])
+def stop_reading_and_end_own_side(wire):
+    stop_reading(wire)
+    with contextlib.suppress(OSError):
+        wire.socket.shutdown(socket.SHUT_WR)
+
+
+@pytest.mark.parametrize("stall", [stop_sending, stop_reading, stop_reading_and_end_own_side])
 def test_the_longest_stalled_are_closed_and_others_are_served(limited, stall):
     large = batch(0, ("k", bytes(1_000_000), int(time.time() * 1000)))
     with contextlib.ExitStack() as stack:
@@ -98,6 +109,38 @@ def test_fetches_that_come_together_are_not_all_read_at_once(limited, fetch, col
             with contextlib.suppress(ConnectionError):
                 wire.socket.recv(1)
         assert peak_mib(limited) - before < 3 * BUDGET_MIB
+
+
+def test_unread_replies_count_under_tls_too_and_a_reader_gets_all_of_its_own(tmp_path):
+    def connect():
+        plain = socket.create_connection(("127.0.0.1", tls_port), timeout=PATIENCE_SECONDS)
+        return stack.enter_context(context.wrap_socket(plain))
+
+    port, tls_port = reserve_port(), reserve_port()
+    settings = {
+        **Secrets(tmp_path).broker_settings("SSL"),
+        "listeners": f"PLAINTEXT://127.0.0.1:{port},SSL://127.0.0.1:{tls_port}",
+        "queued.max.request.bytes": BUDGET_MIB * MIB,
+    }
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    large = batch(0, ("k", random.Random(1).randbytes(1_000_000), int(time.time() * 1000)))
+    with BrokerProcess(tmp_path, settings, port=port) as broker, contextlib.ExitStack() as stack:
+        wire = stack.enter_context(Wire(broker.address))
+        wire.create_topic("t")
+        for _ in range(EACH_HOLDS_MIB):
+            wire.produce("t", large)
+        fetch, stored = wire.frame("fetch", 12, **fetch_request("t")), wire.fetch("t")["records"]
+        before = resident_mib(broker)
+        for _ in range(STALLED // 2):
+            (stalled := connect()).sendall(fetch)
+            stalled.recv(1)
+        assert resident_mib(broker) - before < 3 * BUDGET_MIB
+        (reader := connect()).sendall(fetch * 2)
+        incoming = stack.enter_context(reader.makefile("rb"))
+        for _ in range(2):
+            _, reply = decode_reply("fetch", 12, incoming.read(int.from_bytes(incoming.read(4))))
+            assert reply["responses"][0]["partitions"][0]["records"] == stored
 
 
 def test_a_size_that_lies_costs_no_memory(limited):
