@@ -146,6 +146,8 @@ async def test_other_requests_for_the_log_wait_too():
         ("GET", "/partitions/0/records", None),
         ("GET", "/partitions/0/offset", None),
         ("DELETE", "/partitions/0/records?before=0", None),
+        ("POST", "/clean", None),
+        ("GET", "/explain", None),
     ],
 )
 async def test_http_requests_wait_too(method, path, body):
@@ -157,6 +159,7 @@ async def test_http_requests_wait_too(method, path, body):
                 answer.result(0.2)
             disk.proceed.set()
             assert answer.result().status == 200, answer.result().body
+            assert "NOT_LEADER" not in str(answer.result().body)
 
     await while_opening(scenario)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import difflib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -13,6 +12,7 @@ from cordwood.cleaner.entries import Entry, Kind
 from cordwood.cleaner.forecast import Reply, Voice
 from cordwood.cluster import Node, Replica, Topic, history
 from cordwood.cluster.recorder import Holdings, Positions
+from cordwood.cluster.similar_names import SimilarNames
 from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
 from cordwood.service.groups import Groups
 from cordwood.service.insight.leaders import Leaders, Question
@@ -70,8 +70,8 @@ class Insight:
                     f"The position of group {group[:260]!r} is unknown, as a coordinator did not answer. "
                     "Check that the brokers and etcd run."
                 )
-            near = difflib.get_close_matches(group[:260], positions, n=1)
-            remedy = f"Did you mean {near[0]!r}?" if near else "List the groups to find its name."
+            near = SimilarNames(positions).nearest(group[:260])
+            remedy = f"Did you mean {near!r}?" if near else "List the groups to find its name."
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
         outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
         if group is None:

@@ -135,6 +135,7 @@ class Leaders:
         node, metadata = self._node, self._metadata
         await node.refresh()
         ask = self._asker(topic, Question(question), about)
+        await node.replicas.await_open(metadata.topic(topic).partitions)
         held = map(node.replicas.held.get, metadata.topic(topic).partitions)
         await await_commits(filter(None, held), _COMMIT_SECONDS)
         advises = question not in (Question.LOSS, Question.HOLDINGS)
