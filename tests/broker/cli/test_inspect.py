@@ -1,6 +1,7 @@
 """`cordwood inspect` on directories in the states that a crash or a careless copy leaves."""
 
 import json
+import os
 import struct
 import tracemalloc
 
@@ -219,3 +220,11 @@ def test_bad_input_gets_one_line(tmp_path, capsys, arguments, message):
 def test_a_wrong_directory_is_named(tmp_path, capsys, name, message):
     assert main([str(tmp_path / name)]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_no_segment_is_left_open(tmp_path, inspect):
+    for offset in range(30):
+        segment(tmp_path, offset, dated(offset))
+    before = len(os.listdir("/dev/fd"))
+    inspect()
+    assert len(os.listdir("/dev/fd")) <= before

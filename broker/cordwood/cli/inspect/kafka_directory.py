@@ -161,12 +161,10 @@ def _scan(
     segment = Segment.empty(directory, base_offset, written_ms)
     segment.files.path = path
     interval = max(_INDEX_INTERVAL_BYTES, status.st_size // _MAX_INDEX_ENTRIES)
-    scanner = Scanner(directory.fs.open(path), path, base_offset, status.st_size, base_offset, None, None)
+    scanner = Scanner(segment.files, path, base_offset, status.st_size, base_offset, None, None)
     for part in scanner.walk(0, base_offset):
         if isinstance(part, Damage):
-            is_old_format = (
-                segment.size == 0 and any(directory.fs.open(path).read(8, 4)) and "magic" in part.fault
-            )
+            is_old_format = segment.size == 0 and any(segment.files.read(8, 4)) and "magic" in part.fault
             if part.position + part.size < status.st_size or is_old_format:
                 raise _unreadable(part)
             on_read(part.size)
