@@ -16,6 +16,7 @@ from support.waiting import PATIENCE_SECONDS, eventually
 MIB = 1 << 20
 RECORDS = "/v1/topics/t/partitions/0/records"
 MEMORY_CAP = 1024 * MIB
+LIMITED = {"queued.max.request.bytes": 128 * MIB}
 
 
 @contextlib.contextmanager
@@ -28,7 +29,14 @@ def capped(directory, settings):
 
 @pytest.fixture(scope="module")
 def limited(tmp_path_factory):
-    with capped(tmp_path_factory.mktemp("limited"), {"queued.max.request.bytes": 128 * MIB}) as broker:
+    with capped(tmp_path_factory.mktemp("limited"), LIMITED) as broker:
+        yield broker
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    """For a test that bounds resident memory, which would include what earlier tests left in the heap."""
+    with capped(tmp_path, LIMITED) as broker:
         yield broker
 
 
@@ -88,17 +96,17 @@ def test_a_malformed_request_costs_one_log_line_that_does_not_quote_it(limited):
     assert "hunter2" not in limited.log
 
 
-def test_senders_that_stall_are_closed_oldest_first(limited):
+def test_senders_that_stall_are_closed_oldest_first(fresh):
     with contextlib.ExitStack() as stack:
         stalled = []
         for _ in range(60):  # 1.2 GB in all.
-            stalled.append(stack.enter_context(connect(limited, head("POST", RECORDS, 90 * MIB))))
+            stalled.append(stack.enter_context(connect(fresh, head("POST", RECORDS, 90 * MIB))))
             stalled[-1].sendall(bytes(20 * MIB))
-        assert request(limited, "POST", RECORDS, {"records": [{"value": "x" * 900_000}]}).status == 200
+        assert request(fresh, "POST", RECORDS, {"records": [{"value": "x" * 900_000}]}).status == 200
         with contextlib.suppress(ConnectionResetError):
             assert stalled[0].recv(1) == b""
         stalled[-1].sendall(b"still open")
-        assert psutil.Process(limited.process.pid).memory_info().rss < 500 * MIB
+        assert psutil.Process(fresh.process.pid).memory_info().rss < 500 * MIB
 
 
 @pytest.fixture
