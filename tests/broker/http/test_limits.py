@@ -109,27 +109,20 @@ def test_senders_that_stall_are_closed_oldest_first(fresh):
         assert psutil.Process(fresh.process.pid).memory_info().rss < 500 * MIB
 
 
-@pytest.fixture
-def unused(tmp_path):
-    """A broker of its own: the heap that earlier tests leave behind would count as resident."""
-    with capped(tmp_path, {"queued.max.request.bytes": 128 * MIB}) as broker:
-        yield broker
-
-
-def test_readers_that_stall_delay_no_one(unused):
+def test_readers_that_stall_delay_no_one(fresh):
     path = "/v1/topics/large/partitions/0/records"
-    request(unused, "POST", "/v1/topics", {"name": "large", "config": {"max.message.bytes": 30 * MIB}})
-    request(unused, "POST", path, {"records": [{"value": bytes(20 * MIB)}]}, MSGPACK)
+    request(fresh, "POST", "/v1/topics", {"name": "large", "config": {"max.message.bytes": 30 * MIB}})
+    request(fresh, "POST", path, {"records": [{"value": bytes(20 * MIB)}]}, MSGPACK)
     with contextlib.ExitStack() as stack:
         for _ in range(60):
-            assert stack.enter_context(connect(unused, head("GET", path))).recv(12) == b"HTTP/1.1 200"
+            assert stack.enter_context(connect(fresh, head("GET", path))).recv(12) == b"HTTP/1.1 200"
         assert (
-            len(request(unused, "GET", path, headers={"Accept": MSGPACK}).body["records"][0]["value"])
+            len(request(fresh, "GET", path, headers={"Accept": MSGPACK}).body["records"][0]["value"])
             == 20 * MIB
         )
-        assert psutil.Process(unused.process.pid).memory_info().rss < 500 * MIB
+        assert psutil.Process(fresh.process.pid).memory_info().rss < 500 * MIB
         # As JSON it takes most of the budget, and must not be counted twice.
-        assert len(request(unused, "GET", path).body["records"][0]["value"]) == 20 * MIB
+        assert len(request(fresh, "GET", path).body["records"][0]["value"]) == 20 * MIB
 
 
 def test_connections_past_the_limit_are_turned_away(tmp_path):
