@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for other processes, so more workers than cores pay off.
 WORKERS ?= 4
-COMPILED := */*.pyx records/kernel/* kafka/wire.py kafka/wire.pxd
+COMPILED := */*.pyx records/kernel/* protocol/wire.py protocol/wire.pxd
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix broker/cordwood/,$(COMPILED)))
 
 .PHONY: demo test test-slow test-faults test-chaos lint fuzz bench install clean

@@ -22,7 +22,7 @@ modules = cythonize(
         Extension(
             "cordwood.platform._sync_loop", [f"{BROKER}/platform/_sync_loop.pyx"], extra_compile_args=FLAGS
         ),
-        Extension("cordwood.kafka.wire", [f"{BROKER}/kafka/wire.py"], extra_compile_args=FLAGS),
+        Extension("cordwood.protocol.wire", [f"{BROKER}/protocol/wire.py"], extra_compile_args=FLAGS),
     ],
     # Cython would take `bytes` to exclude a memoryview, and so on.
     compiler_directives={"annotation_typing": False},

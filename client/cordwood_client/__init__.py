@@ -7,9 +7,8 @@ from cordwood_client import errors
 from cordwood_client.errors import CordwoodError
 
 if TYPE_CHECKING:
-    from cordwood_client.admin import Admin
-    from cordwood_client.batches import Delivery
-    from cordwood_client.consumer import Consumer
+    from cordwood_client.admin.admin import Admin
+    from cordwood_client.consumer.consumer import Consumer
     from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
     from cordwood_client.model import (
         Broker,
@@ -27,7 +26,8 @@ if TYPE_CHECKING:
         Topic,
         TopicPartition,
     )
-    from cordwood_client.producer import Producer
+    from cordwood_client.producer.batches import Delivery
+    from cordwood_client.producer.producer import Producer
 else:
     # The broker, the pytest plugin and `--help` import this package, and must not wait for aiohttp.
     def __getattr__(name: str) -> object:
@@ -42,7 +42,7 @@ else:
 _MODULES = {
     "Admin": "admin",
     "Consumer": "consumer",
-    "Delivery": "batches",
+    "Delivery": "producer.batches",
     "IllegalState": "local_errors",
     "NoOffsetForPartition": "local_errors",
     "Producer": "producer",

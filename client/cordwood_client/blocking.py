@@ -7,13 +7,15 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from cordwood_client import admin, consumer, producer
-from cordwood_client.accumulator import Data, Headers
-from cordwood_client.batches import Delivery
+from cordwood_client.admin import admin
 from cordwood_client.client import Client, Servers
+from cordwood_client.consumer import consumer
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.loop_thread import LoopThread
 from cordwood_client.model import GroupMetadata, Record, TopicPartition
+from cordwood_client.producer import producer
+from cordwood_client.producer.accumulator import Data, Headers
+from cordwood_client.producer.batches import Delivery
 from cordwood_client.settings import Properties
 
 __all__ = ["Admin", "Consumer", "Producer"]

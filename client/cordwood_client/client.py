@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, Self, TypeVar
 
-from cordwood_client.addresses import default_bootstrap_servers, parse_addresses
-from cordwood_client.cluster import Cluster
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.settings import ClientSettings
+from cordwood_client.transport.addresses import default_bootstrap_servers, parse_addresses
+from cordwood_client.transport.cluster import Cluster
 
 T = TypeVar("T")
 Servers = str | list[str] | tuple[str, ...] | None

@@ -3,7 +3,7 @@
 from itertools import cycle
 
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
-from cordwood.kafka.wire import BadRequest
+from cordwood.protocol.wire import BadRequest
 from targets.inputs import split
 
 _MAX_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from typing import get_args, get_origin
 
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
-from cordwood.kafka.messages import _structure, layout_of
-from cordwood.kafka.wire import BadRequest, Reader
+from cordwood.protocol.messages import _structure, layout_of
+from cordwood.protocol.wire import BadRequest, Reader
 from cordwood_client.errors import InvalidTopic
 from targets.inputs import pick, split
 

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 import cordwood_client
-from cordwood_client.addresses import Address, parse_addresses
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.settings import ProducerSettings
+from cordwood_client.transport.addresses import Address, parse_addresses
 
 
 def test_strings_mean_the_same_as_numbers_and_booleans():

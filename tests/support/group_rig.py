@@ -4,9 +4,9 @@ import itertools
 from dataclasses import dataclass
 
 from cordwood.config import BrokerLayers, resolve_broker
-from cordwood.groups.consumer_protocol import encode_subscription
+from cordwood.coordinator.machine import Step
+from cordwood.groups.classic.consumer_protocol import encode_subscription
 from cordwood.groups.coordinator import Coordinator
-from cordwood.groups.machine import Step
 from cordwood.groups.messages import Caller, Commit, Join, Sync
 from cordwood_client.errors import CordwoodError
 

@@ -4,9 +4,10 @@ import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
-from cordwood.cluster import Address, Node
-from cordwood.cluster.topics import NewTopic
 from cordwood.config import check_static
+from cordwood.controller.topics import NewTopic
+from cordwood.metadata.cache import Address
+from cordwood.node.node import Node
 from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
 from cordwood.service.fetch import FetchTarget

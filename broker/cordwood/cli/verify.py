@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
-from cordwood.cluster import keys
 from cordwood.config import BrokerLayers, resolve_topic
+from cordwood.metadata import keys
 from cordwood.platform import BrokerClock, Clock, FileSystem, LocalFileSystem, SystemClock
 from cordwood.storage import Damage, DataDirectory, Folder, find_damage, repair_log
 from cordwood_client.errors import StorageError

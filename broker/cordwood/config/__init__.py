@@ -1,13 +1,19 @@
 """Topic and broker settings: their names, types, limits and precedence. Nothing here does I/O."""
 
-from .changes import Change, Operation, apply_changes
-from .check import Checked, check_broker, check_topic
-from .describe import ConfigEntry, Synonym, describe_broker, describe_cluster_defaults, describe_topic
-from .layers import BrokerLayers, Origin, Source
-from .listeners import Endpoint
-from .resolve import BrokerConfig, TopicConfig, resolve_broker, resolve_topic
-from .static import check_static, fallback_settings
-from .table import NEVER, Mode
+from cordwood.config.changes import Change, Operation, apply_changes
+from cordwood.config.check import Checked, check_broker, check_topic
+from cordwood.config.describe import (
+    ConfigEntry,
+    Synonym,
+    describe_broker,
+    describe_cluster_defaults,
+    describe_topic,
+)
+from cordwood.config.layers import BrokerLayers, Origin, Source
+from cordwood.config.listeners import Endpoint
+from cordwood.config.resolve import BrokerConfig, TopicConfig, resolve_broker, resolve_topic
+from cordwood.config.static import check_static, fallback_settings
+from cordwood.config.table import NEVER, Mode
 
 __all__ = [
     "NEVER",

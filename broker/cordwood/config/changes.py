@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from cordwood.config.table import BROKER, TOPIC
+from cordwood.config.values import Type, quoted, render
 from cordwood_client.errors import InvalidConfig, InvalidRequest
-
-from .table import BROKER, TOPIC
-from .values import Type, quoted, render
 
 
 class Operation(IntEnum):

@@ -3,15 +3,23 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from cordwood.config import foreign
+from cordwood.config.layers import BrokerLayers, strongest_form
+from cordwood.config.names import broker_key_for, topic_key_for
+from cordwood.config.old_names import without_old_topic_keys
+from cordwood.config.resolve import TopicConfig, resolve_topic
+from cordwood.config.table import (
+    BROKER,
+    BROKER_ALIASES,
+    BROKER_FORMS,
+    TOPIC,
+    TOPIC_FORMS,
+    Live,
+    Mode,
+    Setting,
+)
+from cordwood.config.values import invalid, quoted, render
 from cordwood_client.errors import InvalidConfig, InvalidRequest
-
-from . import foreign
-from .layers import BrokerLayers, strongest_form
-from .names import broker_key_for, topic_key_for
-from .old_names import without_old_topic_keys
-from .resolve import TopicConfig, resolve_topic
-from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, TOPIC, TOPIC_FORMS, Live, Mode, Setting
-from .values import invalid, quoted, render
 
 
 @dataclass(frozen=True, slots=True)

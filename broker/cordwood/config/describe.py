@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import dropwhile
 
-from . import foreign
-from .layers import BrokerLayers, Origin, Source, effective_settings
-from .table import BROKER, NO_EFFECT, TOPIC, TOPIC_FORMS, Mode, Setting
-from .values import Type, render
+from cordwood.config import foreign
+from cordwood.config.layers import BrokerLayers, Origin, Source, effective_settings
+from cordwood.config.table import BROKER, NO_EFFECT, TOPIC, TOPIC_FORMS, Mode, Setting
+from cordwood.config.values import Type, render
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
+from cordwood.config.listeners import Endpoint
+from cordwood.config.old_names import OLD_BROKER_KEYS
+from cordwood.config.table import BROKER
+from cordwood.config.values import quoted
 from cordwood_client.errors import InvalidConfig
-
-from .listeners import Endpoint
-from .old_names import OLD_BROKER_KEYS
-from .table import BROKER
-from .values import quoted
 
 _ONLY_PEM = "Cordwood's TLS takes only the PEM files and settings in docs/security.md"
 _USERS_FILE = "users and their roles come from cordwood.users.file"

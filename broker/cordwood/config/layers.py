@@ -6,8 +6,8 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from .table import BROKER, BROKER_FORMS, TOPIC, TOPIC_FORMS, Mode, Setting
-from .values import Value, render
+from cordwood.config.table import BROKER, BROKER_FORMS, TOPIC, TOPIC_FORMS, Mode, Setting
+from cordwood.config.values import Value, render
 
 
 class Source(IntEnum):

@@ -3,11 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 
+from cordwood.config.layers import BrokerLayers
+from cordwood.config.table import BROKER
+from cordwood.config.values import invalid
 from cordwood_client.errors import InvalidConfig
-
-from .layers import BrokerLayers
-from .table import BROKER
-from .values import invalid
 
 _PROTOCOL_MAP = "listener.security.protocol.map"
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Collection
 
-from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, TOPIC, TOPIC_FORMS
+from cordwood.config.table import BROKER, BROKER_ALIASES, BROKER_FORMS, TOPIC, TOPIC_FORMS
 
 # Keys from tutorials, older releases and other brokers, without any leading "log.".
 _TOPIC_MISTAKES = {

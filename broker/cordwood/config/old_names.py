@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cordwood.config.table import BROKER_ALIASES
+from cordwood.config.values import invalid
 from cordwood_client.errors import InvalidConfig
-
-from .table import BROKER_ALIASES
-from .values import invalid
 
 _ADVERTISED = ("advertised.host.name", "advertised.port")
 _DIFFERENCE = "message.timestamp.difference.max.ms"

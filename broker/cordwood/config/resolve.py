@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from .layers import BrokerLayers, Origin, effective_settings
-from .listeners import Endpoint, endpoints, inter_broker_listener_name
-from .table import BROKER, TOPIC, Mode, Setting
+from cordwood.config.layers import BrokerLayers, Origin, effective_settings
+from cordwood.config.listeners import Endpoint, endpoints, inter_broker_listener_name
+from cordwood.config.table import BROKER, TOPIC, Mode, Setting
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Mapping
 
+from cordwood.config.listeners import Endpoint
+from cordwood.config.resolve import BrokerConfig
+from cordwood.config.table import BROKER
 from cordwood_client.errors import InvalidConfig
-
-from .listeners import Endpoint
-from .resolve import BrokerConfig
-from .table import BROKER
 
 _MECHANISMS = "sasl.enabled.mechanisms"
 _JAVA_ONLY_MECHANISMS = ("GSSAPI", "OAUTHBEARER")

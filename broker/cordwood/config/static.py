@@ -3,10 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from cordwood_client.errors import InvalidConfig
-
-from . import foreign
-from .check import (
+from cordwood.config import foreign
+from cordwood.config.check import (
     Checked,
     check_topic_defaults,
     is_idle,
@@ -15,13 +13,14 @@ from .check import (
     normalise,
     refuse_if_mistaken,
 )
-from .layers import BrokerLayers
-from .listeners import check_listeners, endpoints
-from .old_names import Rewritten, without_aliases, without_old_broker_keys
-from .resolve import resolve_broker
-from .security import check_security, without_unused_security
-from .table import BROKER, BROKER_ALIASES, BROKER_FORMS, Mode
-from .values import invalid, quoted
+from cordwood.config.layers import BrokerLayers
+from cordwood.config.listeners import check_listeners, endpoints
+from cordwood.config.old_names import Rewritten, without_aliases, without_old_broker_keys
+from cordwood.config.resolve import resolve_broker
+from cordwood.config.security import check_security, without_unused_security
+from cordwood.config.table import BROKER, BROKER_ALIASES, BROKER_FORMS, Mode
+from cordwood.config.values import invalid, quoted
+from cordwood_client.errors import InvalidConfig
 
 _PREFIX = "CORDWOOD_"
 _FALLBACK_PREFIX = "CORDWOOD_FALLBACK_"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum
 
-from .values import Matches, OneOf, Positive, Range, Rule, Type, Value, parse
+from cordwood.config.values import Matches, OneOf, Positive, Range, Rule, Type, Value, parse
 
 NEVER = 2**63 - 1
 """Kafka's value for a time or a count that is never reached."""

@@ -6,21 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from cordwood.config import BrokerConfig
-from cordwood.groups import stored, wire
-from cordwood.groups.group import Group, Limits
-from cordwood.groups.machine import Identity, Step, Ticket
-from cordwood.groups.messages import (
-    Caller,
-    Commit,
-    Committed,
-    GroupView,
-    Join,
-    Listing,
-    Partition,
-    State,
-    Sync,
-)
-from cordwood.groups.undecided import Undecided
+from cordwood.coordinator.machine import Identity, Partition, Step, Ticket
+from cordwood.coordinator.replay import Undecided
+from cordwood.groups import stored
+from cordwood.groups.classic.group import Group, Limits
+from cordwood.groups.messages import Caller, Commit, Committed, GroupView, Join, Listing, State, Sync
+from cordwood.protocol import records as wire
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,

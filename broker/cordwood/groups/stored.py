@@ -5,8 +5,9 @@ import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cordwood.groups import wire
-from cordwood.groups.messages import Committed, GroupView, MemberView, Partition, State
+from cordwood.coordinator.machine import Partition
+from cordwood.groups.messages import Committed, GroupView, MemberView, State
+from cordwood.protocol import records as wire
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cordwood.cluster.abandonment import note_connection
+from cordwood.peers.abandonment import note_connection
 from cordwood.service.caller import note_caller
 
 

@@ -1,10 +1,9 @@
 """Fields that the routes of records, groups and transactions have in common."""
 
-from cordwood.cluster.topics import check_name
-from cordwood.groups import wire
-from cordwood.groups.machine import Identity
-from cordwood.groups.messages import Partition
+from cordwood.controller.topics import check_name
+from cordwood.coordinator.machine import Identity, Partition
 from cordwood.http.bodies import INT64, Fields
+from cordwood.protocol import records as wire
 from cordwood_client.errors import InvalidRequest
 
 PRODUCER = ("producer_id", "producer_epoch")

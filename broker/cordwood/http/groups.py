@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from aiohttp import web
 
-from cordwood.cluster.topics import check_name
-from cordwood.groups import consumer_protocol
-from cordwood.groups.consumer_protocol import CONSUMER
+from cordwood.controller.topics import check_name
+from cordwood.coordinator.machine import Partition
+from cordwood.groups.classic import consumer_protocol
+from cordwood.groups.classic.consumer_protocol import CONSUMER
 from cordwood.groups.coordinator import Refusals
-from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Partition, Sync
+from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Sync
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
 from cordwood.http.caller import user_agent_of
 from cordwood.http.context import LISTENER, service_of

@@ -4,12 +4,12 @@ import contextlib
 
 from aiohttp import web
 
-from cordwood.cleaner.forecast import addressed
-from cordwood.cleaner.forecast.words import printable
-from cordwood.cluster import Address
+from cordwood.forecast import addressed
+from cordwood.forecast.formatting import printable
 from cordwood.http.bodies import INT64, parse_number, query_fields, read_fields, reply
 from cordwood.http.context import service_of
 from cordwood.http.settings import EDIT_FIELDS, broker_of, changes_in
+from cordwood.metadata.cache import Address
 from cordwood.service.insight import HISTORY_LIMIT
 from cordwood_client.errors import InvalidRequest
 

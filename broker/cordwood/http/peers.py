@@ -5,10 +5,10 @@ import contextlib
 import msgpack
 from aiohttp import WSMsgType, web
 
-from cordwood.cluster.peers import PEER_ROUTE, Handler
 from cordwood.http.bodies import read_body, reply
 from cordwood.http.caller import watch_connection
 from cordwood.http.context import service_of
+from cordwood.peers.dispatch import PEER_ROUTE, Handler
 
 routes = web.RouteTableDef()
 

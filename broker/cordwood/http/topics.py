@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cordwood.cluster.topics import NewTopic
+from cordwood.controller.topics import NewTopic
 from cordwood.http.bodies import Fields, error_fields, read_fields, reply
 from cordwood.http.context import LISTENER, service_of
 from cordwood.http.settings import setting_texts

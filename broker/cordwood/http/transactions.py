@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cordwood.groups.machine import Identity
+from cordwood.coordinator.machine import Identity
 from cordwood.http.bodies import Fields, read_fields, reply
 from cordwood.http.context import LISTENER, service_of
 from cordwood.http.fields import PRODUCER, partitions_in, producer_in

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeAlias
 
-from cordwood.kafka.messages import Message, layout_of
 from cordwood.kafka.session import Session
-from cordwood.kafka.wire import FLEXIBLE, Reader
+from cordwood.protocol.messages import Message, layout_of
+from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.caller import note_caller
 from cordwood.service.fetch import Source

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cordwood.config import Change, ConfigEntry, Operation, apply_changes
 from cordwood.kafka.api import Call, error_fields, handles
-from cordwood.kafka.messages import Message
+from cordwood.protocol.messages import Message
 from cordwood.service.pacing import paced
 from cordwood.service.settings import Edit
 from cordwood_client.errors import CordwoodError, InvalidRequest

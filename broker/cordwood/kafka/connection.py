@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator
 from cordwood.kafka import dispatch, produce
 from cordwood.kafka.api import Later, Reply
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
-from cordwood.kafka.outbox import Outbox
+from cordwood.kafka.send_queue import Outbox
 from cordwood.kafka.session import Session
-from cordwood.kafka.wire import BadRequest
+from cordwood.protocol.wire import BadRequest
 from cordwood.service import Service
 from cordwood.service.access import act_as
 

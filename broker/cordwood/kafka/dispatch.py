@@ -8,7 +8,7 @@ from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Later, Reply
 from cordwood.kafka.sasl import answer_bare_token
 from cordwood.kafka.session import Session
 from cordwood.kafka.versions import too_new_reply
-from cordwood.kafka.wire import BadRequest, Reader
+from cordwood.protocol.wire import BadRequest, Reader
 from cordwood.service import Service
 
 _HEADER = Struct(">hhi")

@@ -9,7 +9,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from cordwood.kafka.api import Api, Call, Later, Reply, Stored, register
-from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, Encoding, Reader
+from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, Encoding, Reader
 from cordwood.service.fetch import Fetched, FetchTarget
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower, StorageError
 

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from cordwood.kafka.wire import INT32, BadRequest
+from cordwood.protocol.wire import INT32, BadRequest
 
 _SIZE_BYTES = INT32.size
 _SCRATCH_BYTES = 128 << 10

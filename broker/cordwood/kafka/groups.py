@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable
 
+from cordwood.coordinator.machine import Partition
 from cordwood.groups.coordinator import Refusals
-from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, Partition, Sync
+from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, Sync
 from cordwood.kafka.api import Call, error_fields, handles
-from cordwood.kafka.messages import Message
+from cordwood.protocol.messages import Message
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,

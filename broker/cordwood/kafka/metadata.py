@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from itertools import groupby
 
-from cordwood.cluster import PartitionState
 from cordwood.kafka.api import Call, handles
-from cordwood.kafka.messages import Message
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.protocol.messages import Message
 from cordwood.service.access import Role, allows
 from cordwood.service.pacing import paced
 from cordwood.service.topics import TopicDescription

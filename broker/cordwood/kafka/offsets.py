@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from cordwood.kafka.api import Call, handles
 from cordwood.kafka.fetch import READ_COMMITTED
-from cordwood.kafka.messages import Message
+from cordwood.protocol.messages import Message
 from cordwood.service.fetch import Mark
 from cordwood.service.pacing import paced
 from cordwood_client.errors import (

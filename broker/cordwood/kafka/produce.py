@@ -12,7 +12,7 @@ from struct import Struct
 from typing import TypeAlias
 
 from cordwood.kafka.api import Api, Later, Reply, error_text, register
-from cordwood.kafka.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding, Reader
+from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding, Reader
 from cordwood.records import Buffer
 from cordwood.service import Service
 from cordwood.service.produce import Produced

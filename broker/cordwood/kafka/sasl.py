@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from cordwood.kafka.api import Call, Later, Reply, error_fields, handles
-from cordwood.kafka.messages import Message
 from cordwood.kafka.session import Session, SignInStep
+from cordwood.protocol.messages import Message
 from cordwood.service.access import Account, Accounts
 from cordwood.service.access.scram import ScramExchange, wrong_password
 from cordwood_client.errors import IllegalSaslState, SaslAuthenticationFailed, UnsupportedSaslMechanism

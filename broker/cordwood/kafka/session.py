@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cordwood.cluster import Address
+from cordwood.metadata.cache import Address
 from cordwood.service.access import Account
 
 SignInStep: TypeAlias = Callable[[bytes], Awaitable[tuple[bytes, Account | None]]]

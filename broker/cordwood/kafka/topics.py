@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from cordwood.cluster.topics import NewTopic
+from cordwood.controller.topics import NewTopic
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.configs import entry_fields
-from cordwood.kafka.messages import Message
+from cordwood.protocol.messages import Message
 from cordwood.service.pacing import paced
 from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable
 
+from cordwood.coordinator.machine import Identity
 from cordwood.groups.coordinator import Refusals
-from cordwood.groups.machine import Identity
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.groups import caller_of, commits_of, partition_codes
-from cordwood.kafka.messages import Message
+from cordwood.protocol.messages import Message
 from cordwood.service.pacing import paced
 from cordwood.storage import Producer
 from cordwood.transactions.state import State

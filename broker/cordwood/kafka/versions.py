@@ -1,7 +1,7 @@
 """ApiVersions, which is derived from what the handlers declare."""
 
 from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Reply, handles
-from cordwood.kafka.messages import Message, layout_of
+from cordwood.protocol.messages import Message, layout_of
 from cordwood_client.errors import UnsupportedVersion
 
 

@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
-from cordwood.cluster import Address, Node
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import Census
 from cordwood.listener.late_door import LateHttpDoor, import_http
 from cordwood.listener.listener import Listener
+from cordwood.metadata.cache import Address
+from cordwood.node.node import Node
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
 from cordwood.service.access import Accounts

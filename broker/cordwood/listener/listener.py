@@ -8,9 +8,9 @@ import os
 import socket
 import sys
 
-from cordwood.cluster import Address
 from cordwood.config import BrokerConfig, Endpoint
 from cordwood.listener.admission import Census, Door, Porter
+from cordwood.metadata.cache import Address
 from cordwood.platform.tls import server_context
 from cordwood_client.errors import InvalidConfig
 

@@ -1,14 +1,14 @@
 """Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
 
-from cordwood.cluster import Node
 from cordwood.config import NEVER
+from cordwood.node.node import Node
 from cordwood.service.access import Accounts
 from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
 from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
-from cordwood.service.monitor import Monitor
+from cordwood.service.monitoring.monitor import Monitor
 from cordwood.service.produce import Writes
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cordwood.cluster import Node, keys
-from cordwood.cluster.abandonment import note_connection, require_caller
+from cordwood.metadata import keys
+from cordwood.node.node import Node
+from cordwood.peers.abandonment import note_connection, require_caller
 from cordwood.service.access import Role, require
 from cordwood.service.settling import await_commits
 from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, RequestTimedOut

@@ -7,13 +7,14 @@ from functools import partial
 from typing import NamedTuple
 
 from cordwood.cleaner.transactions import TransactionJudge
-from cordwood.cluster import Node, Replica
-from cordwood.cluster.waiting import Alarm
 from cordwood.config import Mode
+from cordwood.node.node import Node
 from cordwood.platform import Readable
+from cordwood.platform.waiting import Alarm
 from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
+from cordwood.replica.replica import Replica
 from cordwood.service.buffers import Buffers
-from cordwood.service.monitor_traffic import Traffic
+from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
     CordwoodError,

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from cordwood.cluster import OFFSETS_TOPIC, Address, Node, keys
-from cordwood.cluster.metadata import Change
-from cordwood.cluster.topics import NewTopic
+from cordwood.controller.topics import NewTopic
+from cordwood.coordinator.machine import Partition, Step
+from cordwood.coordinator.replay import Contents
+from cordwood.coordinator.runtime import Shards, segment_size
+from cordwood.coordinator.shard import Shard
 from cordwood.groups.coordinator import Coordinator, Refusals
-from cordwood.groups.machine import Step
 from cordwood.groups.messages import (
     Caller,
     Commit,
@@ -20,14 +21,13 @@ from cordwood.groups.messages import (
     Join,
     Joined,
     Listing,
-    Partition,
     State,
     Sync,
     Synced,
 )
-from cordwood.groups.shard import Shard
-from cordwood.groups.shards import Shards, segment_size
-from cordwood.groups.undecided import Contents
+from cordwood.metadata import keys
+from cordwood.metadata.cache import OFFSETS_TOPIC, Address, Change
+from cordwood.node.node import Node
 from cordwood.service.access import Role, require
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
 

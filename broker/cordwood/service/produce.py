@@ -6,16 +6,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cordwood.cleaner import PartitionId
-from cordwood.cluster import Node, Replica
-from cordwood.cluster.catalog import ensure_topic
-from cordwood.cluster.metadata import INTERNAL_TOPICS
-from cordwood.cluster.topics import NewTopic, check_name
 from cordwood.config import resolve_topic
+from cordwood.controller.topics import NewTopic, check_name
+from cordwood.metadata.cache import INTERNAL_TOPICS
+from cordwood.node.node import Node
+from cordwood.node.topics import ensure_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
+from cordwood.replica.replica import Replica
 from cordwood.service.access import Role, require
-from cordwood.service.monitor_traffic import Traffic
+from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import Appended, admission_rules
 from cordwood_client.errors import (
     CordwoodError,

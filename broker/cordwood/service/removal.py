@@ -5,8 +5,9 @@ from functools import partial
 
 from cordwood.cleaner import Removal
 from cordwood.cleaner.planner.verdicts import Remove, Requested
-from cordwood.cluster import Node, Replica
-from cordwood.cluster.cleaning import Cleaning, CleanResult
+from cordwood.node.cleaning import Cleaning, CleanResult
+from cordwood.node.node import Node
+from cordwood.replica.replica import Replica
 from cordwood.service.access import Role, require
 from cordwood.service.caller import describe_caller
 from cordwood.storage import LogView, StaleView

@@ -6,9 +6,6 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from cordwood.cleaner.entries import Entry, Kind
-from cordwood.cluster import Node, Topic, history, keys
-from cordwood.cluster.store import Changes
-from cordwood.cluster.topics import check_name
 from cordwood.config import (
     BrokerLayers,
     Change,
@@ -22,6 +19,11 @@ from cordwood.config import (
     describe_topic,
 )
 from cordwood.config.table import BROKER, TOPIC
+from cordwood.controller.topics import check_name
+from cordwood.metadata import history, keys
+from cordwood.metadata.cache import Topic
+from cordwood.metadata.store import Changes
+from cordwood.node.node import Node
 from cordwood.service.access import Role, require
 from cordwood.service.caller import describe_caller
 from cordwood_client.errors import InvalidConfig, InvalidRequest, TopicAuthorizationFailed

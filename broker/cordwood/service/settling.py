@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from cordwood.cluster import Replica
+from cordwood.replica.replica import Replica
 
 
 async def await_commits(replicas: Iterable[Replica], seconds: float) -> None:

@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cordwood.cluster import Address, Node, PartitionState, Topic, catalog
-from cordwood.cluster.catalog import Created
-from cordwood.cluster.metadata import INTERNAL_TOPICS
-from cordwood.cluster.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
+from cordwood.controller.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
+from cordwood.metadata.cache import INTERNAL_TOPICS, Address, Topic
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.node import topics as catalog
+from cordwood.node.node import Node
+from cordwood.node.topics import Created
 from cordwood.service.access import Role, allows, require
 from cordwood.service.caller import describe_caller
 from cordwood_client.errors import (

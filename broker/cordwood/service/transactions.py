@@ -5,22 +5,23 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from cordwood.cluster import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Address, Node
-from cordwood.cluster.topics import NewTopic
+from cordwood.controller.topics import NewTopic
+from cordwood.coordinator.machine import Identity, Partition, Step
+from cordwood.coordinator.runtime import Shards, segment_size
+from cordwood.coordinator.shard import LogPoint
 from cordwood.groups.coordinator import Refusals, no_partition
-from cordwood.groups.machine import Identity, Step
-from cordwood.groups.messages import Caller, Commit, Partition
-from cordwood.groups.shard import LogPoint
-from cordwood.groups.shards import Shards, segment_size
+from cordwood.groups.messages import Caller, Commit
+from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Address
+from cordwood.node.node import Node
 from cordwood.records import HEADER_SIZE, Buffer, read_header
 from cordwood.service.access import Role, require
 from cordwood.service.groups import Groups
 from cordwood.service.produce import Produced, Writes
 from cordwood.storage import Producer
 from cordwood.transactions.coordinator import Coordinator
-from cordwood.transactions.gate import Gates
 from cordwood.transactions.markers import Markers
 from cordwood.transactions.state import Listing, State, Transaction
+from cordwood.transactions.verifier import Gates
 from cordwood_client.errors import (
     ConcurrentTransactions,
     CoordinatorNotAvailable,

@@ -8,9 +8,8 @@ import math
 from collections.abc import Collection, Mapping
 
 from cordwood.config import BrokerConfig
-from cordwood.groups import wire
-from cordwood.groups.machine import Identity, Step
-from cordwood.groups.messages import Partition
+from cordwood.coordinator.machine import Identity, Partition, Step
+from cordwood.protocol import records as wire
 from cordwood.transactions import stored
 from cordwood.transactions.state import LAST_EPOCH, Listing, State, Transaction
 from cordwood_client.errors import (

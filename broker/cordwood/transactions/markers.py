@@ -5,13 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, TypeAlias
 
-from cordwood.cluster import OFFSETS_TOPIC, Node, Replica
-from cordwood.cluster.background import RETRY_SECONDS
-from cordwood.groups.machine import Identity
-from cordwood.groups.messages import Partition
-from cordwood.groups.shard import LogPoint, Shard
+from cordwood.coordinator.machine import Identity, Partition
+from cordwood.coordinator.shard import LogPoint, Shard
+from cordwood.metadata.cache import OFFSETS_TOPIC
+from cordwood.node.node import Node
+from cordwood.platform.tasks import RETRY_SECONDS
+from cordwood.replica.replica import Replica
 from cordwood.transactions.coordinator import Coordinator
-from cordwood.transactions.gate import Gates
+from cordwood.transactions.verifier import Gates
 from cordwood_client.errors import (
     CordwoodError,
     InvalidTxnState,

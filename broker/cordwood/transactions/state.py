@@ -3,8 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cordwood.groups.machine import Identity
-from cordwood.groups.messages import Partition
+from cordwood.coordinator.machine import Identity, Partition
 
 LAST_EPOCH = 32767
 """No transaction begins in it, so that there is always an epoch left with which to fence one."""

@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Mapping
 
-from cordwood.groups import wire
-from cordwood.groups.machine import Identity
-from cordwood.groups.messages import Partition
+from cordwood.coordinator.machine import Identity, Partition
+from cordwood.protocol import records as wire
 from cordwood.transactions.state import State, Transaction
 
 logger = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from cordwood.service import Service
-from cordwood.service.monitor import GroupReading, LogReading, ReplicaReading
-from cordwood.service.monitor_removals import CAUSES, Removed
-from cordwood.service.monitor_traffic import LATENCY_BOUNDS, Latency, Volume
+from cordwood.service.monitoring.monitor import GroupReading, LogReading, ReplicaReading
+from cordwood.service.monitoring.removals import CAUSES, Removed
+from cordwood.service.monitoring.traffic import LATENCY_BOUNDS, Latency, Volume
 from cordwood_client.version import VERSION
 
 T = TypeVar("T")

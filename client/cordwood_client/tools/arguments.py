@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from cordwood_client.addresses import Address, default_bootstrap_servers, parse_addresses
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.properties import read_properties
 from cordwood_client.tools.pasted import repair
+from cordwood_client.transport.addresses import Address, default_bootstrap_servers, parse_addresses
 from cordwood_client.units import expand_units, parse_duration_ms, parse_size
 from cordwood_client.version import VERSION
 

@@ -24,8 +24,8 @@ from cordwood_client.tools.line_format import LineReader
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
-    from cordwood_client.batches import Delivery
     from cordwood_client.blocking import Producer
+    from cordwood_client.producer.batches import Delivery
 
 _PROPERTY_FLAGS = (
     ("--batch-size", "batch.size", size_bytes),

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from cordwood_client.addresses import default_bootstrap_servers
 from cordwood_client.tools.arguments import Parser, client_properties
+from cordwood_client.transport.addresses import default_bootstrap_servers
 
 WOULD_LOSE_DATA = 3
 _COMMAND = re.compile(r"^( *\$ cordwood .*?)( --bootstrap-server \S+)?$", re.MULTILINE)

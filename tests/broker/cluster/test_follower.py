@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cordwood.cluster.background import Tasks
-from cordwood.cluster.replication import follower
+from cordwood.platform.tasks import Tasks
+from cordwood.replication import follower
 from support.waiting import until
 from support.world import World
 

@@ -2,7 +2,7 @@ import difflib
 
 import pytest
 
-from cordwood.cluster.similar_names import SimilarNames
+from cordwood.metadata.similar_names import SimilarNames
 from cordwood_client.errors import UnknownTopicOrPartition
 from support.world import World
 

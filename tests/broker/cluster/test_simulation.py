@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import pytest
 
-from cordwood.cluster.leadership import Leadership
-from cordwood.cluster.partition_state import Offer, PartitionState, distrusted, governed
 from cordwood.config import BrokerLayers, resolve_topic
+from cordwood.metadata.partition_state import Offer, PartitionState, distrusted, governed
+from cordwood.replica.leadership import Leadership
 from cordwood.storage import Epochs
 
 NODES = (1, 2, 3)

@@ -1,7 +1,7 @@
 import pytest
 
+from cordwood.coordinator.machine import shard_of
 from cordwood.groups.coordinator import Coordinator
-from cordwood.groups.machine import shard_of
 from cordwood.groups.messages import Caller, Commit
 from cordwood_client import errors
 from support.group_rig import Rig, caller_of

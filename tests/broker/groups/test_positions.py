@@ -1,4 +1,4 @@
-from cordwood.cluster.topics import NewTopic
+from cordwood.controller.topics import NewTopic
 from cordwood.groups.messages import Caller, Commit
 from cordwood.listener import run_broker
 from cordwood.platform import LocalFileSystem, SystemClock

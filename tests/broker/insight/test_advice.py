@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from cordwood.cleaner import forecast
+from cordwood import forecast
 from cordwood_client.errors import CoordinatorNotAvailable
 from cordwood_client.tools.configs import parse_add_config
 from support.waiting import PATIENCE_SECONDS

@@ -1,6 +1,6 @@
 import pytest
 
-from cordwood.cleaner.forecast import rehearsal
+from cordwood.forecast import rehearsal
 from cordwood.records import Codec, encode_batch, encode_marker
 from cordwood_client import errors
 

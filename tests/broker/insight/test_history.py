@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from cordwood.cluster import history
+from cordwood.metadata import history
 from cordwood.service.caller import note_caller
 from cordwood_client.errors import UnknownTopicOrPartition
 

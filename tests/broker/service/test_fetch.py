@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cordwood.cluster import Replica
+from cordwood.replica.replica import Replica
 from cordwood.service.fetch import Fetched, FetchTarget
 from cordwood.storage import LogView
 from support.waiting import PATIENCE_SECONDS

@@ -232,7 +232,7 @@ async def test_a_request_that_needs_an_import_is_answered_when_no_descriptor_is_
 
 
 async def test_a_lone_broker_says_when_its_disk_is_full_and_when_it_has_room(caplog):
-    caplog.set_level("INFO", "cordwood.cluster.disk_watch")
+    caplog.set_level("INFO", "cordwood.node.disk_monitor")
     async with World() as world:
         await world.create("events")
         world.fs.capacity = world.fs.used_bytes

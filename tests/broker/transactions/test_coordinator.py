@@ -7,7 +7,7 @@ import random
 import pytest
 
 from cordwood.config import BrokerLayers, resolve_broker
-from cordwood.groups.machine import Identity, Step
+from cordwood.coordinator.machine import Identity, Step
 from cordwood.transactions import stored
 from cordwood.transactions.coordinator import Coordinator
 from cordwood.transactions.state import LAST_EPOCH, State, Transaction

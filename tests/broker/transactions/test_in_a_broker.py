@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from cordwood.groups.machine import Identity
+from cordwood.coordinator.machine import Identity
+from cordwood.coordinator.shard import LogPoint
 from cordwood.groups.messages import Caller, Commit
-from cordwood.groups.shard import LogPoint
 from cordwood.records import encode_batch, iter_headers
 from cordwood.service.fetch import FetchTarget
 from cordwood.service.produce import Produced
-from cordwood.transactions.gate import Gate
+from cordwood.transactions.verifier import Gate
 from cordwood_client import errors
 from support.waiting import until
 from support.world import World

@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cordwood.cleaner import forecast
-from cordwood.cleaner.forecast import Caveats, Reply, Subject, Voice
+from cordwood import forecast
 from cordwood.cleaner.planner import Cadence, Pacing
 from cordwood.cli.inspect.kafka_directory import Folder, KafkaDirectory, committed_offsets
 from cordwood.cli.inspect.progress import Progress
 from cordwood.cli.inspect.settings import CopySettings
-from cordwood.cluster.metadata import INTERNAL_TOPICS, OFFSETS_TOPIC
 from cordwood.config import TopicConfig, resolve_broker, resolve_topic
+from cordwood.forecast import Caveats, Reply, Subject, Voice
+from cordwood.metadata.cache import INTERNAL_TOPICS, OFFSETS_TOPIC
 from cordwood.platform import SystemClock
 from cordwood.storage.checkpoint import STATE_FILE
 from cordwood_client.errors import CorruptMessage, GroupIdNotFound, InvalidRequest, UnknownTopicOrPartition

@@ -8,8 +8,8 @@ from pathlib import Path
 from struct import Struct
 
 from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, Folder, scan_file, scan_folder
-from cordwood.kafka.messages import read_id
-from cordwood.kafka.wire import BadRequest, Reader
+from cordwood.protocol.messages import read_id
+from cordwood.protocol.wire import BadRequest, Reader
 from cordwood.records import decode_batches, read_header
 from cordwood.storage import LogView
 from cordwood_client.errors import CorruptMessage

@@ -2,7 +2,7 @@
 
 import sys
 
-from cordwood.cleaner.forecast import words
+from cordwood.forecast import formatting as words
 
 _LARGE_BYTES = 64 << 20
 

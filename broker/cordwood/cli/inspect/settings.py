@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cordwood.cleaner.forecast import Caveats, limits_of
 from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, Folder
 from cordwood.cli.inspect.metadata_log import ClusterMetadata, read_metadata
-from cordwood.cluster.metadata import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from cordwood.config import BrokerLayers, Source, TopicConfig, check_static, check_topic, resolve_topic
 from cordwood.config.table import BROKER_FORMS, TOPIC
+from cordwood.forecast import Caveats, limits_of
+from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
 from cordwood_client.errors import CorruptMessage, InvalidRequest
 from cordwood_client.properties import read_properties
 from cordwood_client.tools.arguments import notice

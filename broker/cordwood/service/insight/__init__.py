@@ -7,13 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from cordwood.cleaner import forecast
+from cordwood import forecast
 from cordwood.cleaner.entries import Entry, Kind
-from cordwood.cleaner.forecast import Reply, Voice
-from cordwood.cluster import Node, Replica, Topic, history
-from cordwood.cluster.recorder import Holdings, Positions
-from cordwood.cluster.similar_names import SimilarNames
 from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
+from cordwood.forecast import Reply, Voice
+from cordwood.metadata import history
+from cordwood.metadata.cache import Topic
+from cordwood.metadata.similar_names import SimilarNames
+from cordwood.node.node import Node
+from cordwood.node.recorder import Holdings, Positions
+from cordwood.replica.replica import Replica
 from cordwood.service.groups import Groups
 from cordwood.service.insight.leaders import Leaders, Question
 from cordwood.service.settings import Edit, Settings

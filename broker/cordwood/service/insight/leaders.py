@@ -8,11 +8,13 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, TypeVar
 
-from cordwood.cleaner import forecast
-from cordwood.cleaner.forecast import Caveats, Reply, Subject
-from cordwood.cluster import Node, Replica, history
-from cordwood.cluster.recorder import Positions
+from cordwood import forecast
 from cordwood.config import NEVER, resolve_broker, resolve_topic
+from cordwood.forecast import Caveats, Reply, Subject
+from cordwood.metadata import history
+from cordwood.node.node import Node
+from cordwood.node.recorder import Positions
+from cordwood.replica.replica import Replica
 from cordwood.service.settling import await_commits
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, RequestTimedOut

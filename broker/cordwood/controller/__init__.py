@@ -1,0 +1,1 @@
+"""Leader elections, and the placement of new partitions."""

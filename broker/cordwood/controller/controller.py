@@ -1,0 +1,95 @@
+"""The controller: one broker, chosen by a leased key, that elects leaders and drops dead brokers."""
+
+import logging
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from cordwood.cleaner import PartitionId
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.partition_state import PartitionState, governed
+from cordwood.metadata.store import ABSENT
+from cordwood.platform.tasks import Chore
+
+logger = logging.getLogger(__name__)
+
+_RELEVANT = {keys.CONTROLLER, keys.CLAIMS, keys.READY, keys.TOPICS, keys.PARTITIONS, keys.SETTINGS}
+
+
+class Controller:
+    """Every broker runs one. It acts only while its broker holds the key."""
+
+    def __init__(self, metadata: Metadata) -> None:
+        self._metadata = metadata
+        self._store = metadata.store
+        self._rebalanced = time.monotonic()
+        self._sweep = True
+        self.chore = Chore("Electing leaders", self._govern)
+        metadata.listeners.append(self._note)
+
+    async def run(self) -> None:
+        await self.chore.run(self._rebalance_seconds)
+
+    def _rebalance_seconds(self) -> float | None:
+        config = self._metadata.broker_config
+        return config.leader_imbalance_check_interval_seconds if config.etcd_endpoints else None
+
+    def _note(self, change: Change) -> None:
+        self._sweep |= not all(map(self._metadata.exists, change.partitions))
+        if change.kinds & _RELEVANT:
+            self.chore.request()
+
+    async def _govern(self) -> None:
+        metadata, store = self._metadata, self._store
+        if store.has_lease and metadata.controller_id is None and metadata.node_id in metadata.incarnations:
+            await store.commit({keys.CONTROLLER: metadata.node_id}, {keys.CONTROLLER: ABSENT}, leased=True)
+        seconds = self._rebalance_seconds()
+        rebalance = seconds is not None and time.monotonic() >= self._rebalanced + seconds
+        if rebalance:
+            self._rebalanced = time.monotonic()
+        rebalance &= metadata.broker_config.auto_leader_rebalance_enable
+        while store.has_lease and metadata.controller_id == metadata.node_id:
+            # An election also rests on the brokers that it names being as we saw them.
+            fence = store.unchanged(keys.CONTROLLER, *map(keys.ready, metadata.incarnations))
+            states = dict(islice(self._changes(rebalance), max(1, store.max_operations - len(fence))))
+            changes = {keys.partition(partition): state.stored() for partition, state in states.items()}
+            if changes:
+                labels = {partition: metadata.label(partition) for partition in states}
+                if await store.commit(changes, fence | store.unchanged(*changes)):
+                    for partition, state in states.items():
+                        _report(labels[partition], state)
+            elif self._sweep and (orphans := dict.fromkeys(islice(self._orphans(), store.max_operations))):
+                await store.commit(orphans, store.unchanged(keys.CONTROLLER))
+            else:
+                self._sweep = False
+                return
+
+    def _changes(self, rebalance: bool) -> Iterator[tuple[PartitionId, PartitionState]]:
+        metadata = self._metadata
+        live = metadata.incarnations
+        for partition in metadata.all_partitions():
+            state = metadata.state(partition)
+            wanted = governed(state, live, metadata.config(partition.topic_id), rebalance=rebalance)
+            if wanted != state:
+                yield partition, wanted
+
+    def _orphans(self) -> Iterator[str]:
+        """The keys of deleted topics. Deleting a topic is one small commit that leaves them behind."""
+        for key in self._store.entries:
+            kind, *rest = key.split("/")
+            if kind in keys.PER_PARTITION and rest[0] not in self._metadata.topics_by_id:
+                yield key
+
+
+def _report(label: str, state: PartitionState) -> None:
+    if state.leader is None:
+        logger.warning(
+            "%s has no leader. It waits for one of the brokers %s", label, state.trusted or state.replicas
+        )
+    elif state.unclean_epoch == state.epoch:
+        logger.error(
+            "%s may have lost records: its leader, broker %d, was not sure to hold them", label, state.leader
+        )
+    elif state.epoch > 0:
+        logger.info("%s: leader %d, epoch %d, in sync %s", label, state.leader, state.epoch, state.isr)

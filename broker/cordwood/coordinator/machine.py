@@ -1,0 +1,63 @@
+"""What a state machine kept in an internal topic looks like to the shard that runs it. No I/O, no clock."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
+
+Partition: TypeAlias = tuple[str, int]
+Ticket: TypeAlias = object
+"""Stands for a caller who waits for a reply. A machine only keeps it and hands it back."""
+
+
+class Identity(NamedTuple):
+    """A producer, as its batches name it."""
+
+    producer_id: int
+    epoch: int
+
+
+@dataclass(slots=True)
+class Step:
+    """One event's time going in, and its writes and replies coming out."""
+
+    now: float
+    """Monotonic seconds, for timeouts."""
+    now_ms: int
+    """Broker time, for whatever is dated."""
+    clock_offset_ms: int = 0
+    """How far the simulated clock has put broker time ahead."""
+    writes: list[tuple[bytes, bytes | None]] = field(default_factory=list)
+    """Keys and values, in order. None removes a key."""
+    replies: list[tuple[Ticket, object]] = field(default_factory=list)
+    """A reply that is an exception is raised at the caller."""
+    producer: Identity | None = None
+    """Set if the writes belong to this producer's open transaction."""
+    errands: list[str] = field(default_factory=list)
+    """Keys for which there is work to do outside the machine."""
+
+    @property
+    def wall_ms(self) -> int:
+        return self.now_ms - self.clock_offset_ms
+
+
+class Machine(Protocol):
+    """It changes at once, ahead of its log. The shard holds replies back until the log has caught up."""
+
+    def resume(self, step: Step) -> None:
+        """The first event after loading."""
+
+    def tick(self, step: Step) -> None:
+        """Do what is due."""
+
+    @property
+    def deadline(self) -> float:
+        """When to tick next. It may be early, but never late."""
+
+
+def shard_of(key: str, shards: int) -> int:
+    """Kafka's choice: Java's `String.hashCode`, made positive, modulo the number of partitions."""
+    units = key.encode("utf-16-be", "surrogatepass")
+    code = 0
+    for high, low in zip(units[::2], units[1::2], strict=True):
+        code = (31 * code + (high << 8 | low)) & 0xFFFFFFFF
+    # The lowest int has no opposite, and Kafka takes 0 for it.
+    return min(code, 2**32 - code) % 2**31 % shards

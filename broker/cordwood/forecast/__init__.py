@@ -1,0 +1,42 @@
+"""Says what the cleaner will do, and why, by running its own planner and sieve ahead of time on a sketch.
+
+Nothing here changes a log or needs a broker. Replies are plain maps, which docs/explain.md describes.
+"""
+
+from cordwood.forecast.commands import addressed, limits_of
+from cordwood.forecast.fate import explain_key, explain_offset
+from cordwood.forecast.formatting import Caveats, Voice
+from cordwood.forecast.loss import partition_loss
+from cordwood.forecast.outlook import loss_times, partition_holdings, partition_outlook
+from cordwood.forecast.reports import (
+    copy_report,
+    dry_run_report,
+    group_report,
+    history_report,
+    key_report,
+    offset_report,
+    topic_report,
+)
+from cordwood.forecast.subject import Reply, Subject
+
+__all__ = [
+    "Caveats",
+    "Reply",
+    "Subject",
+    "Voice",
+    "addressed",
+    "copy_report",
+    "dry_run_report",
+    "explain_key",
+    "explain_offset",
+    "group_report",
+    "history_report",
+    "key_report",
+    "limits_of",
+    "loss_times",
+    "offset_report",
+    "partition_holdings",
+    "partition_loss",
+    "partition_outlook",
+    "topic_report",
+]

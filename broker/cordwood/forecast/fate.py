@@ -1,0 +1,186 @@
+"""Why one record is here or gone, and when it will go."""
+
+from cordwood.cleaner.entries import Cause
+from cordwood.cleaner.planner import first_dirty
+from cordwood.cleaner.planner.verdicts import Hold, Round
+from cordwood.config import Mode
+from cordwood.forecast import formatting as words
+from cordwood.forecast import lookup, reasons
+from cordwood.forecast.formatting import Finding
+from cordwood.forecast.lookup import Found, Sort
+from cordwood.forecast.mistakes import notes_on_record
+from cordwood.forecast.rehearsal import Departure, Rehearsal
+from cordwood.forecast.subject import Reply, Subject
+from cordwood_client.errors import OffsetOutOfRange
+
+_DAY_MS = 86_400_000
+
+
+def explain_offset(subject: Subject, offset: int) -> Reply:
+    view = subject.view
+    if not 0 <= offset < view.end_offset:
+        written = (
+            f"Its last is {view.end_offset - 1}." if view.end_offset else "Nothing was written to it yet."
+        )
+        raise OffsetOutOfRange(f"{subject.name} has no offset {offset}. {written}")
+    if offset < view.start_offset:
+        return _before_the_start(subject, offset)
+    found = lookup.record_at(view, offset)
+    if found is None:
+        message = (
+            "Compaction removed it: a newer record had its key, or it was an expired tombstone"
+            f"{', aborted or without a key' if subject.config.mode is Mode.KAFKA else ' or aborted'}."
+        )
+        return _reply(subject, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
+    newer = None
+    if subject.config.compact and found.key is not None and found.sort is not Sort.ABORTED:
+        # Below the first dirty offset a key occurs only once.
+        later = lookup.search(view, found.key, max(offset + 1, first_dirty(view)), first_only=True)
+        newer = later.first_offset if later.records else None
+    return _retained(subject, found, newer)
+
+
+def explain_key(subject: Subject, key: bytes) -> Reply:
+    """How many of the partition's records have the key, with the fates of the oldest and the latest."""
+    matches = lookup.search(subject.view, key, subject.view.start_offset)
+    latest = lookup.record_at(subject.view, matches.last_offset) if matches.records else None
+    return {
+        "partition": subject.partition,
+        "records": matches.records,
+        "latest": _retained(subject, latest, None) if latest else None,
+        "oldest": explain_offset(subject, matches.first_offset) if matches.records > 1 else None,
+    }
+
+
+def _reply(subject: Subject, offset: int, state: str, finding: Finding) -> Reply:
+    return {
+        "partition": subject.partition,
+        "offset": offset,
+        "state": state,
+        "reason": finding.reason,
+        "removal_at_ms": None,
+        "message": finding.message,
+        "setting": subject.voice.setting(finding.setting) if finding.setting else None,
+        "command": finding.command,
+        "notes": [],
+    }
+
+
+def _before_the_start(subject: Subject, offset: int) -> Reply:
+    entry = next((each for each in subject.removals if each.covers(offset)), None)
+    starts = f"The log now starts at offset {subject.view.start_offset}."
+    if entry is None:
+        return _reply(subject, offset, "removed", Finding("unknown", f"No history says why. {starts}"))
+    start, end = entry.start_offset or 0, entry.end_offset or 0
+    when = f"at {words.date(entry.at_ms)}"
+    if entry.at_ms - entry.since_ms >= 1000:
+        when = f"between {words.date(entry.since_ms)} and {words.date(entry.at_ms)}"
+    among = f", as one of {words.offsets(start, end)}" if end - start > 1 else ""
+    doubt = " Compaction may have taken it earlier." if (entry.records or 0) < end - start else ""
+    unread = reasons.unread_by(dict(entry.unread))
+    message = f"It went {when}{among}, {reasons.grounds(entry)}.{doubt}{unread} {starts}"
+    finding = Finding(entry.reason or "unknown", message)
+    if entry.reason in (Cause.TIME, Cause.SIZE):
+        finding = finding._replace(setting=entry.reason)
+    if entry.on_arrival:
+        finding = finding._replace(command=subject.voice.alter("message.timestamp.type", "LogAppendTime"))
+    return _reply(subject, offset, "removed", finding) | {"removed_by": entry.stored()}
+
+
+def _retained(subject: Subject, found: Found, newer: int | None) -> Reply:
+    config, offset = subject.config, found.offset
+    doomed = _doom(subject, found, newer) if config.compact else None
+    # A newer value usually settles it without a round. A tombstone takes one to date it and one to go.
+    with Rehearsal.thorough(subject, 2 if doomed and newer is None else 0) as rehearsal:
+        departure = None
+        if doomed:
+            departure = rehearsal.record_goes(offset, newer)
+        elif config.delete:
+            departure = rehearsal.start_passes(offset)
+        last_verdict = rehearsal.plan_round()
+    holder = reasons.holder_of(subject, offset, departure)
+    if departure and departure.reason:
+        finding = reasons.by_retention(subject, offset, departure, holder)
+    elif doomed:
+        finding = _by_compaction(subject, found, doomed, departure, last_verdict)
+    else:
+        finding = _kept(subject, found)
+    return _reply(subject, offset, "retained", finding) | {
+        "removal_at_ms": departure.at_ms if departure else None,
+        "approximate": rehearsal.approximate,
+        "timestamp_ms": found.timestamp_ms if found.timestamp_ms >= 0 else None,
+        "kind": found.sort.name.lower(),
+        "superseded_by": newer,
+        "held_by": holder,
+        "notes": notes_on_record(subject, offset, found.timestamp_ms, holder),
+    }
+
+
+def _doom(subject: Subject, found: Found, newer: int | None) -> Finding | None:
+    """What a round would have against the record. Whether and when one removes it is for the rehearsal."""
+    voice, config = subject.voice, subject.config
+    # Under a size limit, what compaction is made to keep would push other records out.
+    has_room = not config.delete or config.retention_bytes is None
+    if newer is not None:
+        age_ms = subject.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
+        lag_ms = reasons.longer_than(config.min_compaction_lag_ms, age_ms)
+        can_wait = has_room and lag_ms <= config.max_compaction_lag_ms
+        wait = voice.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
+        setting = "min.compaction.lag.ms" if config.min_compaction_lag_ms else "cleanup.policy"
+        return Finding("superseded", f"Offset {newer} has the same key.", setting, wait)
+    if found.sort is Sort.TOMBSTONE and found.horizon_ms is not None:
+        message = f"It is a tombstone, with its delete horizon fixed at {words.date(found.horizon_ms)}."
+        return Finding("tombstone", message, "delete.retention.ms")
+    if found.sort is Sort.TOMBSTONE:
+        longer_ms = max(2 * config.delete_retention_ms, _DAY_MS)
+        wait = voice.lengthen("delete.retention.ms", longer_ms) if has_room else None
+        message = "It is a tombstone: one round starts its delete.retention.ms, and a later one removes it."
+        return Finding("tombstone", message, "delete.retention.ms", wait)
+    if found.sort is Sort.ABORTED:
+        return Finding("aborted", "Its transaction was aborted.", "cleanup.policy")
+    if found.sort is Sort.KEYLESS and config.mode is Mode.KAFKA:
+        message = "It has no key, and Kafka's compaction drops such records."
+        return Finding("no-key", message, "cleanup.policy", voice.stop_compacting())
+    return None
+
+
+def _by_compaction(
+    subject: Subject, found: Found, doomed: Finding, departure: Departure | None, last_verdict: Round | Hold
+) -> Finding:
+    if departure:
+        return doomed._replace(
+            message=f"{doomed.message} Compaction removes it {subject.voice.when(departure.at_ms)}."
+        )
+    if found.sort is Sort.TOMBSTONE and subject.absent_replicas:
+        brokers = ", ".join(map(str, subject.absent_replicas))
+        obstacle = Finding(
+            "replica-away", f"It never goes, unless broker {brokers} catches up and compacts too."
+        )
+    else:
+        obstacle = reasons.kept_from_compaction(subject, last_verdict, "It never goes") or Finding(
+            "no-round",
+            "It never goes, unless another record arrives: only new data starts a round.",
+            doomed.setting,
+            subject.voice.clean(),
+        )
+    return obstacle._replace(message=f"{doomed.message} {obstacle.message}")
+
+
+def _kept(subject: Subject, found: Found) -> Finding:
+    finding = reasons.kept_from_retention(subject)
+    if not subject.config.compact or subject.config.delete:
+        return finding
+    if found.sort is Sort.MARKER:
+        return Finding(
+            "marker", "It ends a transaction. Compaction drops it some time after all its records."
+        )
+    if found.sort is Sort.KEYLESS:
+        message = (
+            "It has no key, so compaction keeps it. It never goes, unless delete is added to cleanup.policy."
+        )
+        return finding._replace(reason="no-key", message=message)
+    message = (
+        "It is its key's latest value. It never goes, unless the key is written again or delete is added to "
+        "cleanup.policy."
+    )
+    return finding._replace(reason="latest-value", message=message)

@@ -1,0 +1,97 @@
+"""What a change of settings would remove from one partition, beyond what goes without it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cordwood.config import BrokerConfig, Mode, TopicConfig
+from cordwood.forecast.mistakes import notes_on_change
+from cordwood.forecast.outlook import loss_times, readable_bytes
+from cordwood.forecast.rehearsal import Rehearsal
+from cordwood.forecast.subject import Reply, Subject
+from cordwood.records import BatchHeader, decode_batches, iter_headers
+from cordwood.storage import LogView
+
+_FULL_ROUNDS = 8
+
+
+def partition_loss(subject: Subject, config: TopicConfig, broker: BrokerConfig) -> Reply:
+    """Compare two futures, with and without the change, at the moment when the cleaner has acted on it."""
+    changed = replace(
+        subject,
+        config=config,
+        cadence=replace(subject.cadence, broker=broker),
+        pacing=replace(subject.pacing, backoff_ms=broker.log_cleaner_backoff_ms, swept_ms=-1),
+    )
+    now_ms, view = subject.now_ms, subject.view
+    with Rehearsal.thorough(changed, _FULL_ROUNDS) as new, Rehearsal.thorough(subject, _FULL_ROUNDS) as old:
+        new.run_until(changed.cadence.next_pass(now_ms, now_ms, config) or now_ms)
+        if config.mode is Mode.EXACT:
+            new.run_until(now_ms + broker.log_cleaner_backoff_ms)  # A round may wait that long to start.
+        old.run_until(new.now_ms)
+        if subject.config.mode is Mode.EXACT:
+            old.act(new.now_ms)
+        kept, left = old.view, new.view
+        records, lost = _count(view, view.start_offset), _lost(kept, left, 0)
+        first_ms, newest_ms = _dates(kept, left) if lost else (None, None)
+        unread = {group: _lost(kept, left, offset) for group, offset in subject.positions.items()}
+        return {
+            "partition": subject.partition,
+            "affected": lost > 0 or (config != subject.config and (config.delete or subject.config.delete)),
+            "records": records,
+            "records_lost": lost,
+            "records_left": _count(left, 0),
+            "bytes_lost": _bytes_lost(kept, left) if lost else 0,
+            "first_ms": first_ms,
+            "newest_ms": newest_ms,
+            "start_offset": view.start_offset,
+            "new_start_offset": left.start_offset,
+            "at_ms": new.now_ms,
+            "next_removal_at_ms": loss_times(changed, [left.start_offset])[left.start_offset],
+            "unread_lost": {group: number for group, number in sorted(unread.items()) if number},
+            "approximate": new.approximate or old.approximate,
+            "notes": notes_on_change(subject, changed, left),
+        }
+
+
+def _count(view: LogView, start: int, end: int | None = None) -> int:
+    return view.count_records(max(start, view.start_offset), view.high_watermark if end is None else end)
+
+
+def _lost(kept: LogView, left: LogView, start: int) -> int:
+    """The records from `start` on that `kept` has and `left` lacks: a prefix, and then what was compacted."""
+    shared = max(start, kept.start_offset, left.start_offset)
+    return _count(kept, start, left.start_offset) + max(0, _count(kept, shared) - _count(left, shared))
+
+
+def _bytes_lost(kept: LogView, left: LogView) -> int:
+    shared = max(kept.start_offset, left.start_offset)
+    compacted = readable_bytes(kept, shared) - readable_bytes(left, shared)
+    return readable_bytes(kept, kept.start_offset, shared) + max(0, compacted)
+
+
+def _dates(kept: LogView, left: LogView) -> tuple[int | None, int | None]:
+    """The first timestamp of the first batch that loses a record, and the highest of all such batches."""
+    first_ms, newest_ms = None, -1
+    for header in _thinned(kept, left):
+        if first_ms is None and (chunk := kept.read(header.base_offset, kept.end_offset, 1)):
+            rows = decode_batches(chunk.data, kept.start_offset)[0]
+            first_ms = rows[0][1] if rows else None
+        newest_ms = max(newest_ms, header.max_timestamp)
+    return (None if first_ms is None or first_ms < 0 else first_ms), (None if newest_ms < 0 else newest_ms)
+
+
+def _thinned(kept: LogView, left: LogView) -> Iterator[BatchHeader]:
+    shared = max(kept.start_offset, left.start_offset)
+    end = shared if _count(kept, shared) <= _count(left, shared) else kept.high_watermark
+    survivors = _headers(left, shared, end)
+    survivor = next(survivors, None)
+    for header in _headers(kept, kept.start_offset, end):
+        while survivor and survivor.base_offset < header.base_offset:
+            survivor = next(survivors, None)
+        still = survivor.record_count if survivor and survivor.base_offset == header.base_offset else 0
+        if still < header.record_count and not header.is_control:
+            yield header
+
+
+def _headers(view: LogView, start: int, end: int) -> Iterator[BatchHeader]:
+    return (header for chunk in view.batches(start, end) for _, header in iter_headers(chunk.data))

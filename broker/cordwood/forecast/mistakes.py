@@ -1,0 +1,141 @@
+"""The usual mistakes with retention, each with the command that mends it."""
+
+from collections.abc import Iterable, Iterator
+
+from cordwood.cleaner.entries import Arrival
+from cordwood.cleaner.planner import first_dirty
+from cordwood.cleaner.removals import SECONDS_SINCE_1970
+from cordwood.config import Mode, Source
+from cordwood.forecast import formatting as words
+from cordwood.forecast import lookup
+from cordwood.forecast.formatting import Voice
+from cordwood.forecast.subject import Reply, Subject
+from cordwood.storage import LogView
+from cordwood.storage.rolling import segment_bytes_limit
+
+_CLOCK_SKEW_MS = 300_000
+_KAFKA_MIN_SEGMENT_BYTES = 1 << 20
+
+
+def notes_on_settings(voice: Voice) -> Iterator[Reply]:
+    config = voice.config
+    yield from notes_on_copy(voice)
+    if config.compact and not config.delete:
+        for name, limit in (
+            ("retention.ms", config.retention_ms),
+            ("retention.bytes", config.retention_bytes),
+        ):
+            if limit is not None and config.origin(name).source is Source.DYNAMIC_TOPIC_CONFIG:
+                message = (
+                    f"{name} removes nothing here: with compact alone, each key's latest value stays. "
+                    "With delete added, those past the limit go."
+                )
+                yield _note(
+                    "limit-without-delete", message, voice.alter("cleanup.policy", "[compact,delete]")
+                )
+    limit, segment_bytes = config.retention_bytes, segment_bytes_limit(config)
+    if config.delete and config.mode is Mode.KAFKA and limit is not None and 0 < limit < segment_bytes:
+        message = (
+            f"retention.bytes ({words.size(limit)}) is under segment.bytes ({words.size(segment_bytes)}). "
+            f"Only whole segments go, so each partition can grow to {words.size(limit + segment_bytes)}."
+        )
+        smaller = max(limit // 4, _KAFKA_MIN_SEGMENT_BYTES)
+        command = voice.alter("segment.bytes", smaller) if smaller < segment_bytes else None
+        yield _note("limit-under-segment", message, command)
+
+
+def notes_on_partition(subject: Subject, first_ms: int | None, newest: tuple[int, int] | None) -> list[Reply]:
+    """`newest` is the offset and timestamp of the record with the highest timestamp."""
+    view = subject.view
+    notes = [_note("cleaner-failing", failure, None) for failure in subject.failures]
+    last = view.place_of(max(view.end_offset - 1, view.start_offset))
+    samples = [(view.place_of(view.start_offset).offset, first_ms or -1), (last.offset, last.timestamp_ms)]
+    for offset, timestamp_ms in (*samples, *([newest] if newest else [])):
+        notes += _notes_on_timestamp(subject, offset, timestamp_ms)
+    for entry in subject.removals:
+        if entry.on_arrival:
+            in_seconds = entry.on_arrival == Arrival.SECONDS
+            cause = "look like seconds, not milliseconds" if in_seconds else "were older than retention.ms"
+            amount = words.count(entry.records or 0, "record")
+            message = f"{amount} of {subject.name} expired on arrival: the timestamps {cause}."
+            notes.append(_note("seconds" if in_seconds else "backdated", message, _stamp_here(subject)))
+    return notes + notes_on_keys(subject)
+
+
+def notes_on_keys(subject: Subject) -> list[Reply]:
+    config, voice = subject.config, subject.voice
+    dropped = config.mode is Mode.KAFKA
+    if not config.compact or (config.delete and not dropped):
+        return []
+    keyless = lookup.sample_keyless(subject.view)
+    if not keyless.records:
+        return []
+    fate = (
+        "Compaction will drop them."
+        if dropped
+        else "Compaction keeps them for ever. Send keys, or add delete, which also takes old keyed records."
+    )
+    command = voice.stop_compacting() if dropped else voice.alter("cleanup.policy", "[compact,delete]")
+    message = f"{subject.name} has records without a key, the first at offset {keyless.first_offset}. {fate}"
+    return [_note("no-key", message, command)]
+
+
+def notes_on_change(subject: Subject, changed: Subject, left: LogView) -> list[Reply]:
+    """What a change removes later than the dry run looks. `left` is the log as far as it does look."""
+    notes = notes_on_keys(changed)
+    if changed.config.compact and not subject.config.compact and first_dirty(left) < left.high_watermark:
+        message = (
+            f"Compaction would not yet have reached offset {first_dirty(left)} of {subject.name}. When it "
+            "does, more can go: every record whose key was written again, and then tombstones."
+        )
+        notes.append(_note("compaction-pending", message, None))
+    return without_commands(notes)
+
+
+def without_commands(notes: Iterable[Reply]) -> list[Reply]:
+    """For notes on settings that are only proposed: a command would act on those in force."""
+    return [note | {"command": None} for note in notes]
+
+
+def notes_on_groups(*, complete: bool) -> list[Reply]:
+    message = (
+        "Some groups' positions are unknown, as a coordinator did not answer. "
+        "Groups that are not named here may lose unread records too."
+    )
+    return [] if complete else [_note("groups-unknown", message, None)]
+
+
+def notes_on_copy(voice: Voice) -> list[Reply]:
+    message = (
+        f"The real {', '.join(voice.caveats.unknown)} of {voice.topic} cannot be told from the copy, so the "
+        "forecast may be wrong, and nothing is advised. A topic's own settings are in __cluster_metadata-0 "
+        "(see --metadata-dir), and it inherits the rest from the broker's file (give --server-properties)."
+    )
+    return [_note("settings-unknown", message, None)] if voice.caveats.unknown else []
+
+
+def notes_on_record(subject: Subject, offset: int, timestamp_ms: int, holder: Reply | None) -> list[Reply]:
+    notes = list(_notes_on_timestamp(subject, offset, timestamp_ms))
+    if holder and not notes:
+        notes += _notes_on_timestamp(subject, holder["offset"], holder["timestamp_ms"])
+    return notes + list(notes_on_settings(subject.voice))
+
+
+def _notes_on_timestamp(subject: Subject, offset: int, timestamp_ms: int) -> Iterator[Reply]:
+    dated = f"Offset {offset} of {subject.name} is dated {words.date(max(timestamp_ms, 0))}"
+    if timestamp_ms in SECONDS_SINCE_1970:
+        message = (
+            f"{dated}: {timestamp_ms} looks like seconds, not milliseconds, so time limits take it for old."
+        )
+        yield _note("seconds", message, _stamp_here(subject))
+    elif timestamp_ms > subject.now_ms + _CLOCK_SKEW_MS:
+        message = f"{dated}, in the future. Time limits wait for it, and so for all that follows it."
+        yield _note("future-timestamp", message, _stamp_here(subject))
+
+
+def _stamp_here(subject: Subject) -> str | None:
+    return subject.voice.alter("message.timestamp.type", "LogAppendTime")
+
+
+def _note(code: str, message: str, command: str | None) -> Reply:
+    return {"code": code, "message": message, "command": command}

@@ -1,0 +1,163 @@
+"""What a partition holds, and what the cleaner will do to it next."""
+
+from collections.abc import Iterable, Sequence
+
+from cordwood.cleaner.planner import first_dirty
+from cordwood.forecast import lookup, reasons
+from cordwood.forecast.formatting import Finding
+from cordwood.forecast.mistakes import notes_on_partition
+from cordwood.forecast.rehearsal import QUICK_BUDGET_BYTES, Departure, Rehearsal
+from cordwood.forecast.subject import Reply, Subject
+from cordwood.storage import LogView, Segment
+
+_MAX_SEGMENT_ROWS = 100
+
+
+def partition_outlook(subject: Subject) -> Reply:
+    view = subject.view
+    start, end = view.start_offset, view.high_watermark
+    runs = _runs(view)
+    first = _first_from(view, start)
+    unread = {group: _first_from(view, offset) for group, offset in subject.positions.items()}
+    last_offsets = (run[-1].summary.next_offset - 1 for run in runs)
+    departures, approximate = _departures(
+        subject, (first, *unread.values(), *last_offsets), QUICK_BUDGET_BYTES
+    )
+    records, first_ms, newest = (
+        view.count_records(start, end),
+        lookup.first_timestamp(view, start),
+        view.newest_record(end),
+    )
+    return {
+        "partition": subject.partition,
+        "start_offset": start,
+        "end_offset": view.end_offset,
+        "high_watermark": end,
+        "cleaned_to": first_dirty(view),
+        "records": records,
+        "size_bytes": readable_bytes(view, start),
+        "disk_bytes": view.size,
+        "first_ms": first_ms,
+        "newest_ms": newest.timestamp if newest else None,
+        "approximate": approximate,
+        "retention": _retention(subject, first, departures.get(first)),
+        "compaction": _compaction(subject) if subject.config.compact else None,
+        "groups": {
+            group: _group(view, subject.positions[group], records, departures.get(offset))
+            for group, offset in sorted(unread.items())
+        },
+        "segments": [_row(view, run, departures.get(run[-1].summary.next_offset - 1)) for run in runs],
+        "notes": notes_on_partition(subject, first_ms, newest[:2] if newest else None),
+    }
+
+
+def partition_holdings(subject: Subject) -> Reply:
+    """What deleting the partition would lose."""
+    view = subject.view
+    start, end = view.start_offset, view.high_watermark
+    return {
+        "partition": subject.partition,
+        "records": view.count_records(start, end),
+        "size_bytes": readable_bytes(view, start),
+        "unread": {group: view.count_records(max(at, start), end) for group, at in subject.positions.items()},
+    }
+
+
+def loss_times(subject: Subject, offsets: Iterable[int]) -> dict[int, int | None]:
+    """When a reader that stays at each offset first loses a record to a limit. No compaction is rehearsed."""
+    firsts = {offset: _first_from(subject.view, offset) for offset in offsets}
+    departures = _departures(subject, firsts.values(), 0)[0]
+    return {offset: _moment(departures.get(first)) for offset, first in firsts.items()}
+
+
+def readable_bytes(view: LogView, start: int, end: int | None = None) -> int:
+    last = view.place_of(view.high_watermark if end is None else end)
+    return max(0, last.bytes_before - view.place_of(start).bytes_before)
+
+
+def _first_from(view: LogView, offset: int) -> int:
+    offset = max(offset, view.start_offset)
+    return max(offset, view.place_of(offset).offset)
+
+
+def _departures(
+    subject: Subject, offsets: Iterable[int], budget_bytes: int
+) -> tuple[dict[int, Departure | None], bool]:
+    if not subject.config.delete:
+        return {}, False
+    view = subject.view
+    with Rehearsal(subject, budget_bytes) as rehearsal:
+        held = sorted({each for each in offsets if view.start_offset <= each < view.end_offset})
+        return {offset: rehearsal.start_passes(offset) for offset in held}, rehearsal.approximate
+
+
+def _moment(departure: Departure | None) -> int | None:
+    return departure.at_ms if departure else None
+
+
+def _retention(subject: Subject, first: int, departure: Departure | None) -> Reply:
+    holder = reasons.holder_of(subject, first, departure)
+    if first >= subject.view.end_offset:
+        finding = Finding("empty", "It holds nothing to remove.")
+    else:
+        finding = (
+            reasons.by_retention(subject, first, departure, holder)
+            if departure
+            else reasons.kept_from_retention(subject)
+        )
+        finding = finding._replace(message=finding.message.replace("It", "The oldest record", 1))
+    return {**finding._asdict(), "removal_at_ms": _moment(departure), "held_by": holder}
+
+
+def _compaction(subject: Subject) -> Reply:
+    with Rehearsal(subject, 0) as rehearsal:
+        coming = rehearsal.first_unaffordable_round()
+        verdict = rehearsal.plan_round()
+    if coming:
+        work = (
+            "removes expired tombstones"
+            if coming.start == coming.end
+            else f"covers the offsets below {coming.end}"
+        )
+        message = f"The next round of compaction comes {subject.voice.when(rehearsal.now_ms)}, and {work}."
+        finding = Finding("due", message, command=subject.voice.clean())
+    else:
+        finding = reasons.kept_from_compaction(subject, verdict, "Compaction never runs") or Finding(
+            "clean", "Nothing waits for compaction."
+        )
+    return {**finding._asdict(), "round_at_ms": rehearsal.now_ms if coming else None}
+
+
+def _group(view: LogView, offset: int, records: int, departure: Departure | None) -> Reply:
+    lag = records if offset <= view.start_offset else view.count_records(offset, view.high_watermark)
+    return {
+        "offset": offset,
+        "lag": lag,
+        "expired_unread": max(0, view.start_offset - offset),
+        "loss_at_ms": _moment(departure) if lag else None,
+    }
+
+
+def _runs(view: LogView) -> list[Sequence[Segment]]:
+    """The segments that hold readable records, with neighbours folded together if there are many."""
+    segments = [each for each in view.segments if each.size and each.summary.next_offset > view.start_offset]
+    length = max(1, -(-len(segments) // _MAX_SEGMENT_ROWS))
+    return [segments[at : at + length] for at in range(0, len(segments), length)]
+
+
+def _row(view: LogView, run: Sequence[Segment], departure: Departure | None) -> Reply:
+    first, last = run[0], run[-1]
+    return {
+        "base_offset": first.base_offset,
+        "next_offset": last.summary.next_offset,
+        "count": len(run),
+        "records": sum(each.summary.records for each in run),
+        "size_bytes": sum(each.size for each in run),
+        "first_ms": first.summary.first_timestamp
+        if first.summary.first_timestamp >= 0
+        else first.first_write_ms,
+        "newest_ms": max(each.newest_ms for each in run),
+        "active": last is view.active,
+        "dirty": last.summary.next_offset > first_dirty(view),
+        "removal_at_ms": _moment(departure),
+    }

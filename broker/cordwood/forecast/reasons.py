@@ -1,0 +1,186 @@
+"""Puts the planner's verdicts and the history's entries into words."""
+
+from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retention
+from cordwood.cleaner.planner.verdicts import (
+    BelowRatio,
+    Expired,
+    Hold,
+    InActiveSegment,
+    NotInPolicy,
+    Round,
+    TooYoung,
+    Unsettled,
+)
+from cordwood.config import Mode
+from cordwood.forecast import formatting as words
+from cordwood.forecast.formatting import Finding
+from cordwood.forecast.rehearsal import END_OF_TIME_MS, Departure
+from cordwood.forecast.subject import Reply, Subject
+from cordwood.storage.rolling import segment_ms_limit
+
+_DAY_MS = 86_400_000
+_AS_GOOD_AS_NO_LIMIT_MS = 3650 * _DAY_MS
+_DISABLED = Finding(
+    "cleaner-disabled", "It never goes, unless the broker is restarted with log.cleaner.enable=true."
+)
+
+
+def holder_of(subject: Subject, offset: int, departure: Departure | None) -> Reply | None:
+    """The other record whose date decides when `offset` expires."""
+    view, config = subject.view, subject.config
+    if departure is None or not isinstance(departure.reason, Expired):
+        return None
+    deciding_ms = deciding_timestamp(view, config, offset)
+    due_ms = max(expires_ms(deciding_ms, departure.reason.limit_ms), subject.now_ms)
+    if subject.cadence.next_pass(due_ms, subject.now_ms, config) != departure.at_ms:
+        return None  # Compaction will have removed it, or merged the segment with a newer one.
+    holder = view.record_at_time(deciding_ms, view.end_offset)
+    if holder is None or holder.timestamp != deciding_ms or holder.offset == offset:
+        return None
+    own = view.record_at_time(0, offset + 1) if offset == view.start_offset else None
+    return None if own == holder else {"offset": holder.offset, "timestamp_ms": holder.timestamp}
+
+
+def by_retention(subject: Subject, offset: int, departure: Departure, holder: Reply | None) -> Finding:
+    voice, config = subject.voice, subject.config
+    when = voice.when(departure.at_ms)
+    if not isinstance(departure.reason, Expired):
+        command = voice.lengthen("retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0))
+        message = f"It goes {when}, since the partition is over retention.bytes."
+        return Finding(Cause.SIZE.value, message, "retention.bytes", command)
+    message = f"It goes {when}, by retention.ms."
+    if holder:
+        view, by_segment = subject.view, config.mode is Mode.KAFKA
+        if by_segment and view.slot_of(holder["offset"]) == view.slot_of(offset):
+            tie = "is the newest in its segment, and segments go whole"
+        elif not by_segment and view.place_of(holder["offset"]) == view.place_of(offset):
+            tie = "is the newest in its batch, and batches go whole"
+        else:
+            tie = "comes before it, and a log loses only its oldest end"
+        message += (
+            f" Offset {holder['offset']}, dated {words.date(holder['timestamp_ms'])}, holds it: it {tie}."
+        )
+    age_ms = subject.now_ms - deciding_timestamp(subject.view, config, offset)
+    longer_ms = longer_than(departure.reason.limit_ms, age_ms)
+    command = voice.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
+    return Finding(Cause.TIME.value, message, "retention.ms", command)
+
+
+def longer_than(limit_ms: int, age_ms: int) -> int:
+    """Twice the limit, or more if a record of that age would then have less than a day left."""
+    return max(2 * limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
+
+
+def kept_from_retention(subject: Subject) -> Finding:
+    """Why a record stays for which no limit comes due."""
+    voice, config = subject.voice, subject.config
+    if not config.delete:
+        policy = "[compact,delete]" if config.compact else "delete"
+        message = "It never goes by time or size, unless delete is added to cleanup.policy."
+        return Finding("no-delete-policy", message, "cleanup.policy", voice.alter("cleanup.policy", policy))
+    if subject.cadence.acts_at(subject.now_ms, config) is None:
+        return _DISABLED
+    if isinstance(plan_retention(subject.view, config, END_OF_TIME_MS).hold.reason, Unsettled):
+        return _unsettled(subject)
+    set_limit = voice.alter("retention.ms", 7 * _DAY_MS)
+    if config.retention_bytes is not None:
+        how = "by a whole segment " if config.mode is Mode.KAFKA else ""
+        message = f"It never goes, unless more writes take the partition {how}over retention.bytes."
+        return Finding("within-size", message, "retention.bytes", set_limit)
+    return Finding(
+        "no-limit", "It never goes, unless a time or size limit is set.", "retention.ms", set_limit
+    )
+
+
+def kept_from_compaction(subject: Subject, verdict: Round | Hold, opening: str) -> Finding | None:
+    """Why no round is coming. `opening` starts the sentence, as in "It never goes"."""
+    voice, config = subject.voice, subject.config
+    match verdict:
+        case Hold(NotInPolicy()):
+            return _DISABLED._replace(message=_DISABLED.message.replace("It never goes", opening))
+        case Hold(Unsettled()):
+            return _unsettled(subject, opening)
+        case Hold(InActiveSegment()):
+            limit_ms = segment_ms_limit(config)
+            message = (
+                f"{opening}, unless another record arrives and closes the active segment, which is never "
+                f"compacted. That takes one dated over {words.duration(limit_ms)} after the segment's first, "
+                f"or {words.size(config.segment_bytes)} in all."
+            )
+            setting = "segment.ms" if limit_ms == config.segment_ms else "max.compaction.lag.ms"
+            return Finding("active-segment", message, setting, voice.clean())
+        case Hold(BelowRatio(ratio, limit)):
+            message = (
+                f"{opening}, unless more is written: {ratio:.0%} is dirty, and it takes over {limit:.0%}."
+            )
+            command = voice.clean() or voice.alter("min.cleanable.dirty.ratio", 0)
+            return Finding("dirty-ratio", message, "min.cleanable.dirty.ratio", command)
+        case Hold(TooYoung()):
+            message = f"{opening}, unless min.compaction.lag.ms is lowered."
+            return Finding(
+                "min-lag", message, "min.compaction.lag.ms", voice.alter("min.compaction.lag.ms", 0)
+            )
+    return None
+
+
+def _unsettled(subject: Subject, opening: str = "It never goes") -> Finding:
+    stable = subject.view.stable_offset
+    open_since = {
+        each.transaction_start: producer_id
+        for producer_id, each in subject.producers.by_id.items()
+        if 0 <= each.transaction_start <= stable
+    }
+    if open_since:
+        message = (
+            f"{opening}, unless the transaction ends that producer {open_since[min(open_since)]} "
+            f"opened at offset {min(open_since)}."
+        )
+        return Finding("open-transaction", message)
+    message = f"{opening}, unless the in-sync replicas come to hold the records from offset {stable} on."
+    return Finding("uncommitted", message)
+
+
+def grounds(entry: Entry) -> str:
+    """Such as "by retention.ms=60000 (1m)"."""
+    text = {
+        Cause.LIMITS.value: "by the time and size limits",
+        Cause.SEVERAL.value: "by the limits and delete-records",
+    }.get(entry.reason or "", f"by {entry.reason}")
+    if entry.limit is not None:
+        text = f"by {words.assignment(entry.reason or '', entry.limit)}"
+    if entry.client:
+        text += f", at the request of {entry.client}"
+    if entry.on_arrival:
+        cause = (
+            "looks like seconds, not milliseconds" if entry.on_arrival == Arrival.SECONDS else "was too old"
+        )
+        text += f": expired on arrival, as the timestamp {cause}"
+    return text
+
+
+def unread_by(unread: dict[str, int]) -> str:
+    names = ", ".join(f"{words.printable(group)} ({number:,})" for group, number in unread.items())
+    return f" Not yet read by: {names}." if unread else ""
+
+
+def entry_message(entry: Entry) -> str:
+    amount = f"{words.count(entry.records or 0, 'record')} ({words.size(entry.size_bytes or 0)})"
+    asker = f", at the request of {entry.client}" if entry.client else ""
+    unread = unread_by(dict(entry.unread))
+    if entry.kind == Kind.CONFIG:
+        whose = entry.topic or ("All brokers" if entry.broker == "default" else f"Broker {entry.broker}")
+        changes = (
+            (f"unset {name}" if new is None else words.assignment(name, new))
+            + (f" (was {old})" if old else "")
+            for name, (old, new) in entry.changes.items()
+        )
+        return words.printable(f"{whose}: {', '.join(changes)}{asker}.")
+    if entry.kind == Kind.TOPIC_DELETED:
+        return f"{entry.topic}: deleted{'' if entry.records is None else f' with {amount}'}{asker}.{unread}"
+    since = f", since {words.date(entry.since_ms)}" if entry.at_ms - entry.since_ms >= 1000 else ""
+    name = f"{entry.topic}-{entry.partition}"
+    if entry.kind == Kind.COMPACTION:
+        return f"{name}: compacted away {amount} below offset {entry.end_offset}{since}."
+    span = words.offsets(entry.start_offset or 0, entry.end_offset or 0)
+    return f"{name}: removed {span}, {amount}{since}, {grounds(entry)}.{unread}"

@@ -1,0 +1,194 @@
+"""Lets time pass on a sketch of a log, in which nothing more is written and no setting changes."""
+
+from bisect import bisect_left
+from typing import NamedTuple, Self
+
+from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_compaction, plan_retention
+from cordwood.cleaner.planner.verdicts import Hold, NotInPolicy, RemovalReason, Round, soonest
+from cordwood.cleaner.removals import unlink_before
+from cordwood.config import Mode
+from cordwood.forecast.simulated_log import Sketch
+from cordwood.forecast.subject import Subject
+from cordwood.records import read_header
+from cordwood.storage import LogView
+
+END_OF_TIME_MS = 1 << 62
+QUICK_BUDGET_BYTES = 64 << 20
+"""How much compaction a quick answer may rehearse. Past its budget, a forecast is marked as approximate."""
+_MIN_ROUND_BYTES = 256 << 10
+_MAX_LEAPS = 3
+
+
+class Departure(NamedTuple):
+    at_ms: int
+    reason: RemovalReason | None
+    """None stands for compaction."""
+
+
+class Rehearsal:
+    """Use it as a context manager. It only moves forward, so ask about offsets in rising order."""
+
+    def __init__(self, subject: Subject, budget_bytes: int) -> None:
+        self.now_ms = subject.now_ms
+        self.approximate = False
+        """A round came due that the budget did not cover."""
+        self._config, self._cadence, self._pacing = subject.config, subject.cadence, subject.pacing
+        self._sketch = Sketch(subject.view, subject.producers, subject.config.index_interval_bytes)
+        self._max_keys = key_map_capacity(subject.cadence.broker)
+        self._budget_bytes = budget_bytes
+        self._stalled: Round | None = None
+        self._moves: list[tuple[int, Departure]] = []
+        self._decisive_offset: int | None = None
+        self._next_ms = self._pass_for(self.now_ms)
+
+    @staticmethod
+    def thorough(subject: Subject, full_rounds: int) -> "Rehearsal":
+        """With the budget for that many rounds over the whole log, or for very many over a small one."""
+        return Rehearsal(subject, full_rounds * subject.view.size + 4 * QUICK_BUDGET_BYTES)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sketch.close()
+
+    @property
+    def view(self) -> LogView:
+        return self._sketch.view()
+
+    def plan_round(self, now_ms: int | None = None) -> Round | Hold:
+        if not self._cadence.broker.log_cleaner_enable:
+            return Hold(NotInPolicy())
+        return plan_compaction(self.view, self._config, self._pacing, now_ms or self.now_ms)
+
+    def first_unaffordable_round(self) -> Round | None:
+        """Go on until the budget stops a round, which with no budget is the next one."""
+        while self._next_ms is not None and not self._stalled:
+            self.act(self._next_ms)
+        return self._stalled
+
+    def run_until(self, until_ms: int) -> None:
+        """Make the first pass, and those that compaction asks for, as far as they come by then."""
+        while self._next_ms is not None and self._next_ms <= until_ms:
+            self.act(self._next_ms)
+
+    def start_passes(self, offset: int) -> Departure | None:
+        """When the start of the log moves past `offset`."""
+        while self.view.start_offset <= offset:
+            if not self._step_towards(offset):
+                return None
+        return next((departure for end, departure in self._moves if end > offset), None)
+
+    def record_goes(self, offset: int, superseded_by: int | None) -> Departure | None:
+        """When the record at `offset` goes, by whatever means."""
+        self._decisive_offset, leaps = superseded_by, 0
+        while self.view.start_offset <= offset:
+            decided = self._stalled is not None and self._is_decisive(self._stalled)
+            if decided or not self.view.count_records(offset, offset + 1):
+                return Departure(self.now_ms, None)
+            if self._stalled and leaps < _MAX_LEAPS:
+                leaps += 1
+                self._leap(offset, superseded_by)
+            if not self._step_towards(offset):
+                return None
+        return self.start_passes(offset)
+
+    def act(self, now_ms: int) -> None:
+        """One pass of the cleaner, in the worker's order."""
+        self.now_ms, exact = now_ms, self._config.mode is Mode.EXACT
+        again = True
+        while again:
+            if exact and isinstance(self.plan_round(), Round) and not self._stalled:
+                self._retain(sized_to=0)
+            again = self._compact() and (exact or isinstance(self.plan_round(), Round))
+            if self._stalled and self._is_decisive(self._stalled):
+                return
+            again |= self._retain(sized_to=None) and exact and self._config.compact
+        self._next_ms = None
+        if self._config.compact and not self._stalled:
+            verdict = self.plan_round()
+            # In Kafka mode each removal may tip the dirty ratio. In exact mode the planner foresees that.
+            removal_ms = None if exact else plan_retention(self.view, self._config, now_ms).hold.due_ms
+            self._next_ms = self._pass_for(
+                now_ms if isinstance(verdict, Round) else soonest(verdict.due_ms, removal_ms)
+            )
+
+    def _pass_for(self, due_ms: int | None) -> int | None:
+        if due_ms is None or due_ms >= END_OF_TIME_MS:
+            return None
+        return self._cadence.next_pass(max(due_ms, self.now_ms), self.now_ms, self._config)
+
+    def _step_towards(self, offset: int) -> bool:
+        at_ms = soonest(self._next_ms, self._expiry_pass(offset))
+        if at_ms is not None:
+            self.act(at_ms)
+        return at_ms is not None
+
+    def _expiry_pass(self, offset: int) -> int | None:
+        view, config = self.view, self._config
+        if not config.delete or config.retention_ms is None or offset >= view.stable_offset:
+            return None
+        at_ms = self._pass_for(expires_ms(deciding_timestamp(view, config, offset), config.retention_ms))
+        removals = () if at_ms is None else plan_retention(view, config, at_ms).removals
+        return at_ms if removals and removals[-1].end > offset else None
+
+    def _retain(self, sized_to: int | None) -> bool:
+        plan = plan_retention(self.view, self._config, self.now_ms, sized_to)
+        for removal in plan.removals:
+            self._moves.append((removal.end, Departure(self.now_ms, removal.reason)))
+            self._sketch.advance_start(removal.end)
+        unlink_before(self._sketch, plan.unlink_before)
+        return bool(plan.removals)
+
+    def _compact(self) -> bool:
+        if self._stalled or not isinstance(verdict := self.plan_round(), Round):
+            return False
+        rewritten = sum(segment.size for segment in self.view.segments if segment.base_offset < verdict.end)
+        self._budget_bytes -= max(rewritten, _MIN_ROUND_BYTES)
+        if self._budget_bytes < 0 or self._is_decisive(verdict):
+            self._stalled = verdict
+            self.approximate |= not self._is_decisive(verdict)
+            return False
+        while True:
+            sketch, result = self._sketch, RoundResult()
+            Compaction(
+                sketch,
+                sketch.rewrite,
+                self._config,
+                self._pacing,
+                self._max_keys,
+                self.now_ms,
+                _go_on,
+                result,
+            ).run(verdict)
+            self._pacing = self._pacing.after(verdict, self.now_ms)
+            if result.end >= verdict.end or self._config.mode is Mode.KAFKA:
+                return True
+            verdict = Round(result.end, verdict.end, verdict.reason)
+
+    def _is_decisive(self, verdict: Round) -> bool:
+        """A round that is sure to map the newer value removes the older, so it need not be carried out."""
+        newer = self._decisive_offset
+        if newer is None or not verdict.start <= newer < verdict.end:
+            return False
+        return self._config.mode is Mode.EXACT or newer - verdict.start < self._max_keys
+
+    def _leap(self, offset: int, superseded_by: int | None) -> None:
+        """Pass over a long run of rounds, to the first moment at which one could matter to the record."""
+        view, wanted = self.view, superseded_by or offset
+
+        def covers(now_ms: int) -> bool:
+            verdict = self.plan_round(now_ms)
+            return isinstance(verdict, Round) and verdict.end > wanted
+
+        batch = view.read(offset, view.end_offset, 1)
+        horizon_ms = read_header(batch.data).delete_horizon if batch and superseded_by is None else None
+        moments = range(max(self.now_ms, horizon_ms or 0), END_OF_TIME_MS)
+        due_ms = moments.start + bisect_left(moments, True, key=covers)
+        self._stalled, self._next_ms = None, self._pass_for(due_ms)
+        self._budget_bytes = 2 * max(view.size, _MIN_ROUND_BYTES)
+
+
+def _go_on(_bytes_read: int) -> None:
+    """Nothing throttles or interrupts a rehearsal."""

@@ -1,0 +1,334 @@
+"""Joins the answers of partitions into one reply, with the `text` that the commands print."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+
+from cordwood.cleaner.entries import Entry
+from cordwood.cleaner.planner import disk_bound
+from cordwood.forecast import formatting as words
+from cordwood.forecast.commands import command_line, most_lenient
+from cordwood.forecast.formatting import Voice
+from cordwood.forecast.mistakes import (
+    notes_on_copy,
+    notes_on_groups,
+    notes_on_settings,
+    without_commands,
+)
+from cordwood.forecast.reasons import entry_message
+from cordwood.forecast.subject import Reply
+
+_ROUGH = "This is an estimate: not every round of compaction before then was rehearsed."
+_MAX_KEY_SHOWN = 80
+
+
+def topic_report(voice: Voice, partitions: Sequence[Reply], *, all_groups: bool = True) -> Reply:
+    config, known = voice.config, [each for each in partitions if "error" not in each]
+    names = ["cordwood.mode", "cleanup.policy"]
+    if config.delete:
+        names += ["retention.ms", "retention.bytes"]
+    if config.compact:
+        names += ["delete.retention.ms", *(["min.compaction.lag.ms"] if config.min_compaction_lag_ms else [])]
+    names += [each["compaction"]["setting"] for each in known if each["compaction"]]
+    settings = {name: voice.setting(name) for name in names if name}
+    notes = _distinct([*notes_on_settings(voice), *(note for each in known for note in each["notes"])])
+    notes += notes_on_groups(complete=all_groups)
+    records, size_bytes = (sum(each[name] for each in known) for name in ("records", "size_bytes"))
+    lines = [
+        f"{voice.topic}: {_amount(records, size_bytes)} in {words.count(len(partitions), 'partition')}",
+        *(f"  {each['shown']}" for each in settings.values()),
+    ]
+    for partition in partitions:
+        lines += ["", *_partition_lines(voice, partition)]
+    lines += _topic_remedies(known)
+    return {
+        **_heading(voice),
+        "records": records,
+        "size_bytes": size_bytes,
+        "settings": settings,
+        "partitions": list(partitions),
+        "notes": notes,
+        "text": _text(lines, notes),
+    }
+
+
+def copy_report(voice: Voice, partitions: Sequence[Reply]) -> Reply:
+    """For a copied log, whose outlooks also hold what is `due` to go from it at once."""
+    losses = [each["due"] for each in partitions if "due" in each]
+    due, report = _totals(losses), topic_report(voice, partitions)
+    under = "If the assumed settings are right" if voice.caveats.unknown else "Under these settings"
+    lines = [f"{under}, nothing is due to go yet."]
+    if due["records_lost"]:
+        lines = [f"{under}:", *_losses(voice, due | {"partitions": losses})]
+    text = "\n".join([report["text"], "", *lines])
+    return report | {"due": due, "unknown_settings": list(voice.caveats.unknown), "text": text}
+
+
+def offset_report(voice: Voice, fate: Reply) -> Reply:
+    return {**_heading(voice), **fate, "text": _text(_fate_lines(voice, fate), fate["notes"])}
+
+
+def key_report(voice: Voice, key: bytes, partitions: Sequence[Reply]) -> Reply:
+    holders = [each for each in partitions if each.get("records")]
+    shown = repr(key[:_MAX_KEY_SHOWN].decode(errors="backslashreplace"))
+    records = sum(each["records"] for each in holders)
+    searched = words.count(sum("error" not in each for each in partitions), "partition")
+    lines = [f"Key {shown}: {words.count(records, 'record')} in {voice.topic} ({searched} searched)."]
+    if not holders:
+        lines = [f"No record of {voice.topic} has the key {shown} ({searched} searched)."]
+        lines.append("It was never written, or has been removed.")
+    lines += (_failure_line(voice, each) for each in partitions if "error" in each)
+    notes = [note for each in holders for note in each["latest"]["notes"]]
+    for each in holders:
+        lines += ["", *_fate_lines(voice, each["latest"], " The latest." if each["oldest"] else "")]
+        if each["oldest"]:
+            lines += ["", *_fate_lines(voice, each["oldest"], f" The oldest of {each['records']:,}.")]
+    if len(holders) > 1 and voice.config.compact:
+        where = ", ".join(str(each["partition"]) for each in holders)
+        message = (
+            f"The key is in partitions {where}, and a value or tombstone replaces only those in its own. "
+            "Give all producers one partitioner (Java's is murmur2, librdkafka's CRC32), and send a "
+            "tombstone to each partition that should not have the key."
+        )
+        notes.append({"code": "key-in-several-partitions", "message": message, "command": None})
+    notes = _distinct(notes)
+    state = "retained" if holders else "unknown" if any("error" in each for each in partitions) else "absent"
+    found = {
+        "state": state,
+        "records": records,
+        "partitions": [each for each in partitions if each.get("records") != 0],
+    }
+    return {**_heading(voice), **found, "notes": notes, "text": _text(lines, notes)}
+
+
+def group_report(voice: Voice, group: str, partitions: Sequence[Reply]) -> Reply:
+    rows: list[Reply] = []
+    lines = []
+    for each in partitions:
+        if "error" in each:
+            rows.append(each)
+            lines.append(f"  {_failure_line(voice, each)}")
+        elif position := each["groups"].get(group):
+            rows.append({"partition": each["partition"], **position})
+            lines.append(f"  {voice.topic}-{each['partition']}: {_position(voice, position)}")
+        else:
+            lines.append(f"  {voice.topic}-{each['partition']}: no committed offset.")
+    lag, expired = (sum(row.get(name, 0) for row in rows) for name in ("lag", "expired_unread"))
+    loss_at_ms = min((row["loss_at_ms"] for row in rows if row.get("loss_at_ms")), default=None)
+    lines.insert(
+        0, f"Group {words.printable(group)} has {words.count(lag, 'record')} of {voice.topic} to read."
+    )
+    limits = [
+        each["retention"] for each in partitions if each.get("groups", {}).get(group, {}).get("loss_at_ms")
+    ]
+    for name, command in _lengthening(limits).items():
+        lines += _remedy_lines(voice.setting(name), command, "To give it more time")
+    notes = notes_on_copy(voice)
+    totals = {"lag": lag, "expired_unread": expired, "loss_at_ms": loss_at_ms}
+    return {
+        **_heading(voice),
+        "group": group,
+        **totals,
+        "partitions": rows,
+        "notes": notes,
+        "text": _text(lines, notes),
+    }
+
+
+def dry_run_report(
+    now_ms: int, topics: Iterable[tuple[Voice, int, Sequence[Reply]]], *, all_groups: bool
+) -> Reply:
+    """Each topic comes with its new settings, its number of replicas in all, and its partitions' losses."""
+    lines, notes = ["Dry run: nothing was changed."], []
+    reports: list[Reply] = []
+    for voice, replicas, partitions in topics:
+        bound = disk_bound(voice.config)
+        worst = None if bound is None else min(bound * replicas, (1 << 63) - 1)
+        report = {"topic": voice.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
+        reports.append(report | {"partitions": list(partitions)})
+        found = [*notes_on_settings(voice), *(note for each in partitions for note in each["notes"])]
+        notes += without_commands(_distinct(found))
+        lines += ["", *_loss_lines(voice, reports[-1], replicas)]
+    notes += notes_on_groups(complete=all_groups)
+    bounds = [each["worst_case_disk_bytes"] for each in reports]
+    totals = _totals(reports)
+    if len(reports) != 1:
+        amount = _amount(totals["records_lost"], totals["bytes_lost"])
+        lines += ["", f"In all, {amount} would go from {words.count(len(reports), 'affected topic')}."]
+    worst = None if None in bounds or not bounds else min(sum(bounds), (1 << 63) - 1)
+    summary = {"now_ms": now_ms, **totals, "worst_case_disk_bytes": worst}
+    return {**summary, "topics": reports, "notes": notes, "text": _text(lines, notes)}
+
+
+def history_report(now_ms: int, entries: Sequence[Entry], omitted: int) -> Reply:
+    described = [{**asdict(each), "message": entry_message(each)} for each in entries]
+    lines = [f"{words.date(each['at_ms'])}  {each['message']}" for each in described]
+    if omitted:
+        lines.insert(0, f"({omitted:,} earlier left out: name a topic, or raise the limit.)")
+    text = "\n".join(lines) or "Nothing has been removed, and no setting has been changed."
+    return {"now_ms": now_ms, "entries": described, "omitted": omitted, "text": text}
+
+
+def _heading(voice: Voice) -> Reply:
+    policy = voice.config.origin("cleanup.policy").value
+    return {"topic": voice.topic, "now_ms": voice.now_ms, "mode": voice.config.mode.value, "policy": policy}
+
+
+def _amount(records: int, size_bytes: int) -> str:
+    return f"{words.count(records, 'record')} ({words.size(size_bytes)})"
+
+
+def _dated(reply: Reply) -> str:
+    dates = dict.fromkeys(
+        words.date(reply[name]) for name in ("first_ms", "newest_ms") if reply[name] is not None
+    )
+    return f", dated {' to '.join(dates)}" if dates else ""
+
+
+def _failure_line(voice: Voice, partition: Reply) -> str:
+    return f"{voice.topic}-{partition['partition']}: unknown. {partition['message']}"
+
+
+def _partition_lines(voice: Voice, partition: Reply) -> Iterator[str]:
+    if "error" in partition:
+        yield _failure_line(voice, partition)
+        return
+    name, start, end = (
+        f"{voice.topic}-{partition['partition']}",
+        partition["start_offset"],
+        partition["end_offset"],
+    )
+    if start == end:
+        yield f"{name}: empty." + (f" All before offset {start} has been removed." if start else "")
+    else:
+        amount = _amount(partition["records"], partition["size_bytes"])
+        yield f"{name}: {amount} at {words.offsets(start, end)}{_dated(partition)}"
+        yield from (
+            f"  {voice.forecast(part['message'])}"
+            for part in (partition["retention"], partition["compaction"])
+            if part
+        )
+    if partition["approximate"]:
+        yield f"  {_ROUGH}"
+    for group, position in partition["groups"].items():
+        yield f"  Group {words.printable(group)}: {_position(voice, position)}"
+
+
+def _position(voice: Voice, position: Reply) -> str:
+    text = f"at offset {position['offset']}, {words.count(position['lag'], 'record')} behind."
+    if position["expired_unread"]:
+        text += f" {words.count(position['expired_unread'], 'offset')} expired unread."
+    if position["loss_at_ms"]:
+        text += " " + voice.forecast(
+            f"Unless it reads on, it loses data {voice.when(position['loss_at_ms'])}."
+        )
+    return text
+
+
+def _fate_lines(voice: Voice, fate: Reply, role: str = "") -> list[str]:
+    dated = "" if fate.get("timestamp_ms") is None else f", dated {words.date(fate['timestamp_ms'])}"
+    purpose = "To keep it longer" if fate["removal_at_ms"] else "To let it go"
+    if fate["state"] == "removed":
+        purpose = "To have the broker date new records"
+    return [
+        f"{voice.topic}-{fate['partition']} offset {fate['offset']}: {fate['state']}{dated}.{role}",
+        f"  {fate['message'] if fate['state'] == 'removed' else voice.forecast(fate['message'])}",
+        *([f"  {_ROUGH}"] if fate.get("approximate") else []),
+        *_remedy_lines(fate["setting"], fate["command"], purpose),
+    ]
+
+
+def _remedy_lines(setting: Reply | None, command: str | None, purpose: str) -> list[str]:
+    return [
+        *([f"  Setting: {setting['shown']}."] if setting else []),
+        *([f"  {purpose}:", command_line(command)] if command else []),
+    ]
+
+
+def _lengthening(limits: Iterable[Reply]) -> dict[str, str | None]:
+    """For each limit that removes records, the one command that is enough for all these partitions."""
+    commands: dict[str, list[str]] = {}
+    for each in limits:
+        if each["removal_at_ms"]:
+            commands.setdefault(each["setting"], []).extend(filter(None, [each["command"]]))
+    return {name: most_lenient(found) if found else None for name, found in commands.items()}
+
+
+def _topic_remedies(partitions: Sequence[Reply]) -> list[str]:
+    limits = [each["retention"] for each in partitions]
+    remedies = {
+        "To keep records longer": _lengthening(limits).values(),
+        "To let old records go": [each["command"] for each in limits if not each["removal_at_ms"]],
+        "To compact sooner": [each["compaction"]["command"] for each in partitions if each["compaction"]],
+    }
+    lines = []
+    for purpose, commands in remedies.items():
+        if distinct := dict.fromkeys(filter(None, commands)):
+            lines += [f"{purpose}:", *map(command_line, distinct)]
+    return ["", *lines] if lines else []
+
+
+def _totals(parts: Sequence[Reply]) -> Reply:
+    def known(name: str) -> list[int]:
+        return [each[name] for each in parts if each[name] is not None]
+
+    return {
+        **{name: sum(known(name)) for name in ("records", "records_lost", "records_left", "bytes_lost")},
+        "unread_lost": dict(sum((Counter(each["unread_lost"]) for each in parts), Counter[str]())),
+        "first_ms": min(known("first_ms"), default=None),
+        "newest_ms": max(known("newest_ms"), default=None),
+        "at_ms": max(known("at_ms"), default=None),
+        "next_removal_at_ms": min(known("next_removal_at_ms"), default=None),
+        "approximate": any(known("approximate")),
+    }
+
+
+def _losses(voice: Voice, topic: Reply) -> Iterator[str]:
+    held = words.count(topic["records"], "record")
+    if topic["records_lost"]:
+        amount = f"{topic['records_lost']:,} of {held} ({words.size(topic['bytes_lost'])})"
+        yield f"{voice.topic}: {amount} would go {voice.when(topic['at_ms'])}{_dated(topic)}."
+    else:
+        yield f"{voice.topic}: the change would remove none of its {held} yet."
+    for each in topic["partitions"]:
+        if each["records_lost"]:
+            moved = each["new_start_offset"] > each["start_offset"]
+            how = f"it would start at offset {each['new_start_offset']}" if moved else "by compaction"
+            amount = _amount(each["records_lost"], each["bytes_lost"])
+            yield f"  {voice.topic}-{each['partition']}: {amount}; {how}."
+    for group, number in topic["unread_lost"].items():
+        yield f"  Group {words.printable(group)} would lose {words.count(number, 'unread record')}."
+
+
+def _loss_lines(voice: Voice, topic: Reply, replicas: int) -> Iterator[str]:
+    yield from _losses(voice, topic)
+    if anyway := topic["records"] - topic["records_lost"] - topic["records_left"]:
+        yield f"  Due to go even without the change: {words.count(anyway, 'record')}."
+    if topic["next_removal_at_ms"]:
+        yield f"  The oldest record left would go {voice.when(topic['next_removal_at_ms'])}."
+    if topic["approximate"]:
+        yield f"  {_ROUGH}"
+    if topic["worst_case_disk_bytes"] is None:
+        yield "  Worst-case disk use: unbounded, as no size limit applies."
+    else:
+        worst, times = words.size(topic["worst_case_disk_bytes"]), words.count(replicas, "partition replica")
+        yield f"  Worst-case disk use: {worst}, which is retention.bytes plus a segment, times {times}."
+
+
+def _distinct(notes: Iterable[Reply]) -> list[Reply]:
+    """The first note of each kind, since a mistake tends to be in all partitions."""
+    first: dict[str, Reply] = {}
+    for note in notes:
+        first.setdefault(note["message"] if note["code"] == "cleaner-failing" else note["code"], note)
+    return list(first.values())
+
+
+def _text(lines: Iterable[str], notes: Iterable[Mapping[str, str | None]]) -> str:
+    lines = list(lines)
+    for note in notes:
+        lines += [
+            "",
+            f"Warning: {note['message']}",
+            *([command_line(note["command"])] if note["command"] else []),
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,40 @@
+"""All that a forecast knows of one partition."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from cordwood.cleaner.entries import Entry
+from cordwood.cleaner.planner import Cadence, Pacing
+from cordwood.config import TopicConfig
+from cordwood.forecast.formatting import Caveats, Voice
+from cordwood.storage import LogView, Producers
+
+Reply: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Subject:
+    topic: str
+    partition: int
+    view: LogView
+    config: TopicConfig
+    producers: Producers
+    pacing: Pacing
+    cadence: Cadence
+    now_ms: int
+    positions: Mapping[str, int] = field(default_factory=dict)
+    """Each group's committed offset."""
+    removals: Sequence[Entry] = ()
+    absent_replicas: Sequence[int] = ()
+    failures: Sequence[str] = ()
+    """What the cleaner is failing to do here."""
+    caveats: Caveats = field(default_factory=Caveats)
+
+    @property
+    def name(self) -> str:
+        return f"{self.topic}-{self.partition}"
+
+    @property
+    def voice(self) -> Voice:
+        return Voice(self.topic, self.config, self.now_ms, self.cadence.started_ms is None, self.caveats)

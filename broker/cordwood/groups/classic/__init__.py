@@ -1,0 +1,1 @@
+"""Groups that rebalance by JoinGroup and SyncGroup."""

@@ -1,0 +1,225 @@
+"""The store's keys, read as topics, partitions, brokers and settings."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cordwood.cleaner import PartitionId
+from cordwood.config import NEVER, BrokerLayers, TopicConfig, resolve_broker, resolve_topic
+from cordwood.metadata import keys
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.metadata.similar_names import SimilarNames
+from cordwood.metadata.store import Store
+from cordwood.platform.waiting import Alarm
+from cordwood.storage import new_id
+from cordwood_client.errors import UnknownTopicOrPartition
+
+OFFSETS_TOPIC = "__consumer_offsets"
+TRANSACTIONS_TOPIC = "__transaction_state"
+INTERNAL_TOPICS = frozenset((OFFSETS_TOPIC, TRANSACTIONS_TOPIC))
+_MAX_QUOTED = 260
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    id: str
+    assignment: tuple[tuple[int, ...], ...]
+    """Each partition's replicas, the preferred leader first."""
+    overrides: Mapping[str, str]
+
+    @property
+    def internal(self) -> bool:
+        return self.name in INTERNAL_TOPICS
+
+    @property
+    def partitions(self) -> list[PartitionId]:
+        return [PartitionId(self.id, index) for index in range(len(self.assignment))]
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "assignment": [list(each) for each in self.assignment],
+            "config": dict(self.overrides),
+        }
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(slots=True)
+class Change:
+    partitions: set[PartitionId] = field(default_factory=set)
+    """Those whose topic, state, start or settings changed. Some may no longer exist."""
+    kinds: set[str] = field(default_factory=set)
+    """The first part of each key that changed."""
+
+
+class _MissingTopic(UnknownTopicOrPartition):
+    """Worded on demand: most replies carry only the code, and need no search for a similar name."""
+
+    def __init__(self, shown: str, known: SimilarNames) -> None:
+        super().__init__(shown)
+        self._shown, self._known = shown, known
+
+    def __str__(self) -> str:
+        near = self._known.nearest(self._shown)
+        remedy = f"Did you mean {near!r}?" if near else "Create it, or list the topics to find its name."
+        return f"Topic {self._shown!r} does not exist. {remedy}"
+
+
+class Metadata:
+    def __init__(self, store: Store, node_id: int, static: Mapping[str, str]) -> None:
+        self.store = store
+        self.node_id = node_id
+        self.topics: dict[str, Topic] = {}
+        self.topics_by_id: dict[str, Topic] = {}
+        self.layers = BrokerLayers(static)
+        self.broker_config = resolve_broker(self.layers)
+        self.listeners: list[Callable[[Change], None]] = []
+        """Called on the event loop after each change. They must not raise."""
+        self.process_id = new_id()
+        self.own_incarnations: set[int] = set()
+        """Those of this process. Being elected under any other is being elected before a restart."""
+        self._watchers: set[Callable[[], None]] = set()
+        self._topic_names = SimilarNames(self.topics)
+        self._configs: dict[str, TopicConfig] = {}
+        self._states: dict[PartitionId, PartitionState] = {}
+        self._members: dict[str, set[int]] = {keys.NODES: set(), keys.CLAIMS: set(), keys.READY: set()}
+        store.on_change = self._apply
+        self._apply(list(store.entries))
+
+    @property
+    def controller_id(self) -> int | None:
+        controller: int | None = self.store.get(keys.CONTROLLER)
+        return controller
+
+    @property
+    def known_nodes(self) -> list[int]:
+        """Every broker that has ever joined."""
+        return sorted(self._members[keys.NODES])
+
+    @property
+    def running_nodes(self) -> list[int]:
+        return sorted(self._members[keys.CLAIMS] & self._members[keys.NODES])
+
+    @property
+    def incarnations(self) -> dict[int, int]:
+        """The brokers that may lead or be in sync, each with a number that changes whenever it rejoins."""
+        return {node: self.store.revision(keys.ready(node)) for node in sorted(self._members[keys.READY])}
+
+    def has_full_disk(self, node_id: int) -> bool:
+        return bool(self.store.get(keys.full(node_id)))
+
+    def address(self, node_id: int, listener: str | None) -> Address | None:
+        """Where clients of that listener reach the broker. None is the listener for other brokers."""
+        node = self.store.get(keys.node(node_id))
+        found = node and node["listeners"].get(listener or node["peer_listener"])
+        return Address(*found) if found else None
+
+    def topic(self, name: str) -> Topic:
+        if topic := self.topics.get(name):
+            return topic
+        raise _MissingTopic(name[:_MAX_QUOTED], self._topic_names)
+
+    def partition(self, name: str, index: int) -> PartitionId:
+        topic = self.topic(name)
+        if not 0 <= index < len(topic.assignment):
+            raise UnknownTopicOrPartition(
+                f"Topic {name!r} has no partition {index}. Use one from 0 to {len(topic.assignment) - 1}."
+            )
+        return PartitionId(topic.id, index)
+
+    def known(self, partitions: Iterable[tuple[str, int]]) -> Iterator[PartitionId]:
+        """Those that exist, of these pairs of a topic's name and an index."""
+        for name, index in partitions:
+            if (topic := self.topics.get(name)) and 0 <= index < len(topic.assignment):
+                yield PartitionId(topic.id, index)
+
+    def exists(self, partition: PartitionId) -> bool:
+        topic = self.topics_by_id.get(partition.topic_id)
+        return topic is not None and 0 <= partition.partition < len(topic.assignment)
+
+    def all_partitions(self) -> Iterator[PartitionId]:
+        return (partition for topic in self.topics.values() for partition in topic.partitions)
+
+    def label(self, partition: PartitionId) -> str:
+        return f"{self.topics_by_id[partition.topic_id].name}-{partition.partition}"
+
+    def state(self, partition: PartitionId) -> PartitionState:
+        if (state := self._states.get(partition)) is None:
+            replicas = self.topics_by_id[partition.topic_id].assignment[partition.partition]
+            stored = self.store.get(keys.partition(partition))
+            state = self._states[partition] = PartitionState.of(replicas, stored)
+        return state
+
+    def start_offset(self, partition: PartitionId) -> int:
+        return int(self.store.get(keys.start(partition), 0))
+
+    def removable_below(self, partition: PartitionId) -> int:
+        """How far every replica, running or not, has compacted. Only tombstones before that may go."""
+        replicas = self.state(partition).replicas
+        if len(replicas) == 1:
+            return NEVER
+        return min(int(self.store.get(keys.cleaned(partition, node), 0)) for node in replicas)
+
+    def config(self, topic_id: str) -> TopicConfig:
+        if (config := self._configs.get(topic_id)) is None:
+            topic = self.topics_by_id[topic_id]
+            config = self._configs[topic_id] = resolve_topic(
+                topic.overrides, self.layers, internal=topic.internal
+            )
+        return config
+
+    async def until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            with Alarm() as alarm:
+                alarm.watch(self._watchers)
+                await alarm.wait(None)
+
+    def _apply(self, changed: Collection[str]) -> None:
+        change = Change()
+        for key in changed:
+            kind, _, rest = key.partition("/")
+            change.kinds.add(kind)
+            if kind == keys.TOPICS:
+                change.partitions.update(self._load_topic(rest))
+            elif kind in keys.PER_PARTITION:
+                topic_id, index, *_ = rest.split("/")
+                change.partitions.add(PartitionId(topic_id, int(index)))
+            elif kind in self._members:
+                members = self._members[kind]
+                (members.add if key in self.store.entries else members.discard)(int(rest))
+                if key == keys.ready(self.node_id) and self.store.get(key) == self.process_id:
+                    self.own_incarnations.add(self.store.revision(key))
+        for partition in change.partitions:
+            self._states.pop(partition, None)
+        if keys.TOPICS in change.kinds:
+            self._topic_names = SimilarNames(self.topics)
+        if keys.SETTINGS in change.kinds:
+            cluster, broker = (self.store.get(keys.settings(node), {}) for node in (None, self.node_id))
+            self.layers = BrokerLayers(self.layers.static, cluster, broker)
+            self.broker_config = resolve_broker(self.layers)
+            self._configs.clear()
+            change.partitions.update(self.all_partitions())
+        for listener in list(self.listeners):
+            listener(change)
+        for watcher in self._watchers:
+            watcher()
+
+    def _load_topic(self, name: str) -> list[PartitionId]:
+        touched = []
+        if old := self.topics.pop(name, None):
+            del self.topics_by_id[old.id]
+            self._configs.pop(old.id, None)
+            touched += old.partitions
+        if stored := self.store.get(keys.topic(name)):
+            topic = Topic(name, stored["id"], tuple(map(tuple, stored["assignment"])), stored["config"])
+            self.topics[name] = self.topics_by_id[topic.id] = topic
+            touched += topic.partitions
+        return touched

@@ -1,0 +1,56 @@
+"""Says when this broker's disk is full and when it has room again: in its log, and to the other brokers."""
+
+import asyncio
+import logging
+
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Metadata
+from cordwood.platform.tasks import Chore
+from cordwood.storage import DataDirectory
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1
+
+
+class DiskWatch:
+    def __init__(self, metadata: Metadata, directory: DataDirectory, *, clustered: bool) -> None:
+        self._store = metadata.store
+        self._key = keys.full(metadata.node_id) if clustered else None
+        self._directory = directory
+        self._reported = False
+        self._chore = Chore("Reporting on the disk", self._report)
+        directory.reserve.on_full = self._chore.request
+        if metadata.has_full_disk(metadata.node_id) or directory.reserve.is_short:
+            directory.reserve.note_refusal(0)  # A restart frees nothing.
+
+    @property
+    def is_full(self) -> bool:
+        return self._directory.reserve.disk_is_full
+
+    async def run(self) -> None:
+        await self._chore.run(lambda: _LOOK_SECONDS if self.is_full else None)
+
+    async def _report(self) -> None:
+        self._log()
+        try:
+            await self._publish()
+        finally:
+            if self.is_full:
+                await asyncio.to_thread(self._directory.reserve.look_for_room)
+                self._log()
+        await self._publish()
+
+    def _log(self) -> None:
+        if self.is_full and not self._reported:
+            logger.error(
+                "The disk under %s is full, so writes are refused. Free space, or lower a retention limit",
+                self._directory.path,
+            )
+        elif self._reported and not self.is_full:
+            logger.info("The disk under %s has room again", self._directory.path)
+        self._reported = self.is_full
+
+    async def _publish(self) -> None:
+        while self._key and bool(self._store.get(self._key)) != self.is_full:
+            await self._store.commit({self._key: self.is_full or None}, self._store.unchanged(self._key))

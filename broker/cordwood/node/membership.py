@@ -1,0 +1,121 @@
+"""A broker's place in the cluster: whose it is, that its id is its own, and that it is ready for work."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from cordwood.config import BrokerConfig
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Address, Change, Metadata
+from cordwood.metadata.store import ABSENT, Store
+from cordwood.platform.tasks import Chore
+from cordwood.storage import Identity, new_id
+from cordwood_client.errors import CordwoodError, InvalidConfig
+
+
+def check_fits(identity: Identity, config: BrokerConfig, path: Path) -> None:
+    """Refuse a data directory that was made for another broker, or for another way of running."""
+    if identity.node_id != config.node_id:
+        raise InvalidConfig(
+            f"{path} belongs to broker {identity.node_id}, not {config.node_id}. Start it with --node-id "
+            f"{identity.node_id}, or choose another --data-dir. Nothing was changed."
+        )
+    if identity.clustered != bool(config.etcd_endpoints):
+        was, flag = ("a member of a cluster", "with") if identity.clustered else ("a lone broker", "without")
+        raise InvalidConfig(
+            f"{path} belongs to {was}. Start it {flag} --etcd, or choose another --data-dir. "
+            "Nothing was changed."
+        )
+
+
+async def agree_on_cluster(store: Store, identity: Identity | None, path: Path) -> str:
+    """The id of the cluster in etcd, founding one if neither etcd nor this broker has been part of any."""
+    if identity is None and store.get(keys.CLUSTER_ID) is None:
+        await store.commit({keys.CLUSTER_ID: new_id()}, {keys.CLUSTER_ID: ABSENT})
+    cluster_id: str = store.get(keys.CLUSTER_ID)
+    if identity and identity.cluster_id != cluster_id:
+        held = f"cluster {cluster_id}" if cluster_id else "no cluster"
+        raise InvalidConfig(
+            f"{path} belongs to cluster {identity.cluster_id}, but etcd holds {held}. Point --etcd at the "
+            "right one, or choose another --data-dir. Nothing was changed."
+        )
+    return cluster_id
+
+
+class Membership:
+    """Two leased keys. One reserves the node id; the other says that the broker may lead and be in sync."""
+
+    def __init__(self, metadata: Metadata, halt: Callable[[CordwoodError], None]) -> None:
+        self._metadata = metadata
+        self._store = metadata.store
+        self._halt = halt
+        self._claim, self._ready = keys.claim(metadata.node_id), keys.ready(metadata.node_id)
+        self._leaving = False
+        self._identity: Identity | None = None
+        self.chore = Chore("Joining the cluster", self._rejoin)
+        metadata.listeners.append(self._note)
+
+    async def claim(self) -> None:
+        """A broker that was killed leaves its claim behind until its lease runs out, so wait for that."""
+        while not await self._hold(self._claim):
+            if await self._store.is_kept_alive(self._claim):
+                raise self._duplicate()
+
+    def has_new_disk(self, identity: Identity) -> bool:
+        known = self._store.get(keys.node(identity.node_id))
+        return known is not None and known["directory_id"] != identity.directory_id
+
+    async def announce(self, identity: Identity, advertised: Mapping[str, Address]) -> None:
+        record = {
+            "directory_id": identity.directory_id,
+            "listeners": {name: list(address) for name, address in advertised.items()},
+            "peer_listener": self._metadata.broker_config.inter_broker_listener_name
+            or next(iter(advertised)),
+        }
+        store, changes = self._store, {keys.node(identity.node_id): record}
+        while True:
+            await self.claim()  # It may have been lost while the logs were being opened.
+            # A lone broker's address may change at each start, and nobody else needs to remember it.
+            if await store.commit(changes, store.unchanged(self._claim), leased=not identity.clustered):
+                break
+        self._identity = identity
+        await self._rejoin()
+
+    async def leave(self) -> None:
+        self._leaving = True
+        await self.chore.done()
+
+    def _note(self, change: Change) -> None:
+        if change.kinds & {keys.CLAIMS, keys.READY, keys.CONTROLLER}:
+            self.chore.request()
+
+    async def _rejoin(self) -> None:
+        store = self._store
+        if self._leaving:
+            if store.get(self._ready) == self._metadata.process_id:
+                await store.commit({self._ready: None}, store.unchanged(self._ready))
+        elif not await self._hold(self._claim):
+            self._halt(self._duplicate())
+        elif self._identity and self.has_new_disk(self._identity):
+            # The cluster would count on this disk for what the other one acknowledged.
+            self._halt(
+                InvalidConfig(
+                    f"While broker {self._identity.node_id} was out of touch, another data directory took "
+                    "its id. Start only one of the two again."
+                )
+            )
+        elif not await self._hold(self._ready):
+            self._halt(self._duplicate())
+
+    async def _hold(self, key: str) -> bool:
+        """Create the key unless it exists, and say whether it is this process's."""
+        while self._store.get(key) is None:
+            await self._store.commit({key: self._metadata.process_id}, {key: ABSENT}, leased=True)
+        return bool(self._store.get(key) == self._metadata.process_id)
+
+    def _duplicate(self) -> InvalidConfig:
+        node_id = self._metadata.node_id
+        where = self._metadata.address(node_id, None)
+        return InvalidConfig(
+            f"Another broker with id {node_id} is running{f' at {where}' if where else ''}. "
+            "Stop that one, or choose another --node-id. Nothing was changed."
+        )

@@ -1,0 +1,239 @@
+"""One broker's share of the cluster. A lone broker is a cluster of one whose metadata is in its ledger."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cordwood.cleaner import Cleaner, PartitionId
+from cordwood.config import BrokerLayers, check_topic, resolve_broker
+from cordwood.controller.controller import Controller
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Address, Change, Metadata
+from cordwood.metadata.store import Changes
+from cordwood.node.disk_monitor import DiskWatch
+from cordwood.node.recorder import MetadataRecorder
+from cordwood.node.startup import Home, open_home, patiently
+from cordwood.peers.dispatch import Peers
+from cordwood.platform import BrokerClock, Clock, FileSystem
+from cordwood.platform.tasks import Tasks
+from cordwood.replica.folders import Folders
+from cordwood.replica.manager import Replicas
+from cordwood.replica.outdated import Outdated
+from cordwood.storage import Identity
+from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
+
+if TYPE_CHECKING:
+    from cordwood.replication import Replication
+
+_AMEND_ATTEMPTS = 100
+_PRODUCER_ID_BLOCK = 1000
+_REFRESH_SECONDS = 1
+_HAND_OVER_SECONDS = 3
+
+
+class Node:
+    metadata: Metadata
+    replicas: Replicas
+    cleaner: Cleaner
+    identity: Identity
+    peers: Peers
+    disk: DiskWatch
+    _home: Home
+    _replication: "Replication | None" = None
+
+    def __init__(
+        self, static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool
+    ) -> None:
+        self.clock = BrokerClock(wall)
+        self.simulated_clock = simulated_clock
+        self.tasks = Tasks()
+        self.recorder = MetadataRecorder(self)
+        self.static_config = resolve_broker(BrokerLayers(static))
+        self.node_id = self.static_config.node_id
+        self.path = Path(self.static_config.log_dir).expanduser().absolute()
+        self.halted: asyncio.Future[CordwoodError] = asyncio.get_running_loop().create_future()
+        """Gets the reason, if the broker finds that it must not go on."""
+        self.clock_listeners: list[Callable[[], Awaitable[None]]] = []
+        """Awaited after a jump of the simulated clock, to do the work that the cleaner does not."""
+        self._static = static
+        self._fs = fs
+        self._cleanup = contextlib.AsyncExitStack()
+        self._admin_turn = asyncio.Lock()
+        self._producer_ids = iter(range(0))
+
+    @property
+    def unready_because(self) -> str | None:
+        """Why clients should be sent elsewhere, if they should. It names no address: anybody may ask."""
+        store = self.metadata.store
+        if not store.has_lease:
+            return "It is out of touch with etcd."
+        if store.is_full:
+            return "etcd is full."
+        if store.get(keys.ready(self.node_id)) != self.metadata.process_id:
+            return "It is joining or leaving the cluster."
+        return None
+
+    async def start(self, advertised: Mapping[str, Address]) -> None:
+        """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
+        cleanup = self._cleanup
+        home = self._home = await open_home(self._fs, self.path, self._static, self._halt, cleanup)
+        self.identity, self.metadata = home.identity, home.metadata
+        self._check_metadata()
+        self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
+        self.peers = Peers(self.metadata)
+        self.cleaner = Cleaner(self.clock, self.metadata.broker_config, self.recorder)
+        folders = Folders(home.directory, home.ledger, self.clock)
+        self.replicas = Replicas(self.metadata, folders, self.clock, self.cleaner)
+        self._controller = Controller(self.metadata)
+        self.disk = DiskWatch(self.metadata, home.directory, clustered=self.identity.clustered)
+        self.metadata.listeners.append(self._note)
+        cleanup.push_async_callback(self._close_logs)
+        cleanup.push_async_callback(self.peers.close)
+        cleanup.push_async_callback(self.tasks.cancel)
+        cleanup.push_async_callback(asyncio.to_thread, self.cleaner.stop)
+
+        self.tasks.start(self.replicas.chore.run())
+        if self.identity.clustered:
+            await self._prepare_replication()
+        await patiently(lambda: home.membership.announce(self.identity, advertised))
+        self.tasks.start(home.membership.chore.run())
+        self.tasks.start(self._controller.run())
+        self.tasks.start(self.disk.run())
+        await self.settled()
+        self.cleaner.start()
+
+    async def hand_over(self) -> None:
+        """Let other brokers take over what this one leads. Call it while the listeners still answer."""
+        if not (self.identity.clustered and self.metadata.store.has_lease):
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_HAND_OVER_SECONDS):
+                await self._home.membership.leave()
+                await self.metadata.until(
+                    lambda: not any(map(self._is_counted_on, self.metadata.all_partitions()))
+                )
+
+    async def stop(self) -> None:
+        await self._cleanup.aclose()
+
+    def note_compaction(self, partition: PartitionId) -> None:
+        if self._replication and len(self.metadata.known_nodes) > 1:
+            self._replication.reports.chore.request()
+
+    async def report_compaction(self) -> None:
+        """Return once the other replicas can know how far this broker has compacted."""
+        if self._replication:
+            await self._replication.reports.chore.done()
+
+    async def settled(self) -> None:
+        """Wait until this broker has acted on the metadata as it is now."""
+        await self._controller.chore.done()
+        await self.replicas.chore.done()
+
+    async def catch_up_with_clock(self) -> None:
+        """Return once this broker's cleaner has done all that the stored clock offset makes due."""
+        await self.metadata.store.catch_up()
+        await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
+        await self.report_compaction()
+
+    async def refresh(self) -> None:
+        """Try to learn of changes that were just made through other brokers."""
+        with contextlib.suppress(CordwoodError, TimeoutError):
+            if self.metadata.store.has_lease:
+                async with asyncio.timeout(_REFRESH_SECONDS):
+                    await self.metadata.store.catch_up()
+
+    async def amend(self, decide: Callable[[], Changes]) -> None:
+        """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race."""
+        store = self.metadata.store
+        await store.catch_up()
+        async with self._admin_turn:
+            for _ in range(_AMEND_ATTEMPTS):
+                changes = decide()
+                if not changes:
+                    return
+                if await store.commit({**changes, keys.ADMIN: self.node_id}, store.unchanged(keys.ADMIN)):
+                    return
+        raise RequestTimedOut("Other changes to the cluster kept coming first. Try again.")
+
+    async def new_producer_id(self) -> int:
+        while (producer_id := next(self._producer_ids, None)) is None:
+            await self._claim_producer_ids()
+        return producer_id
+
+    async def _claim_producer_ids(self) -> None:
+        store = self.metadata.store
+        first = store.get(keys.NEXT_PRODUCER_ID, 0)
+        block = {keys.NEXT_PRODUCER_ID: first + _PRODUCER_ID_BLOCK}
+        if await store.commit(block, store.unchanged(keys.NEXT_PRODUCER_ID)):
+            self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
+
+    async def _prepare_replication(self) -> None:
+        """Open the logs, and own up to any loss before this broker can be elected."""
+        # Only here, so that a lone broker starts sooner.
+        from cordwood.replication import Replication
+
+        await patiently(self.peers.agree_on_secret)
+        guard, outdated = self._home.guard, Outdated(self._home.ledger, self.metadata, self.replicas)
+        assert guard is not None
+        self._replication = Replication(self.metadata, self.replicas, outdated, self.peers, self.tasks)
+        while not self.replicas.all_tried:
+            await patiently(self.metadata.store.catch_up)
+            await self.replicas.chore.done()
+        for replica in self.replicas.held.values():
+            if replica.log.epochs.latest > max(replica.state.epoch, 0):
+                raise InvalidConfig(
+                    f"{replica.log.name} was written in leader epoch {replica.log.epochs.latest}, but etcd "
+                    f"knows only {replica.state.epoch}: it was restored from an old copy. "
+                    "Bring back etcd's data."
+                )
+        await outdated.find(whole_directory=guard.is_old_copy)
+        if self._home.may_have_lost_writes:
+            self.replicas.lost.update(self.replicas.held, self.replicas.offline)
+        await patiently(self._replication.reports.send)
+        await self._home.note_running()
+        # Claimed now, so that new producers can start while etcd is away.
+        await patiently(self.new_producer_id)
+        self._replication.start()
+        self.tasks.start(guard.keep_stamping(self._log_ends))
+
+    def _log_ends(self) -> list[int]:
+        return [replica.log.end_offset for replica in self.replicas.held.values()]
+
+    async def _close_logs(self) -> None:
+        await self._home.note_stop(logs_saved=await self.replicas.close())
+
+    def _is_counted_on(self, partition: PartitionId) -> bool:
+        state = self.metadata.state(partition)
+        return state.leader is not None and self.node_id in state.isr
+
+    def _halt(self, reason: CordwoodError) -> None:
+        if not self.halted.done():
+            self.halted.set_result(reason)
+
+    def _check_metadata(self) -> None:
+        if self.metadata.store.get(keys.CLOCK_OFFSET) and not self.simulated_clock:
+            raise InvalidConfig(
+                f"The clock of {self.path} has been advanced, so its records are dated in the future. "
+                "Start with --simulated-clock, or use another data directory."
+            )
+        for topic in self.metadata.topics.values():
+            try:
+                check_topic(topic.overrides, self.metadata.layers, internal=topic.internal)
+            except InvalidConfig as error:
+                raise InvalidConfig(
+                    f"Topic {topic.name!r} does not fit the broker's new settings: {error} Start with the "
+                    "old settings, and alter the topic first."
+                ) from None
+
+    def _note(self, change: Change) -> None:
+        if keys.SETTINGS in change.kinds:
+            self.cleaner.reconfigure(self.metadata.broker_config)
+        if keys.CLOCK_OFFSET in change.kinds and self.simulated_clock:
+            self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0))
+        elif keys.CLOCK_OFFSET in change.kinds:
+            self._halt(
+                InvalidConfig("Another broker advanced the cluster's clock. Start with --simulated-clock.")
+            )

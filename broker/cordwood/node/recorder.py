@@ -1,0 +1,170 @@
+"""Stores what the cleaner and delete-records decide, with its history, to survive restarts and failovers."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from cordwood.cleaner import PartitionId, Removal, RoundResult
+from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind
+from cordwood.cleaner.planner.verdicts import Requested
+from cordwood.metadata import history, keys
+from cordwood.storage import StaleView
+from cordwood_client.errors import CordwoodError
+
+if TYPE_CHECKING:
+    from cordwood.node.node import Node
+
+logger = logging.getLogger(__name__)
+
+_KEYS_PER_PARTITION = 7  # Its start, and two of the history for each of up to three removals.
+_PARTITIONS_PER_TURN = 50
+_LOOKUP_SECONDS = 0.25
+
+Positions: TypeAlias = Mapping[str, Mapping[int, int]]
+"""For each group, its committed offset in each partition of one topic."""
+
+
+class Holdings(NamedTuple):
+    records: int
+    size_bytes: int
+    unread: Mapping[str, int]
+
+
+class MetadataRecorder:
+    def __init__(self, node: "Node") -> None:
+        self.listeners: list[Callable[[Entry], None]] = []
+        """Called on the leader's event loop with each removal, before it is merged with others."""
+        self.find_positions: Callable[[str], Awaitable[Positions]] | None = None
+        self.find_holdings: Callable[[str], Awaitable[Holdings | None]] | None = None
+        """Both are given by the service, since groups lie above this layer."""
+        self._node = node
+        self._loop = asyncio.get_running_loop()
+        self._positions: dict[str, Positions] = {}
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+
+    def move_starts(self, removals: Sequence[Removal]) -> None:
+        asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop).result()
+
+    def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
+        asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop).result()
+
+    async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
+        """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
+        await self._refresh_positions({removal.partition.topic_id for removal in removals})
+        topics, now_ms = dict(self._node.metadata.topics_by_id), self._node.clock.now_ms()
+        if any(removal.partition.topic_id not in topics for removal in removals):
+            raise StaleView
+
+        def entry_of(removal: Removal) -> Entry:
+            topic_id, index = removal.partition
+            groups = self._positions.get(topic_id, {})
+            positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
+            return removal.entry(topics[topic_id].name, now_ms, client, positions)
+
+        moves = await asyncio.to_thread(lambda: [(removal, entry_of(removal)) for removal in removals])
+        by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
+        size = self._node.metadata.store.max_operations // _KEYS_PER_PARTITION
+        at = 0
+        while at < len(by_partition):
+            at += await self._commit(by_partition[at : at + size])
+
+    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, Entry]]]) -> int:
+        """Commit the moves of as many of the first partitions as fit, and return how many that was."""
+        store = self._node.metadata.store
+        # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
+        expect = store.unchanged(keys.ADMIN)
+        changes: dict[str, Any] = {}
+        count, room = 0, store.max_bytes
+        for moves in by_partition:
+            if (count + 1) % _PARTITIONS_PER_TURN == 0:
+                await asyncio.sleep(0)  # What changes meanwhile fails the commit.
+            last = moves[-1][0]
+            self._require_current(last)
+            noted = history.note_removals(store, last.partition, (entry for _, entry in moves))
+            room -= len(json.dumps(noted))
+            if count and room < 0:
+                break
+            count += 1
+            changes |= {keys.start(last.partition): last.verdict.end, **noted}
+            expect |= store.unchanged(keys.start(last.partition), keys.partition(last.partition))
+        if not await store.commit(changes, expect):
+            raise StaleView
+        for moves in by_partition[:count]:
+            for removal, entry in moves:
+                self._announce(entry)
+                if entry.on_arrival:
+                    _warn_once(entry, history.removals(store, removal.partition))
+        return count
+
+    def _require_current(self, removal: Removal) -> None:
+        replica = self._node.replicas.held.get(removal.partition)
+        if replica is None or replica.leadership is None or replica.log.epochs != removal.view.epochs:
+            raise StaleView
+        if removal.config != replica.log.config and not isinstance(removal.verdict.reason, Requested):
+            raise StaleView
+        if removal.view.start_offset != replica.log.start_offset:
+            raise StaleView
+
+    async def _note_round(self, partition: PartitionId, result: RoundResult) -> None:
+        node, store = self._node, self._node.metadata.store
+        node.note_compaction(partition)
+        replica, topic = node.replicas.held.get(partition), node.metadata.topics_by_id.get(partition.topic_id)
+        if not (result.records_removed and topic and replica and replica.leadership and store.has_lease):
+            return
+        entry = Entry(
+            Kind.COMPACTION.value,
+            node.clock.now_ms(),
+            node.clock.now_ms(),
+            topic.name,
+            partition.partition,
+            start_offset=replica.log.start_offset,
+            end_offset=result.end,
+            records=result.records_removed,
+            size_bytes=result.bytes_removed,
+            reason=Cause.COMPACTION.value,
+        )
+        self._announce(entry)
+        try:
+            fence = store.unchanged(keys.topic(topic.name), keys.partition(partition))
+            await store.commit(history.note_compaction(store, partition, entry), fence)
+        except CordwoodError as error:
+            logger.warning("A compaction of %s is missing from the history: %s", replica.log.name, error)
+
+    def _announce(self, entry: Entry) -> None:
+        for listener in self.listeners:
+            listener(entry)
+
+    async def _refresh_positions(self, topic_ids: Collection[str]) -> None:
+        """Retention waits only briefly for the groups, and then goes by their last known positions."""
+        topics = self._node.metadata.topics_by_id
+        self._positions = {each: known for each, known in self._positions.items() if each in topics}
+        started = {
+            each: self._node.tasks.start(self._look_up(each, topics[each].name))
+            for each in topic_ids
+            if each in topics and each not in self._lookups
+        }
+        self._lookups |= started
+        if started:
+            await asyncio.wait(started.values(), timeout=_LOOKUP_SECONDS)
+
+    async def _look_up(self, topic_id: str, name: str) -> None:
+        try:
+            with contextlib.suppress(CordwoodError):
+                if self.find_positions:
+                    self._positions[topic_id] = await self.find_positions(name)
+        finally:
+            del self._lookups[topic_id]
+
+
+def _warn_once(entry: Entry, recorded: Sequence[Entry]) -> None:
+    if entry in recorded:  # Else it was merged into an entry that has had its warning.
+        cause = "look like seconds" if entry.on_arrival == Arrival.SECONDS else "lie too far back"
+        logger.warning(
+            "%d record(s) of %s-%d had passed retention.ms when they arrived, and were removed: "
+            "their timestamps %s. Fix the producer, or set message.timestamp.type=LogAppendTime.",
+            *(entry.records, entry.topic, entry.partition, cause),
+        )

@@ -1,0 +1,117 @@
+"""Opens the data directory and the metadata, and makes sure that the two belong together."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from cordwood.config import BrokerLayers, resolve_broker
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Metadata
+from cordwood.metadata.etcd.errors import EtcdRefused, EtcdUnavailable
+from cordwood.metadata.store import LedgerStore
+from cordwood.node.membership import Membership, agree_on_cluster, check_fits
+from cordwood.node.restore_guard import RestoreGuard, check_store
+from cordwood.platform import FileSystem
+from cordwood.platform.tasks import RETRY_SECONDS, Tasks
+from cordwood.storage import DataDirectory, Identity, Ledger, new_id
+from cordwood_client.errors import CordwoodError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_ETCD_PATIENCE_SECONDS = 15
+_LAST_STAMP_SECONDS = 1
+_UNSYNCED_ACKS = "unsynced-acks"
+"""In the ledger while a member of a cluster runs that acknowledges writes before it syncs them."""
+
+
+@dataclass
+class Home:
+    directory: DataDirectory
+    ledger: Ledger
+    identity: Identity
+    metadata: Metadata
+    membership: Membership
+    guard: RestoreGuard | None = None
+    """A lone broker has none: its metadata and its logs are copied together."""
+    may_have_lost_writes: bool = False
+    _owned_up: bool = False
+
+    async def note_running(self) -> None:
+        """Call it once the cluster knows of any loss, and before the first write."""
+        self._owned_up = True
+        unsynced = not self.metadata.broker_config.ack_fsync
+        await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: unsynced or None})
+        if self.guard:
+            await patiently(self.guard.begin_stamps)
+
+    async def note_stop(self, *, logs_saved: bool) -> None:
+        """Call it last, once every log is closed."""
+        if self.guard:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_STAMP_SECONDS):
+                    await self.guard.stamp()
+        if self._owned_up and logs_saved:
+            await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: None})
+
+
+async def open_home(
+    fs: FileSystem,
+    path: Path,
+    static: Mapping[str, str],
+    halt: Callable[[CordwoodError], None],
+    cleanup: contextlib.AsyncExitStack,
+) -> Home:
+    """The directory is written to only after everything that could refuse it has passed."""
+    config = resolve_broker(BrokerLayers(static))
+    directory = await asyncio.to_thread(DataDirectory, fs, path)
+    cleanup.callback(directory.release)
+    if directory.identity:
+        check_fits(directory.identity, config, path)
+    if not config.etcd_endpoints:
+        identity = directory.identity or Identity(new_id(), config.node_id, new_id(), clustered=False)
+        ledger = await asyncio.to_thread(directory.open_ledger, identity)
+        metadata = Metadata(LedgerStore(ledger), config.node_id, static)
+        return Home(directory, ledger, identity, metadata, Membership(metadata, halt))
+
+    from cordwood.metadata.etcd.store import EtcdStore  # Only here, so that a lone broker starts sooner.
+
+    store = EtcdStore(config, halt)
+    cleanup.push_async_callback(store.close)
+    await patiently(store.open)
+    cluster_id = await patiently(lambda: agree_on_cluster(store, directory.identity, path))
+    remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
+    check_store(store, remembered)
+    identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
+    store.own_counter = keys.commits(identity.directory_id)
+    metadata = Metadata(store, config.node_id, static)
+    membership = Membership(metadata, halt)
+    await patiently(membership.claim)
+    ledger = await asyncio.to_thread(directory.open_ledger, identity)
+    guard, tasks = RestoreGuard(store, ledger, halt), Tasks()
+    cleanup.push_async_callback(tasks.cancel)
+    tasks.start(guard.chore.run())
+    await guard.start()
+    lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
+    return Home(directory, ledger, identity, metadata, membership, guard, lost)
+
+
+async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step of the start while etcd is away. It is often starting at the same moment."""
+    deadline = None
+    while True:
+        try:
+            return await step()
+        except EtcdUnavailable as error:
+            if isinstance(error, EtcdRefused) or (deadline and time.monotonic() > deadline):
+                raise
+            if deadline is None:
+                deadline = time.monotonic() + _ETCD_PATIENCE_SECONDS
+                logger.warning("%s Trying for %d s", error, _ETCD_PATIENCE_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,110 @@
+"""Creates, grows and deletes topics, and waits until they can be used."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from cordwood.cleaner.entries import Entry, Kind, worst_affected
+from cordwood.controller.topics import NewTopic, plan_growth, plan_topic
+from cordwood.metadata import history, keys
+from cordwood.metadata.cache import Topic
+from cordwood.metadata.store import Changes
+from cordwood.node.node import Node
+from cordwood_client.errors import TopicAlreadyExists
+
+logger = logging.getLogger(__name__)
+
+_ELECTION_SECONDS = 5
+
+
+class Created(NamedTuple):
+    topic: Topic
+    warnings: tuple[str, ...]
+
+
+async def create_topic(
+    node: Node, request: NewTopic, *, validate_only: bool = False, wait: bool = True
+) -> Created:
+    """Without `wait` it returns once the topic is stored, before it has leaders or logs."""
+    plans: list[Created] = []
+
+    def decide() -> Changes:
+        plans.append(Created(*plan_topic(request, node.metadata)))
+        return {} if validate_only else {keys.topic(request.name): plans[-1].topic.stored()}
+
+    await node.amend(decide)
+    if not validate_only:
+        logger.info("Created topic %s with %d partition(s)", request.name, len(plans[-1].topic.assignment))
+        if wait:
+            await _await_usable(node, request.name)
+    return plans[-1]
+
+
+async def ensure_topic(node: Node, request: NewTopic) -> Topic:
+    """The topic of that name, created first if it does not exist."""
+    if request.name not in node.metadata.topics:
+        with contextlib.suppress(TopicAlreadyExists):
+            return (await create_topic(node, request)).topic
+    await _await_usable(node, request.name)
+    return node.metadata.topic(request.name)
+
+
+async def grow_topic(
+    node: Node,
+    name: str,
+    count: int,
+    assignment: Sequence[Sequence[int]] | None,
+    *,
+    validate_only: bool = False,
+) -> None:
+    def decide() -> Changes:
+        grown = plan_growth(node.metadata.topic(name), count, assignment, node.metadata)
+        return {} if validate_only else {keys.topic(name): grown.stored()}
+
+    await node.amend(decide)
+    await _await_usable(node, name)
+
+
+async def delete_topic(node: Node, name: str, client: str | None) -> None:
+    held = await node.recorder.find_holdings(name) if node.recorder.find_holdings else None
+
+    def decide() -> Changes:
+        topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
+        entry = Entry(Kind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
+        if held:
+            unread = worst_affected(held.unread)
+            entry = replace(entry, records=held.records, size_bytes=held.size_bytes, unread=unread)
+        # A broker deletes data only on such a record, never because a topic seems not to exist.
+        holders = {node_id for replicas in topic.assignment for node_id in replicas}
+        return {
+            keys.topic(name): None,
+            **{keys.deleted(topic.id, node_id): name for node_id in holders},
+            **history.note_change(node.metadata.store, entry),
+        }
+
+    await node.amend(decide)
+    logger.info("Deleted topic %s", name)
+    await node.settled()
+
+
+async def await_leaders(node: Node, names: Iterable[str]) -> None:
+    """Wait a little for first elections, so that a client can use a topic as soon as it hears of it."""
+    metadata = node.metadata
+
+    def elected(name: str) -> bool:
+        topic = metadata.topics.get(name)
+        return topic is None or all(metadata.state(each).epoch >= 0 for each in topic.partitions)
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ELECTION_SECONDS):
+            for name in names:
+                await metadata.until(partial(elected, name))
+
+
+async def _await_usable(node: Node, name: str) -> None:
+    await await_leaders(node, [name])
+    await node.replicas.chore.done()

@@ -1,0 +1,1 @@
+"""Calls from one broker to another."""

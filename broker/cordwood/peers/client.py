@@ -1,0 +1,102 @@
+"""The connections over which this broker calls the others."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import aiohttp
+import msgpack
+
+from cordwood.metadata.cache import Metadata
+from cordwood.platform.tls import client_context
+from cordwood_client.errors import BrokerNotAvailable, error_named
+
+_CONNECT_SECONDS = 2
+_FAILURES = aiohttp.ClientError, OSError, ValueError
+
+
+class PeerClient:
+    def __init__(self, metadata: Metadata, authorization: Callable[[], str]) -> None:
+        self._metadata = metadata
+        self._authorization = authorization
+        config, tls = metadata.broker_config, None
+        if config.peer_listener.uses_tls:
+            tls = client_context(
+                config.ssl_keystore_location,
+                config.ssl_key_password,
+                config.ssl_truststore_location,
+                check_hostname=bool(config.ssl_endpoint_identification_algorithm),
+            )
+        self._scheme = "https" if tls else "http"
+        connector = aiohttp.TCPConnector(limit=0, ssl=tls or True)
+        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=1 << 20)
+
+    async def call(self, node_id: int, path: str, request: Any, seconds: float | None) -> Any:
+        address = self._metadata.address(node_id, None)
+        try:
+            async with self._session.post(
+                f"{self._scheme}://{address}{path}",
+                data=msgpack.packb(request),
+                headers={"Content-Type": "application/msgpack", "Authorization": self._authorization()},
+                timeout=aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS),
+                allow_redirects=False,
+            ) as response:
+                body = msgpack.unpackb(await response.read())
+        except _FAILURES as error:
+            raise _no_answer(f"Broker {node_id} at {address}", error) from None
+        if not response.ok:
+            raise error_named(body["error"], body["message"])
+        return body
+
+    def line(self, node_id: int, path: str) -> "PeerLine":
+        async def connect() -> aiohttp.ClientWebSocketResponse:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                return await self._session.ws_connect(
+                    f"{self._scheme}://{self._metadata.address(node_id, None)}{path}",
+                    headers={"Authorization": self._authorization()},
+                    timeout=aiohttp.ClientWSTimeout(ws_close=0),
+                    max_msg_size=0,
+                )
+
+        return PeerLine(node_id, connect)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class PeerLine:
+    """A WebSocket for one call after another, each of which costs a fraction of an HTTP request.
+
+    For one task at a time. It connects when it is called, and hangs up after any failure.
+    """
+
+    def __init__(
+        self, node_id: int, connect: Callable[[], Awaitable[aiohttp.ClientWebSocketResponse]]
+    ) -> None:
+        self._node_id = node_id
+        self._connect = connect
+        self._socket: aiohttp.ClientWebSocketResponse | None = None
+
+    async def call(self, request: Any, *, seconds: float) -> Any:
+        try:
+            async with asyncio.timeout(seconds):
+                socket = self._socket = self._socket or await self._connect()
+                await socket.send_bytes(msgpack.packb(request))
+                message = await socket.receive()
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                raise ConnectionError("it closed the connection")
+            return msgpack.unpackb(message.data)
+        except BaseException as error:
+            await self.hang_up()  # Or the next call would get this one's reply.
+            if isinstance(error, _FAILURES):
+                raise _no_answer(f"Broker {self._node_id}", error) from None
+            raise
+
+    async def hang_up(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket is not None:
+            await socket.close()
+
+
+def _no_answer(who: str, error: Exception) -> BrokerNotAvailable:
+    return BrokerNotAvailable(f"{who} did not answer ({str(error) or 'timed out'}). Check that it runs.")

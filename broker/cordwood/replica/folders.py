@@ -1,0 +1,111 @@
+"""Matches the folders on disk with the partitions that the metadata gives this broker. All of it blocks."""
+
+import logging
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from cordwood.cleaner import PartitionId
+from cordwood.config import TopicConfig
+from cordwood.metadata.keys import LEDGER_CREATED
+from cordwood.platform import BrokerClock
+from cordwood.storage import DataDirectory, Ledger, Log, open_log
+from cordwood_client.errors import StorageError
+
+logger = logging.getLogger(__name__)
+
+_LOST = "lost"
+
+
+class Wanted(NamedTuple):
+    partition: PartitionId
+    topic: str
+    config: TopicConfig
+    start_offset: int
+    has_other_copies: bool
+
+
+class Opened(NamedTuple):
+    log: Log
+    damaged: bool
+    lost: bool
+    """The folder was found gone, and the cluster has not been told."""
+
+
+class Folders:
+    """The ledger notes each folder once it is durable, which tells a lost one from one never made."""
+
+    def __init__(self, directory: DataDirectory, ledger: Ledger, clock: BrokerClock) -> None:
+        self._directory = directory
+        self._ledger = ledger
+        self._clock = clock
+
+    def open(self, wanted: Sequence[Wanted]) -> dict[PartitionId, Opened | str]:
+        """Each partition's log, or why it cannot be had."""
+        known = self._ledger.values()
+        results: dict[PartitionId, Opened | str] = {}
+        for each in wanted:
+            try:
+                results[each.partition] = self._open(each, known.get(_created_key(each.partition)))
+            except (OSError, StorageError) as error:
+                results[each.partition] = f"{each.topic}-{each.partition.partition} is offline: {error}"
+        opened = [partition for partition, result in results.items() if isinstance(result, Opened)]
+        if new := {
+            _created_key(partition): True for partition in opened if _created_key(partition) not in known
+        }:
+            try:
+                self._directory.sync()
+                self._ledger.commit(new)
+            except BaseException:
+                for result in results.values():
+                    if isinstance(result, Opened):
+                        result.log.close("Its folder could not be recorded.")
+                raise
+        return results
+
+    def sweep(self, live: Collection[str], deleted: Collection[str]) -> None:
+        """Remove the folders of deleted topics, and set aside those of topics that nobody knows."""
+        for folder in self._directory.folders():
+            if folder.topic_id in deleted:
+                self._directory.delete(folder.path)
+            elif folder.topic_id is not None and folder.topic_id not in live:
+                self._directory.set_aside(folder.path, "the metadata has no topic with its id")
+        gone = [
+            key
+            for key in self._ledger.values()
+            if key.startswith(LEDGER_CREATED) and key.split("/")[1] not in live
+        ]
+        if gone:
+            self._ledger.commit(dict.fromkeys(gone))
+
+    def forget_losses(self, partitions: Collection[PartitionId]) -> None:
+        known = self._ledger.values()
+        if told := {key: True for key in map(_created_key, partitions) if known.get(key) == _LOST}:
+            self._ledger.commit(told)
+
+    def set_aside(self, log: Log, why: str) -> None:
+        self._directory.set_aside(log.directory.path, why)
+
+    def _open(self, wanted: Wanted, noted: object) -> Opened:
+        topic_id, index = wanted.partition
+        folder = self._directory.find(wanted.topic, index)
+        if folder and folder.topic_id not in (None, topic_id):
+            raise StorageError(
+                f"{folder.path} belongs to another topic. "
+                "On this file system names may not differ by case alone."
+            )
+        lost = noted == _LOST or (noted is not None and folder is None)
+        if lost and not wanted.has_other_copies:
+            raise StorageError(
+                f"its folder is missing from {self._directory.path}. "
+                "Restore the folder and restart, or delete the topic."
+            )
+        if lost:
+            # Before the folder is made again, or a crash would leave an empty log that looks complete.
+            self._ledger.commit({_created_key(wanted.partition): _LOST})
+        directory = self._directory.log_directory(wanted.topic, index, topic_id)
+        log, damage = open_log(directory, wanted.config, self._clock, wanted.start_offset)
+        return Opened(log, bool(damage), lost)
+
+
+def _created_key(partition: PartitionId) -> str:
+    return f"{LEDGER_CREATED}{partition.topic_id}/{partition.partition}"

@@ -1,0 +1,288 @@
+"""This broker's copy of one partition: its log, its role, and those who wait on it."""
+
+import asyncio
+import contextlib
+import heapq
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cordwood.cleaner import Cleaner, PartitionId, Ward
+from cordwood.metadata.cache import Metadata
+from cordwood.platform import BrokerClock, Syncer
+from cordwood.platform.waiting import Alarm
+from cordwood.records import Writable
+from cordwood.replica.flusher import Flusher
+from cordwood.replica.leadership import Leadership
+from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
+from cordwood.storage.reserve import is_full
+from cordwood_client.errors import (
+    CordwoodError,
+    NotEnoughReplicas,
+    NotEnoughReplicasAfterAppend,
+    NotLeaderOrFollower,
+    StorageError,
+)
+
+T = TypeVar("T")
+
+_VIEW_ATTEMPTS = 20
+_CACHED_BYTES = 32 << 20
+_INLINE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """What all the replicas of a broker share."""
+
+    metadata: Metadata
+    clock: BrokerClock
+    cleaner: Cleaner
+    syncer: Syncer
+    on_news: Callable[[], None]
+    """Called when a replica finds damage, has its log cut, or loses its disk."""
+
+
+class Replica:
+    def __init__(self, partition: PartitionId, log: Log, around: Surroundings) -> None:
+        self.partition = partition
+        self.log = log
+        self.state = around.metadata.state(partition)
+        self.leadership: Leadership | None = None
+        self.damaged = False
+        self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
+        self._around = around
+        self.ward = self._adopt()
+        self.flusher = Flusher(
+            log, around.metadata.broker_config, around.clock.wall, around.syncer, self.advance
+        )
+        self.commit_watchers: set[Callable[[], None]] = set()
+        """Called when the high watermark rises or the role changes."""
+        self.append_watchers: set[Callable[[], None]] = set()
+        self.offered_starts: dict[int, float] = {}
+        """Offsets lately given out as the earliest, and until when each stays fetchable."""
+        self.disk_turn = asyncio.Lock()
+        """Held across each change of role or of the log's end that has to wait for the disk."""
+        self._acks: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._ack_order = itertools.count()
+
+    @property
+    def knows_its_end(self) -> bool:
+        """False while a new leader's high watermark may be behind what an earlier one showed."""
+        return self.leadership is not None and self.log.high_watermark >= self.leadership.start_offset
+
+    @property
+    def is_elected(self) -> bool:
+        metadata = self._around.metadata
+        elected = self.state.leader == metadata.node_id
+        return elected and self.state.incarnation in metadata.own_incarnations and not self.log.failure
+
+    def observe(self) -> None:
+        """Take in the metadata as it is now. Whatever must stop, stops before this returns."""
+        metadata, log, ward = self._around.metadata, self.log, self.ward
+        self.state = metadata.state(self.partition)
+        self.flusher.configure(metadata.broker_config)
+        config, removable_below = (
+            metadata.config(self.partition.topic_id),
+            metadata.removable_below(self.partition),
+        )
+        start_offset = log.start_offset
+        log.advance_start(metadata.start_offset(self.partition))
+        follows_a_move = log.start_offset > start_offset and not ward.leading
+        if config != log.config or removable_below != ward.removable_below or follows_a_move:
+            log.configure(config)
+            ward.removable_below, ward.swept_ms = removable_below, -1
+            self._around.cleaner.wake(ward)
+        self._lacks_quorum = len(self.state.isr) < self.state.min_isr(config)
+        if self.leadership and not (self.is_elected and self.leadership.epoch == self.state.epoch):
+            self.resign()
+        self.advance()
+
+    async def take_office(self) -> None:
+        """Start to lead, if elected. The new epoch is on disk before the first record that bears it."""
+        async with self.disk_turn:
+            epoch = self.state.epoch
+            if self.leadership or not self.is_elected:
+                return
+            if self.log.end_offset < (start := self._around.metadata.start_offset(self.partition)):
+                # Only after an unclean election. Offsets that were removed must not be given out again.
+                async with self.cleaner_paused():
+                    await asyncio.to_thread(self.log.reset, start, {}, self.log.epochs)
+            if epoch != self.log.epochs.latest:
+                await asyncio.to_thread(self.log.begin_epoch, epoch)
+            if self.is_elected and self.state.epoch == epoch:
+                self.leadership = Leadership(epoch, self.log.end_offset, time.monotonic())
+                self.ward.leading = True
+                self.advance()
+                self._around.cleaner.wake(self.ward)
+
+    @contextlib.asynccontextmanager
+    async def cleaner_paused(self) -> AsyncIterator[None]:
+        """For changes that would pull segments from under the cleaner. Hold `disk_turn`."""
+        await asyncio.wrap_future(self._around.cleaner.release(self.ward))
+        try:
+            yield
+        finally:
+            self.ward = self._adopt()
+            if self._around.metadata.exists(self.partition):
+                self.observe()
+            self._around.on_news()
+
+    def resign(self, error: CordwoodError | None = None) -> None:
+        self.leadership = None
+        self.ward.leading = False
+        self._fail_acks(error or self._not_leader())
+        for watcher in (*self.commit_watchers, *self.append_watchers):
+            watcher()
+
+    def append(self, batch: Writable, *, needs_quorum: bool) -> Appended:
+        (outcome,) = self.append_all([batch], needs_quorum=needs_quorum)
+        if isinstance(outcome, CordwoodError):
+            raise outcome
+        return outcome
+
+    def append_all(
+        self, batches: Sequence[Writable], *, needs_quorum: bool
+    ) -> Sequence[Appended | CordwoodError]:
+        """An outcome for each batch. Raises if this replica can take none."""
+        if self.leadership is None:
+            raise self._not_leader()
+        if needs_quorum and self._lacks_quorum:
+            raise NotEnoughReplicas(self._shortage())
+        try:
+            outcomes = self.log.append_all(batches)
+        finally:
+            self.flusher.note_write()
+            self.advance()
+        for watcher in tuple(self.append_watchers):
+            watcher()
+        return outcomes
+
+    def committed(self, offset: int) -> asyncio.Future[None] | None:
+        """A future for the high watermark reaching `offset` in this epoch, or None if it has."""
+        if self.leadership is None:
+            raise self._not_leader()
+        if self.log.high_watermark >= offset:
+            return None
+        future = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._acks, (offset, next(self._ack_order), future))
+        return future
+
+    async def await_commit(self, offset: int, seconds: float) -> None:
+        """Wait for the high watermark to reach `offset`, in any role. Gives up quietly."""
+        deadline = time.monotonic() + seconds
+        while self.log.high_watermark < offset and (left := deadline - time.monotonic()) > 0:
+            with Alarm() as alarm:
+                alarm.watch(self.commit_watchers)
+                await alarm.wait(left)
+
+    def advance(self) -> None:
+        """Raise the high watermark as far as the in-sync replicas allow."""
+        log = self.log
+        if log.failure:
+            if self.leadership:
+                self.resign(StorageError(log.failure))
+            self._around.on_news()
+        elif self.leadership:
+            self.commit_to(
+                self.leadership.high_watermark(self.state, self.flusher.durable_offset, log.config)
+            )
+            if self._acks and self._lacks_quorum:
+                self._fail_acks(NotEnoughReplicasAfterAppend(self._shortage()))
+
+    def commit_to(self, offset: int) -> None:
+        log = self.log
+        rises = log.high_watermark < offset and log.high_watermark < log.end_offset
+        if rises:
+            log.advance_high_watermark(offset)
+        while self._acks and self._acks[0][0] <= log.high_watermark:
+            future = heapq.heappop(self._acks)[2]
+            if not future.done():
+                future.set_result(None)
+        if rises:
+            self._around.cleaner.note_commit(self.ward)
+            for watcher in tuple(self.commit_watchers):
+                watcher()
+
+    def is_cached(self, offset: int, max_bytes: int = 1 << 20) -> bool:
+        """Whether a read from `offset` is quick enough for the event loop."""
+        if self._is_recent(offset):
+            return True
+        try:
+            return max_bytes <= _INLINE_BYTES and self.log.view().is_cached(offset, max_bytes)
+        except (StaleView, OSError):
+            return False  # The read meets the same, and deals with it.
+
+    def _is_recent(self, offset: int) -> bool:
+        active = self.log.active
+        offsets = active.summary.next_offset - active.base_offset
+        behind = active.summary.next_offset - offset
+        recent = (
+            active.files.writer is not None
+            and behind <= offsets
+            and behind * active.size <= _CACHED_BYTES * offsets
+        )
+        return behind <= 0 or recent
+
+    async def examine(self, question: Callable[[LogView], T], *, inline: bool = False) -> T:
+        """Ask something of the log, in a thread unless `inline`, and again if the cleaner got there first."""
+        for _ in range(_VIEW_ATTEMPTS):
+            try:
+                view = self.log.view()
+                return question(view) if inline else await asyncio.to_thread(question, view)
+            except StaleView:
+                continue
+            except DamagedLog:
+                self.damaged = True
+                self._around.on_news()
+                raise
+            except OSError as error:
+                raise StorageError(
+                    f"Cannot read {self.log.name}: {error.strerror}. Check the disk."
+                ) from error
+        raise StorageError(f"The segments of {self.log.name} kept changing during the read. Try again.")
+
+    async def close(self, reason: str, *, save: bool) -> None:
+        self.resign()
+        self.flusher.stop()
+        async with self.disk_turn:
+            await asyncio.wrap_future(self._around.cleaner.release(self.ward))
+            await asyncio.to_thread(self._close_log, reason, save)
+
+    def _adopt(self) -> Ward:
+        """Until `observe` says how far the other replicas are, no tombstone may go."""
+        return self._around.cleaner.adopt(self.partition, self.log, removable_below=0)
+
+    def _close_log(self, reason: str, save: bool) -> None:
+        try:
+            if save and self.log.has_unsaved_state:
+                self.log.checkpoint()
+        except OSError as error:
+            if not is_full(error):
+                raise
+            self.log.sync()  # The next start finds the records without the state.
+        finally:
+            self.log.close(reason)
+
+    def _fail_acks(self, error: CordwoodError) -> None:
+        acks, self._acks = self._acks, []
+        for _, _, future in acks:
+            if not future.done():
+                future.set_exception(error)
+                future.exception()  # Nobody may be waiting any more, which is no cause for a warning.
+
+    def _not_leader(self) -> CordwoodError:
+        if self.log.failure:
+            return StorageError(self.log.failure)
+        node_id = self._around.metadata.node_id
+        return NotLeaderOrFollower(
+            f"Broker {node_id} does not lead {self.log.name}. Ask for the metadata again."
+        )
+
+    def _shortage(self) -> str:
+        return (
+            f"{self.log.name} has {len(self.state.isr)} in-sync replica(s), but min.insync.replicas is "
+            f"{self.log.config.min_insync_replicas}. Bring its other brokers back, or lower the setting."
+        )

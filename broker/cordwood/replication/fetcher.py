@@ -1,0 +1,152 @@
+"""The long polls by which this broker copies from one leader.
+
+A request costs both sides time for each partition that it names. So the busy partitions have a poll of their
+own, and a write does not pay for a thousand idle ones. A partition that changes sides is briefly in both.
+The other poll waits the longer the more it names, which delays nothing, since any write ends the wait.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import TypeAlias
+
+from cordwood.config import BrokerConfig
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Metadata
+from cordwood.peers.client import PeerLine
+from cordwood.peers.dispatch import Peers
+from cordwood.platform.tasks import RETRY_SECONDS, Tasks
+from cordwood.replication.follower import Copier
+from cordwood.replication.messages import REPLICATE
+from cordwood_client.errors import CordwoodError
+
+logger = logging.getLogger(__name__)
+
+_CALL_SECONDS = 5
+_BUSY_SECONDS = 5
+_BRIEF_WAIT_SECONDS = 0.02
+_PARTITIONS_PER_WAIT = 25
+_POLLS_PER_LAG = 6
+
+
+def poll_seconds(partitions: int, config: BrokerConfig) -> float:
+    """How long a poll for that many partitions, all in sync, may wait. They must never seem to lag."""
+    usual_ms = config.replica_fetch_wait_max_ms
+    longer_ms = min(
+        usual_ms * partitions / _PARTITIONS_PER_WAIT, config.replica_lag_time_max_ms / _POLLS_PER_LAG
+    )
+    return max(usual_ms, longer_ms) / 1000
+
+
+class Sides:
+    """Which poll names a partition. One lets it go only once the other has taken it on."""
+
+    def __init__(self) -> None:
+        self._busy: set[Copier] = set()
+        self._quiet: set[Copier] = set()
+
+    def choose_busy(self, copiers: list[Copier], now: float) -> list[Copier]:
+        since, only_here = now - _BUSY_SECONDS, self._busy - self._quiet
+        chosen = [copier for copier in copiers if copier.appended_at > since or copier in only_here]
+        self._busy = set(chosen)
+        return chosen
+
+    def choose_quiet(self, copiers: list[Copier], now: float) -> list[Copier]:
+        since = now - _BUSY_SECONDS
+        chosen = [copier for copier in copiers if copier.appended_at <= since or copier not in self._busy]
+        self._quiet = set(chosen)
+        return chosen
+
+
+_Choice: TypeAlias = Callable[[list[Copier], float], list[Copier]]
+
+
+class Puller:
+    def __init__(self, leader: int, metadata: Metadata, peers: Peers, tasks: Tasks) -> None:
+        self._leader = leader
+        self._metadata = metadata
+        self._peers = peers
+        self._copiers: list[Copier] = []
+        self._terms: set[object] = set()
+        self._waits: set[asyncio.Timeout] = set()
+        self._is_failing = False
+        sides = Sides()
+        for choose in (sides.choose_busy, sides.choose_quiet):
+            tasks.start(self._run(choose))
+
+    def assign(self, copiers: list[Copier]) -> None:
+        """Cut the current waits short if the next requests would say something new."""
+        incarnation = self._metadata.store.revision(keys.ready(self._metadata.node_id))
+        terms: set[object] = {(each, each.replica.state, each.checked, incarnation) for each in copiers}
+        if terms != self._terms:
+            self._terms, self._copiers = terms, copiers
+            for wait in self._waits:
+                if not wait.expired():
+                    wait.reschedule(0)
+
+    async def _run(self, choose: _Choice) -> None:
+        line = self._peers.line(self._leader, REPLICATE)
+        try:
+            await self._pull_forever(line, choose)
+        finally:
+            await line.hang_up()
+
+    async def _pull_forever(self, line: PeerLine, choose: _Choice) -> None:
+        turn = 0
+        while True:
+            try:
+                chosen = choose(self._copiers, time.monotonic())
+                # A reply has limited room, so the partitions take turns to be first.
+                turn = (turn + 1) % max(1, len(chosen))
+                await self._pull(line, chosen[turn:] + chosen[:turn])
+            except Exception as error:
+                if not self._is_failing:
+                    expected = isinstance(error, CordwoodError)
+                    logger.warning(
+                        "Cannot copy from broker %d: %s", self._leader, error, exc_info=not expected
+                    )
+                self._is_failing = True
+                async with self._interruptible():
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def _interruptible(self) -> AsyncIterator[None]:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as wait:
+                self._waits.add(wait)
+                try:
+                    yield
+                finally:
+                    self._waits.discard(wait)
+
+    async def _pull(self, line: PeerLine, chosen: list[Copier]) -> None:
+        metadata, now = self._metadata, time.monotonic()
+        ours = [copier for copier in chosen if copier.leader == self._leader]
+        copiers = [copier for copier in ours if copier.resume_at <= now]
+        paused = [copier.resume_at - now for copier in ours if copier.resume_at > now]
+        may_rest = all(metadata.node_id in copier.replica.state.isr for copier in copiers)
+        seconds = min([poll_seconds(len(copiers) if may_rest else 0, metadata.broker_config), *paused])
+        positions = [copier.position() for copier in copiers]
+        if any(position.durable_offset < position.end_offset for position in positions):
+            seconds = min(seconds, _BRIEF_WAIT_SECONDS)  # The leader awaits word of the sync.
+        request = {
+            "node": metadata.node_id,
+            "incarnation": metadata.store.revision(keys.ready(metadata.node_id)),
+            "wait_ms": seconds * 1000,
+            "positions": positions,
+        }
+        answers = []
+        async with self._interruptible():
+            if copiers:
+                answers = await line.call(request, seconds=seconds + _CALL_SECONDS)
+                self._is_failing = False
+            else:
+                await line.hang_up()
+                await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
+        for index, answer in answers:
+            await copiers[index].apply(positions[index], answer)
+        # The next request is the acknowledgement, so it waits for the disk.
+        for index, _ in answers:
+            await copiers[index].replica.flusher.caught_up()

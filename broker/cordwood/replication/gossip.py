@@ -1,0 +1,47 @@
+"""A broker that is cut off from etcd learns the metadata from the other brokers.
+
+Otherwise it would go on naming itself the leader, and clients that ask it would never find the new one.
+"""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from cordwood.metadata.cache import Metadata
+from cordwood.metadata.shared_store import SharedStore
+from cordwood.metadata.store import Entry
+from cordwood.peers.dispatch import Peers
+from cordwood_client.errors import CordwoodError
+
+_MIRROR = "mirror"
+_PAUSE_SECONDS = 0.5
+_CALL_SECONDS = 2
+
+
+class Hearsay:
+    def __init__(self, metadata: Metadata, peers: Peers) -> None:
+        assert isinstance(metadata.store, SharedStore)
+        self._store = metadata.store
+        self._metadata = metadata
+        self._peers = peers
+        peers.serve(_MIRROR, self._tell)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            if not self._store.has_lease:
+                await asyncio.gather(*map(self._ask, self._metadata.known_nodes))
+
+    async def _ask(self, node_id: int) -> None:
+        store = self._store
+        with contextlib.suppress(CordwoodError):
+            if news := await self._peers.call(
+                node_id, _MIRROR, store.mirrored_revision, seconds=_CALL_SECONDS
+            ):
+                revision, entries = news
+                await store.adopt(revision, {key: Entry(*entry) for key, entry in entries.items()})
+
+    async def _tell(self, known_revision: int) -> tuple[int, dict[str, Any]] | None:
+        store = self._store
+        is_news = store.mirrored_revision > known_revision
+        return (store.mirrored_revision, dict(store.entries)) if is_news else None

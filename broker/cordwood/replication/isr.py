@@ -1,0 +1,74 @@
+"""Leaders add followers that have caught up to their in-sync sets, and drop those that lag."""
+
+import logging
+import time
+from typing import NamedTuple
+
+from cordwood.metadata import keys
+from cordwood.metadata.cache import Metadata
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.platform.tasks import Chore
+from cordwood.replica.leadership import Leadership
+from cordwood.replica.manager import Replicas
+from cordwood.replica.replica import Replica
+
+logger = logging.getLogger(__name__)
+
+
+class _Proposal(NamedTuple):
+    replica: Replica
+    leadership: Leadership
+    state: PartitionState
+    expect: dict[str, int]
+
+
+class InSyncKeeper:
+    def __init__(self, metadata: Metadata, replicas: Replicas) -> None:
+        self._metadata = metadata
+        self._replicas = replicas
+        self._in_flight: list[_Proposal] = []
+        self.chore = Chore("Changing in-sync replicas", self._keep)
+
+    async def run(self) -> None:
+        await self.chore.run(lambda: min(1, self._metadata.broker_config.replica_lag_time_max_ms / 2000))
+
+    async def _keep(self) -> None:
+        # A commit that timed out may still land. Only an answer to the very same commit rules that out, so it
+        # is repeated, and until then the high watermark waits for both the old set and the new.
+        # That is also why none is begun while etcd is known to be away.
+        if not self._in_flight and self._metadata.store.has_lease:
+            self._in_flight = self._propose()
+        if not self._in_flight:
+            return
+        changes = {keys.partition(each.replica.partition): each.state.stored() for each in self._in_flight}
+        expect = {key: revision for each in self._in_flight for key, revision in each.expect.items()}
+        stored = await self._metadata.store.commit(changes, expect)
+        settled, self._in_flight = self._in_flight, []
+        for replica, leadership, state, _ in settled:
+            leadership.proposed = None
+            replica.advance()
+            if stored:
+                logger.info("%s: in sync %s", replica.log.name, state.isr)
+        self.chore.request()
+
+    def _propose(self) -> list[_Proposal]:
+        metadata, store = self._metadata, self._metadata.store
+        live = metadata.incarnations
+        stale_at = time.monotonic() - metadata.broker_config.replica_lag_time_max_ms / 1000
+        proposals: list[_Proposal] = []
+        for partition, replica in self._replicas.held.items():
+            leadership, state, key = replica.leadership, replica.state, keys.partition(partition)
+            if leadership is None or len(state.replicas) == 1:
+                continue
+            revision = store.revision(key)
+            credentials = {node: (incarnation, revision) for node, incarnation in live.items()}
+            wanted = leadership.wanted(
+                state, replica.log.high_watermark, credentials, replica.log.config, stale_at
+            )
+            if wanted is not state and wanted != state:
+                leadership.proposed = wanted
+                joiners = (keys.ready(node) for node in wanted.isr if node not in state.isr)
+                proposals.append(_Proposal(replica, leadership, wanted, store.unchanged(key, *joiners)))
+                if len(proposals) + len(live) >= store.max_operations:
+                    break
+        return proposals

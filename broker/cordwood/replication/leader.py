@@ -1,0 +1,128 @@
+"""The leader's side: learns how far each follower is, and sends it what follows."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from cordwood.cleaner import PartitionId
+from cordwood.metadata.cache import Metadata
+from cordwood.platform.waiting import Alarm
+from cordwood.replica.manager import Replicas
+from cordwood.replica.replica import Replica
+from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, Position
+from cordwood.storage import LogView
+from cordwood_client.errors import CordwoodError, NotLeaderOrFollower
+
+_REPLY_BYTES = 8 << 20
+_WATERMARK_SECONDS = 0.02
+"""How long news of the high watermark alone waits for records to travel with."""
+
+
+class Feed:
+    def __init__(self, metadata: Metadata, replicas: Replicas, on_candidate: Callable[[], None]) -> None:
+        self._metadata = metadata
+        self._replicas = replicas
+        self._on_candidate = on_candidate
+
+    async def answer(self, request: dict[str, Any]) -> list[Any]:
+        """Pairs of an index into the request's positions and an answer, for those that have news."""
+        answers: list[Any] = []
+        agreeing: list[tuple[int, Position, Replica]] = []
+        for index, position in enumerate(Position(*fields) for fields in request["positions"]):
+            try:
+                replica = self._leader(position)
+                if correction := await _correction(replica, position):
+                    answers.append((index, correction))
+                else:
+                    self._note_progress(
+                        self._leader(position), position, request["node"], request["incarnation"]
+                    )
+                    agreeing.append((index, position, replica))
+            except CordwoodError as error:
+                answers.append((index, (Answer.LATER, str(error))))
+        if not answers:
+            await _await_news(agreeing, request["wait_ms"] / 1000)
+        room = _REPLY_BYTES
+        for index, position, replica in agreeing:
+            try:
+                if records := await self._records(replica, position, room):
+                    answers.append((index, records))
+                    room -= len(records[2])
+            except CordwoodError as error:
+                answers.append((index, (Answer.LATER, str(error))))
+        return answers
+
+    def _leader(self, position: Position) -> Replica:
+        partition = PartitionId(position.topic_id, position.partition)
+        if not self._metadata.exists(partition):
+            raise NotLeaderOrFollower("The leader does not know the partition.")
+        return self._replicas.leader(partition, position.leader_epoch)
+
+    def _note_progress(self, replica: Replica, position: Position, node: int, incarnation: int) -> None:
+        if replica.leadership and node in replica.state.replicas:
+            replica.leadership.note_fetch(
+                node,
+                (incarnation, position.state_revision),
+                position.durable_offset,
+                replica.log.end_offset,
+                time.monotonic(),
+            )
+            replica.advance()
+            may_join = position.state_revision != NOT_FIT_TO_JOIN and node not in replica.state.isr
+            if may_join and position.durable_offset >= replica.log.high_watermark:
+                self._on_candidate()
+
+    async def _records(self, replica: Replica, position: Position, room: int) -> tuple[Any, ...] | None:
+        offset, data = position.end_offset, memoryview(b"")
+        if offset < replica.log.end_offset and room > 0:
+            max_bytes = self._metadata.broker_config.replica_fetch_max_bytes
+
+            def read(view: LogView) -> memoryview:
+                if offset < view.segments[0].base_offset:
+                    raise NotLeaderOrFollower("The start of the log has just moved.")
+                chunk = view.read(offset, view.end_offset, max_bytes)
+                return chunk.data if chunk else memoryview(b"")
+
+            data = await replica.examine(read, inline=replica.is_cached(offset, max_bytes))
+        # After any wait, this broker may have stepped down and had its log cut.
+        log = self._leader(position).log
+        if len(data) or position.high_watermark < min(log.high_watermark, offset):
+            return Answer.RECORDS, log.high_watermark, data, log.epochs.starts if len(data) else ()
+        return None
+
+
+async def _correction(replica: Replica, position: Position) -> tuple[Any, ...] | None:
+    """What the follower must do before its log is a prefix of ours, if anything."""
+    log = replica.log
+    if position.wants_restart or position.end_offset < log.start_offset:
+        # Delete-records can leave the start inside a batch, and batches are copied whole.
+        first = await replica.examine(
+            lambda view: min(view.start_offset, view.place_of(view.start_offset).offset)
+        )
+        if position.wants_restart or position.end_offset < first:
+            return (
+                Answer.RESTART,
+                first,
+                list(log.producer_snapshot().before(first).items()),
+                log.epochs.starts,
+            )
+    if position.end_offset > 0:
+        epoch, end_offset = log.epochs.end_of(position.last_epoch, log.end_offset)
+        if epoch < position.last_epoch or end_offset < position.end_offset:
+            return Answer.DIVERGED, epoch, end_offset
+    return None
+
+
+async def _await_news(agreeing: list[tuple[int, Position, Replica]], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with Alarm() as alarm:
+            for _, position, replica in agreeing:
+                if replica.log.end_offset > position.end_offset or replica.leadership is None:
+                    return
+                if replica.log.high_watermark > position.high_watermark:
+                    deadline = min(deadline, time.monotonic() + _WATERMARK_SECONDS)
+                else:
+                    alarm.watch(replica.commit_watchers)
+                alarm.watch(replica.append_watchers)
+            await alarm.wait(deadline - time.monotonic())

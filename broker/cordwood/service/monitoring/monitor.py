@@ -1,0 +1,202 @@
+"""Readings of a broker's state, for the metrics and the page. They are taken only when somebody asks."""
+
+import asyncio
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cordwood.cleaner import PartitionId
+from cordwood.metadata.cache import Topic
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.node.node import Node
+from cordwood.replica.replica import Replica
+from cordwood.service.groups import Groups
+from cordwood.service.insight import Insight
+from cordwood.service.monitoring.removals import RemovalTotals
+from cordwood.storage import Log, StaleView
+from cordwood_client.errors import CordwoodError
+from cordwood_client.version import VERSION
+
+_SIZES = "topic-sizes"
+_PEER_SECONDS = 2
+_PARTITIONS_PER_TURN = 100
+
+
+class LogReading(NamedTuple):
+    size_bytes: int
+    segments: int
+    start_offset: int
+    end_offset: int
+    uncompacted_offsets: int | None
+    tombstone_holdback_offsets: int | None
+    """How far this replica has compacted beyond the slowest. Both are None without `compact`."""
+    cleaner_failing: bool
+    cleaner_delay_ms: int
+
+
+class GroupReading(NamedTuple):
+    group: str
+    lag: int
+    expired_offsets: int
+    ms_until_loss: int | None
+
+
+class ReplicaReading(NamedTuple):
+    topic: Topic
+    partition: int
+    state: PartitionState
+    leading: bool
+    offline: bool
+    damaged: bool
+    log: LogReading | None
+    oldest_age_ms: int | None
+    groups: Sequence[GroupReading]
+    """Only the leader reports them, so that a sum over brokers counts each once."""
+
+
+class Monitor:
+    def __init__(self, node: Node, groups: Groups, insight: Insight) -> None:
+        self.removed = RemovalTotals(node.metadata)
+        self._node = node
+        self._groups = groups
+        self._insight = insight
+        node.recorder.listeners.append(self.removed.note)
+        node.peers.serve(_SIZES, self._sizes_here)
+
+    async def replicas(self) -> list[ReplicaReading]:
+        """One reading for each replica that is assigned to this broker."""
+        metadata, held = self._node.metadata, self._node.replicas.held
+        positions: defaultdict[tuple[str, int], dict[str, int]] = defaultdict(dict)
+        for group, offsets in (await self._groups.positions()).items():
+            for place, offset in offsets.items():
+                positions[place][group] = offset
+        partitions = list(metadata.all_partitions())
+        readings = []
+        for at in range(0, len(partitions), _PARTITIONS_PER_TURN):
+            turn = partitions[at : at + _PARTITIONS_PER_TURN]
+            oldest = await asyncio.to_thread(
+                _oldest_ms, {each: held[each].log for each in turn if each in held}
+            )
+            for partition in turn:
+                topic = metadata.topics_by_id.get(partition.topic_id)
+                if topic and metadata.node_id in topic.assignment[partition.partition]:
+                    offsets_of_groups = positions.get((topic.name, partition.partition), {})
+                    readings.append(
+                        await self._read(topic, partition, oldest.get(partition), offsets_of_groups)
+                    )
+        return readings
+
+    async def overview(self) -> dict[str, Any]:
+        """The brokers and topics of the whole cluster. Sizes leave out brokers that do not answer."""
+        node, metadata = self._node, self._node.metadata
+        asked = sorted({node.node_id, *metadata.running_nodes})
+        replies = dict(zip(asked, await asyncio.gather(*map(self._sizes_on, asked)), strict=True))
+        sizes: Counter[str] = Counter()
+        for reply in replies.values():
+            sizes.update(reply or {})
+        brokers = [{"id": each, "up": replies.get(each) is not None} for each in metadata.known_nodes]
+        return {
+            "version": VERSION,
+            "node_id": node.node_id,
+            "now_ms": node.clock.now_ms(),
+            "clock_offset_ms": node.clock.offset_ms if node.simulated_clock else None,
+            "brokers": brokers,
+            "topics": [self._summary(topic, sizes[topic.id]) for _, topic in sorted(metadata.topics.items())],
+        }
+
+    def _summary(self, topic: Topic, size_bytes: int) -> dict[str, Any]:
+        metadata = self._node.metadata
+        config, states = metadata.config(topic.id), [metadata.state(each) for each in topic.partitions]
+        return {
+            "name": topic.name,
+            "internal": topic.internal,
+            "partitions": len(states),
+            "size_bytes": size_bytes,
+            "mode": config.mode.value,
+            "compact": config.compact,
+            "delete": config.delete,
+            "retention_ms": config.retention_ms,
+            "retention_bytes": config.retention_bytes,
+            "leaderless": sum(state.leader is None for state in states),
+            "under_replicated": sum(len(state.isr) < len(state.replicas) for state in states),
+        }
+
+    async def _sizes_on(self, node_id: int) -> dict[str, int] | None:
+        with contextlib.suppress(CordwoodError):
+            return dict(await self._node.peers.call(node_id, _SIZES, None, seconds=_PEER_SECONDS))
+        return None
+
+    async def _sizes_here(self, _: None) -> dict[str, int]:
+        sizes: Counter[str] = Counter()
+        for partition, replica in self._node.replicas.held.items():
+            if replica.leadership:
+                sizes[partition.topic_id] += replica.log.size
+        return dict(sizes)
+
+    async def _read(
+        self, topic: Topic, partition: PartitionId, oldest_ms: int | None, positions: Mapping[str, int]
+    ) -> ReplicaReading:
+        node = self._node
+        state, replica = node.metadata.state(partition), node.replicas.held.get(partition)
+        if replica is None or replica.log.failure:
+            offline = replica is not None or partition in node.replicas.offline
+            damaged = replica is not None and replica.damaged
+            return ReplicaReading(topic, partition.partition, state, False, offline, damaged, None, None, ())
+        leading = replica.leadership is not None
+        return ReplicaReading(
+            topic,
+            partition.partition,
+            state,
+            leading=leading,
+            offline=False,
+            damaged=replica.damaged,
+            log=self._read_log(replica),
+            oldest_age_ms=None if oldest_ms is None else node.clock.now_ms() - oldest_ms,
+            groups=await self._read_groups(replica, positions) if leading and positions else (),
+        )
+
+    def _read_log(self, replica: Replica) -> LogReading:
+        log, ward, now_ms = replica.log, replica.ward, self._node.clock.now_ms()
+        cleaned_to = max(log.cleaned_to, log.start_offset)
+        removable_below = max(self._node.metadata.removable_below(replica.partition), log.start_offset)
+        due_ms = ward.due_ms
+        return LogReading(
+            log.size,
+            len(log.view().segments),
+            log.start_offset,
+            log.end_offset,
+            uncompacted_offsets=max(0, log.high_watermark - cleaned_to) if log.config.compact else None,
+            tombstone_holdback_offsets=max(0, cleaned_to - removable_below) if log.config.compact else None,
+            cleaner_failing=bool(ward.setbacks),
+            cleaner_delay_ms=0 if due_ms is None else max(0, now_ms - due_ms),
+        )
+
+    async def _read_groups(self, replica: Replica, positions: Mapping[str, int]) -> list[GroupReading]:
+        start, end = replica.log.start_offset, replica.log.high_watermark
+        unread = {max(offset, start) for offset in positions.values() if max(offset, start) < end}
+        loss_times: Mapping[int, int | None] = {}
+        with contextlib.suppress(CordwoodError):  # The other series tell of a log that cannot be read.
+            loss_times = await self._insight.loss_times(replica, unread) if unread else {}
+        now_ms = self._node.clock.now_ms()
+        readings = []
+        for group, offset in positions.items():
+            at_ms = loss_times.get(max(offset, start))
+            until_ms = None if at_ms is None else max(0, at_ms - now_ms)
+            readings.append(
+                GroupReading(group, max(0, end - max(offset, start)), max(0, start - offset), until_ms)
+            )
+        return readings
+
+
+def _oldest_ms(logs: Mapping[PartitionId, Log]) -> dict[PartitionId, int]:
+    """What dates the first readable batch of each log that has one. It reads the disk."""
+    found = {}
+    for partition, log in logs.items():
+        with contextlib.suppress(StaleView, CordwoodError, OSError):
+            view = log.view()
+            if view.start_offset < view.end_offset:
+                first = view.place_of(view.start_offset)
+                if first.timestamp_ms >= 0:
+                    found[partition] = first.timestamp_ms
+    return found

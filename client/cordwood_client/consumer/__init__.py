@@ -1,0 +1,5 @@
+"""The consumer client."""
+
+from cordwood_client.consumer.consumer import Consumer
+
+__all__ = ["Consumer"]

@@ -1,0 +1,1 @@
+"""Finds the right broker for a request, sends it over HTTP, and retries."""
