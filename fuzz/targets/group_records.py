@@ -2,7 +2,7 @@
 
 from cordwood.groups import stored
 from cordwood.groups.classic import consumer_protocol
-from cordwood.groups.messages import Committed, GroupView, MemberView, State
+from cordwood.groups.messages import Committed, GroupState, GroupView, MemberView
 from targets.inputs import split
 
 
@@ -10,7 +10,7 @@ def seeds():
     subscription = consumer_protocol.encode_subscription(["a", "b"])
     assignment = consumer_protocol.encode_assignment([("a", 0), ("a", 1), ("b", 2)])
     member = MemberView("m", None, "client", "/host", 1, 2, subscription, assignment)
-    group = GroupView(State.STABLE, "consumer", 3, "range", "m", 4, (member, member))
+    group = GroupView(GroupState.STABLE, "consumer", 3, "range", "m", 4, (member, member))
     for key, value in (
         (stored.offset_key("g", ("t", 1)), stored.offset_value(Committed(5, 1, "note", 6, "A" * 22))),
         (stored.group_key("g"), stored.group_value(group)),

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from cordwood.records import (
     AdmissionRules,
+    BatchDecision,
     Codec,
-    Fate,
     KeyMap,
     SegmentSummary,
     admit,
@@ -105,11 +105,11 @@ def _compact(data, low, high):
 
     def fate(header, _):
         if header.base_offset % 2:
-            return Fate.ORDINARY
-        return Fate.SPENT if header.is_control else Fate.ABORTED
+            return BatchDecision.ORDINARY
+        return BatchDecision.SPENT if header.is_control else BatchDecision.ABORTED
 
     key_map = KeyMap(low % 16, high)
-    has_room = key_map.add(data, lambda *seen: fate(*seen) is Fate.ABORTED)
+    has_room = key_map.add(data, lambda *seen: fate(*seen) is BatchDecision.ABORTED)
     rules = compaction_rules(end_offset=key_map.end_offset, drop_keyless=bool(low & 16), now_ms=low << 13)
     headers = [header for _, header in iter_headers(data)]
     if all(one.next_offset <= two.base_offset for one, two in pairwise(headers)):

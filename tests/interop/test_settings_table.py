@@ -17,7 +17,7 @@ from kio.schema.incremental_alter_configs.v1.response import IncrementalAlterCon
 from kio.serial import entity_reader, entity_writer
 
 from cordwood import config
-from cordwood.config import BrokerLayers, Change, Operation, foreign
+from cordwood.config import BrokerLayers, ConfigChange, Operation, foreign
 from cordwood.config.table import BROKER, BROKER_ALIASES, TOPIC
 from cordwood.config.values import Range, Type
 from cordwood_client.errors import CordwoodError
@@ -110,7 +110,7 @@ class Admin:
         """
         marker, deadline = (TOPIC_RESOURCE, "marker"), time.monotonic() + 60
         for mark in map(str, itertools.islice(self._marks, 2)):
-            self.alter(marker, [Change("retention.bytes", SET, mark)])
+            self.alter(marker, [ConfigChange("retention.bytes", SET, mark)])
             while self.describe(marker).get("retention.bytes", {}).get("value") != mark:
                 assert time.monotonic() < deadline
 
@@ -233,7 +233,7 @@ def test_topic_values_are_judged_and_normalised_alike(admin, layers, key):
     assert admin.create(key) == (0, "")
     overrides = {}
     for value in values:
-        overrides = alter_topic(admin, key, overrides, [Change(key, SET, value)], layers)
+        overrides = alter_topic(admin, key, overrides, [ConfigChange(key, SET, value)], layers)
 
 
 @pytest.mark.parametrize(
@@ -259,19 +259,19 @@ def test_incremental_changes_to_a_topic_agree(admin, layers):
     assert admin.create("changed") == (0, "")
     overrides = {}
     for changes in (
-        [Change("cleanup.policy", APPEND, "compact")],
-        [Change("cleanup.policy", APPEND, "compact")],
-        [Change("cleanup.policy", SUBTRACT, " compact")],
-        [Change("cleanup.policy", SUBTRACT, "delete,compact,absent")],
-        [Change("cleanup.policy", APPEND, "compact,delete")],
-        [Change("cleanup.policy", APPEND, "")],
-        [Change("cleanup.policy", DELETE), Change("unknown", DELETE)],
-        [Change("cleanup.policy", SUBTRACT, "delete")],
-        [Change("retention.ms", APPEND, "1")],
-        [Change("unknown", SUBTRACT, "1")],
-        [Change("retention.ms", SET, "1"), Change("retention.ms", DELETE)],
-        [Change("retention.ms", SET, None), Change("cleanup.policy", APPEND, None)],
-        [Change("retention.ms", SET, "1"), Change("segment.ms", SET, "0")],
+        [ConfigChange("cleanup.policy", APPEND, "compact")],
+        [ConfigChange("cleanup.policy", APPEND, "compact")],
+        [ConfigChange("cleanup.policy", SUBTRACT, " compact")],
+        [ConfigChange("cleanup.policy", SUBTRACT, "delete,compact,absent")],
+        [ConfigChange("cleanup.policy", APPEND, "compact,delete")],
+        [ConfigChange("cleanup.policy", APPEND, "")],
+        [ConfigChange("cleanup.policy", DELETE), ConfigChange("unknown", DELETE)],
+        [ConfigChange("cleanup.policy", SUBTRACT, "delete")],
+        [ConfigChange("retention.ms", APPEND, "1")],
+        [ConfigChange("unknown", SUBTRACT, "1")],
+        [ConfigChange("retention.ms", SET, "1"), ConfigChange("retention.ms", DELETE)],
+        [ConfigChange("retention.ms", SET, None), ConfigChange("cleanup.policy", APPEND, None)],
+        [ConfigChange("retention.ms", SET, "1"), ConfigChange("segment.ms", SET, "0")],
     ):
         overrides = alter_topic(admin, "changed", overrides, changes, layers)
 
@@ -312,7 +312,7 @@ def test_live_broker_changes_agree(admin, layers):
     assert admin.create("inheriting") == (0, "")
     undo = [(layer, DELETE, key, None) for layer, _, key, _ in BROKER_CHANGES]
     for layer, operation, key, value in (*BROKER_CHANGES, *dict.fromkeys(undo)):
-        layers = alter_broker(admin, layer, [Change(key, operation, value)], layers)
+        layers = alter_broker(admin, layer, [ConfigChange(key, operation, value)], layers)
         assert_same_broker(admin, layers)
         assert_same_topic(admin, "inheriting", {}, layers)
         assert summaries(config.describe_cluster_defaults(layers)) == admin.describe((BROKER_RESOURCE, ""))

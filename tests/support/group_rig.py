@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from cordwood.config import BrokerLayers, resolve_broker
 from cordwood.coordinator.machine import Step
 from cordwood.groups.classic.consumer_protocol import encode_subscription
-from cordwood.groups.coordinator import Coordinator
-from cordwood.groups.messages import Caller, Commit, Join, Sync
+from cordwood.groups.coordinator import GroupCoordinator
+from cordwood.groups.messages import Commit, JoinRequest, MemberIdentity, SyncRequest
 from cordwood_client.errors import CordwoodError
 
 GROUP = "g"
@@ -30,11 +30,11 @@ class Rig:
 
     def loaded(self):
         """A second coordinator that knows only the log."""
-        return Coordinator(self.log, self.config, self._topic_id, lambda: str(next(self._numbers)))
+        return GroupCoordinator(self.log, self.config, self._topic_id, lambda: str(next(self._numbers)))
 
     def restart(self):
         self.machine = self.loaded()
-        self.run(Coordinator.resume)
+        self.run(GroupCoordinator.resume)
 
     def run(self, event, *arguments):
         step = Step(self.now, round(self.now * 1000) + self.jumped_ms)
@@ -57,33 +57,34 @@ class Rig:
                 self.now = end
                 return
             self.now = max(self.now, self.machine.deadline)
-            self.run(Coordinator.tick)
+            self.run(GroupCoordinator.tick)
         raise AssertionError("the machine spins")
 
     def jump(self, minutes):
         self.jumped_ms += minutes * 60_000
-        self.run(Coordinator.expire)
+        self.run(GroupCoordinator.expire)
 
     def join(self, member_id="", instance_id=None, topics=("t",), protocols=("range",), **terms):
         offered = dict.fromkeys(protocols, encode_subscription(topics))
         timeouts = SESSION_SECONDS * 1000, REBALANCE_SECONDS * 1000
-        usual = Join(member_id, instance_id, "c", "/host", *timeouts, "consumer", offered)
+        usual = JoinRequest(member_id, instance_id, "c", "/host", *timeouts, "consumer", offered)
         return self._ask(
-            Coordinator.join, Join(**{**{n: getattr(usual, n) for n in Join.__slots__}, **terms})
+            GroupCoordinator.join,
+            JoinRequest(**{**{n: getattr(usual, n) for n in JoinRequest.__slots__}, **terms}),
         )
 
     def sync(self, caller, assignments=None):
-        return self._ask(Coordinator.sync, Sync(caller, assignments or {}))
+        return self._ask(GroupCoordinator.sync, SyncRequest(caller, assignments or {}))
 
     def heartbeat(self, caller):
-        return self.attempt(Coordinator.heartbeat, caller)
+        return self.attempt(GroupCoordinator.heartbeat, caller)
 
     def leave(self, caller):
-        outcome = self.attempt(Coordinator.leave, [caller])
+        outcome = self.attempt(GroupCoordinator.leave, [caller])
         return outcome[0] if isinstance(outcome, list) else outcome
 
     def commit(self, caller, offset, topic="t"):
-        outcome = self.attempt(Coordinator.commit, caller, {(topic, 0): Commit(offset)})
+        outcome = self.attempt(GroupCoordinator.commit, caller, {(topic, 0): Commit(offset)})
         return outcome.get((topic, 0)) if isinstance(outcome, dict) else outcome
 
     def attempt(self, event, *arguments):
@@ -123,4 +124,4 @@ class Rig:
 
 
 def caller_of(join, instance_id=None):
-    return Caller(join.outcome.member_id, join.outcome.generation, instance_id)
+    return MemberIdentity(join.outcome.member_id, join.outcome.generation, instance_id)

@@ -3,14 +3,14 @@
 from cordwood.config import BrokerLayers, resolve_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import KeyMap, compact_batches, decode_batches, encode_batch
-from cordwood.storage import DataDirectory, Identity, Rewrite, find_damage, open_log
+from cordwood.storage import DataDirectory, MetaProperties, Rewrite, find_damage, open_log
 from support.clock import START_MS, ManualClock
 from support.memory_fs import MemoryFileSystem
 from support.record_batches import compaction_rules
 from support.world import DATA
 
 FOLDER = DATA / "events-0"
-IDENTITY = Identity("cluster", 1, "directory", clustered=False)
+IDENTITY = MetaProperties("cluster", 1, "directory", clustered=False)
 
 
 def topic_config(settings=None):

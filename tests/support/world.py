@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cordwood.config import check_static
 from cordwood.controller.topics import NewTopic
-from cordwood.metadata.cache import Address
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
 from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
@@ -46,7 +46,7 @@ class World:
         static = check_static({}, {}, _as_text(self.settings)).values
         self.node = Node(static, self.fs, self.clock, simulated_clock=self.simulated_clock)
         try:
-            await self.node.start({"PLAINTEXT": Address("127.0.0.1", 0)})
+            await self.node.start({"PLAINTEXT": BrokerAddress("127.0.0.1", 0)})
             self.service = Service(self.node)
         except BaseException:
             await self.stop()

@@ -2,8 +2,8 @@
 
 from cordwood.cleaner.compaction import RoundResult
 from cordwood.cleaner.removals import PartitionId, Recorder, Removal
-from cordwood.cleaner.schedule import Ward
+from cordwood.cleaner.schedule import CleanerState
 from cordwood.cleaner.thread import Cleaner
 from cordwood.cleaner.worker import Cleaned
 
-__all__ = ["Cleaned", "Cleaner", "PartitionId", "Recorder", "Removal", "RoundResult", "Ward"]
+__all__ = ["Cleaned", "Cleaner", "CleanerState", "PartitionId", "Recorder", "Removal", "RoundResult"]

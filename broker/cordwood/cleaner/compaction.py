@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from cordwood.cleaner.planner import Pacing, plan_groups, plan_sweep
+from cordwood.cleaner.planner import CompactionState, plan_groups, plan_sweep
 from cordwood.cleaner.planner.verdicts import Round
-from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.config import BrokerConfig, Mode, TopicConfig
 from cordwood.records import (
     COMPILED,
@@ -19,7 +19,7 @@ from cordwood.records import (
     compact_batches,
     keys_per_slice,
 )
-from cordwood.storage import LogView, Producers, Segment
+from cordwood.storage import LogView, ProducerStates, Segment
 
 _CHUNK_BYTES = 1 << 20
 _KAFKA_BYTES_PER_KEY = 24
@@ -46,7 +46,12 @@ def key_map_capacity(broker: BrokerConfig) -> int:
 
 
 def compaction_rules(
-    config: TopicConfig, producers: Producers, pacing: Pacing, stable_offset: int, end: int, now_ms: int
+    config: TopicConfig,
+    producers: ProducerStates,
+    pacing: CompactionState,
+    stable_offset: int,
+    end: int,
+    now_ms: int,
 ) -> CompactionRules:
     # A producer's last header keeps its sequence for replicas. The log's last lets readers reach its end.
     last_batches = (each.batches[-1] if each.batches else each for each in producers.by_id.values())
@@ -66,7 +71,7 @@ class Compactable(Protocol):
     def view(self) -> LogView: ...
     def roll(self) -> None: ...
     def sync(self) -> None: ...
-    def producer_snapshot(self) -> Producers: ...
+    def producer_snapshot(self) -> ProducerStates: ...
     def mark_cleaned(self, offset: int) -> None: ...
 
 
@@ -80,7 +85,7 @@ class Compaction:
     log: Compactable
     rewrite: Callable[[Sequence[Segment]], AbstractContextManager[Output]]
     config: TopicConfig
-    pacing: Pacing
+    pacing: CompactionState
     max_keys: int
     now_ms: int
     pause: Callable[[int], None]
@@ -98,7 +103,7 @@ class Compaction:
         rules = compaction_rules(
             self.config, self.log.producer_snapshot(), self.pacing, view.stable_offset, end, self.now_ms
         )
-        judge = TransactionJudge(view.aborted, end, sees_whole_log=key_map is not None)
+        judge = TransactionFilter(view.aborted, end, sees_whole_log=key_map is not None)
         # Oldest first: whenever this stops, no tombstone has outlived a value that it deletes.
         groups = (
             plan_groups(view, self.config, end) if key_map else plan_sweep(view, self.pacing, self.now_ms)
@@ -110,7 +115,7 @@ class Compaction:
 
     def _map_keys(self, view: LogView, verdict: Round) -> KeyMap:
         key_map = KeyMap(verdict.start, self.max_keys)
-        is_aborted = TransactionJudge(view.aborted, verdict.end, sees_whole_log=False).is_aborted
+        is_aborted = TransactionFilter(view.aborted, verdict.end, sees_whole_log=False).is_aborted
         whole = range(view.segments[0].base_offset, verdict.end)
         if all(key_map.add(data, is_aborted) for data in self._read(view, verdict.start, verdict.end)):
             key_map.table.end_offset = verdict.end  # The range may end in a gap.
@@ -132,7 +137,7 @@ class Compaction:
         group: Sequence[Segment],
         key_map: KeyMap | None,
         rules: CompactionRules,
-        judge: TransactionJudge,
+        judge: TransactionFilter,
     ) -> None:
         records = size = 0
         changed = len(group) > 1

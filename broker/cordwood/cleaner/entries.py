@@ -12,7 +12,7 @@ MAX_GROUPS = 20
 MAX_GROUP_LENGTH = 255
 
 
-class Kind(StrEnum):
+class EntryKind(StrEnum):
     CONFIG = "config"
     REMOVAL = "removal"
     COMPACTION = "compaction"
@@ -38,7 +38,7 @@ class Arrival(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class HistoryEntry:
     """It never holds a record's key or value. Its strings are plain, since it is stored as it is."""
 
     kind: str
@@ -66,8 +66,10 @@ class Entry:
         return {name: value for name, value in values if value not in (None, {})}
 
     @staticmethod
-    def of(stored: Mapping[str, Any]) -> "Entry":
-        return Entry(**{each.name: stored[each.name] for each in fields(Entry) if each.name in stored})
+    def of(stored: Mapping[str, Any]) -> "HistoryEntry":
+        return HistoryEntry(
+            **{each.name: stored[each.name] for each in fields(HistoryEntry) if each.name in stored}
+        )
 
     def covers(self, offset: int) -> bool:
         return (self.start_offset or 0) <= offset < (self.end_offset or 0)
@@ -88,7 +90,7 @@ def _shortened(group: str) -> str:
     return group[: MAX_GROUP_LENGTH - len(ending)] + ending
 
 
-def merged(older: Entry, newer: Entry) -> Entry:
+def merged(older: HistoryEntry, newer: HistoryEntry) -> HistoryEntry:
     reasons = {older.reason, newer.reason}
     mixed = Cause.SEVERAL if reasons & {Cause.REQUEST, Cause.SEVERAL} else Cause.LIMITS
     return replace(
@@ -106,7 +108,7 @@ def merged(older: Entry, newer: Entry) -> Entry:
     )
 
 
-def with_removal(entries: Sequence[Entry], new: Entry, room: int) -> list[Entry]:
+def with_removal(entries: Sequence[HistoryEntry], new: HistoryEntry, room: int) -> list[HistoryEntry]:
     """One partition's removals with one more. Nothing is dropped, so every removed offset keeps an entry."""
     if entries and _grounds(entries[-1]) == _grounds(new):
         return [*entries[:-1], merged(entries[-1], new)]
@@ -118,9 +120,9 @@ def with_removal(entries: Sequence[Entry], new: Entry, room: int) -> list[Entry]
     return grown
 
 
-def _grounds(entry: Entry) -> tuple[object, ...]:
+def _grounds(entry: HistoryEntry) -> tuple[object, ...]:
     return entry.reason, entry.limit, entry.on_arrival, entry.client
 
 
-def _worth(entry: Entry) -> int:
+def _worth(entry: HistoryEntry) -> int:
     return int(entry.reason == Cause.REQUEST)

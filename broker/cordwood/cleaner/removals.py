@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import RoundResult
-from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind, worst_affected
+from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry, worst_affected
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms
 from cordwood.cleaner.planner.verdicts import Expired, OverSize, RemovalReason, Remove
 from cordwood.config import Mode, TopicConfig
@@ -49,12 +49,14 @@ class Removal:
         size = view.place_of(verdict.end).bytes_before - view.place_of(verdict.start).bytes_before
         return Removal(partition, verdict, view, config, records, size, came_due_ms, written_under_limit)
 
-    def entry(self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]) -> Entry:
+    def entry(
+        self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]
+    ) -> HistoryEntry:
         """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
         start, end = self.verdict.start, self.verdict.end
         cause, limit = cause_of(self.verdict.reason)
-        entry = Entry(
-            Kind.REMOVAL.value,
+        entry = HistoryEntry(
+            EntryKind.REMOVAL.value,
             now_ms,
             now_ms,
             topic,

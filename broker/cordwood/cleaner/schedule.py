@@ -39,7 +39,7 @@ class WatchedClock:
 
 
 @dataclass(slots=True)
-class Setback:
+class Backoff:
     """A kind of work that is failing on one log, and is retried ever less often."""
 
     message: str
@@ -47,16 +47,16 @@ class Setback:
     wait_ms: int
 
     @staticmethod
-    def after(previous: "Setback | None", message: str, now_ms: int) -> "Setback":
+    def after(previous: "Backoff | None", message: str, now_ms: int) -> "Backoff":
         wait_ms = min(2 * previous.wait_ms, _MAX_RETRY_MS) if previous else _MIN_RETRY_MS
-        return Setback(message, now_ms + wait_ms, wait_ms)
+        return Backoff(message, now_ms + wait_ms, wait_ms)
 
     def waits_at(self, now_ms: int) -> bool:
         return self.retry_ms - self.wait_ms <= now_ms < self.retry_ms
 
 
 @dataclass(eq=False, slots=True)
-class Ward:
+class CleanerState:
     """One log, and what the cleaner remembers of it."""
 
     partition: PartitionId
@@ -76,7 +76,7 @@ class Ward:
     """A commit that finds the log this large has it planned again."""
     planned_at: int = -1
     """The high watermark when planning began."""
-    setbacks: dict[str, Setback] = field(default_factory=dict)
+    backoffs: dict[str, Backoff] = field(default_factory=dict)
     records_removed: int = 0
     bytes_removed: int = 0
     time_limit: tuple[int, int] = (-1, 0)
@@ -106,14 +106,14 @@ class Deadlines:
     """Not thread-safe: the cleaner's lock guards it."""
 
     def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Ward]] = []
+        self._heap: list[tuple[int, int, CleanerState]] = []
         self._order = itertools.count()
         self._prune_at = 64
 
-    def bring_forward(self, ward: Ward, due_ms: int) -> None:
-        if ward.due_ms is None or due_ms < ward.due_ms:
-            ward.due_ms = due_ms
-            heapq.heappush(self._heap, (due_ms, next(self._order), ward))
+    def bring_forward(self, state: CleanerState, due_ms: int) -> None:
+        if state.due_ms is None or due_ms < state.due_ms:
+            state.due_ms = due_ms
+            heapq.heappush(self._heap, (due_ms, next(self._order), state))
             if len(self._heap) > self._prune_at:
                 live = {each[2]: each for each in self._heap if _is_live(each)}
                 self._heap = sorted(live.values())
@@ -124,14 +124,14 @@ class Deadlines:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
-    def take_due(self, now_ms: int) -> list[Ward]:
+    def take_due(self, now_ms: int) -> list[CleanerState]:
         due = []
         while (due_ms := self.next_ms()) is not None and due_ms <= now_ms:
-            ward = heapq.heappop(self._heap)[2]
-            ward.came_due_ms, ward.due_ms, ward.step_ms = due_ms, None, None
-            due.append(ward)
+            state = heapq.heappop(self._heap)[2]
+            state.came_due_ms, state.due_ms, state.step_ms = due_ms, None, None
+            due.append(state)
         return due
 
 
-def _is_live(entry: tuple[int, int, Ward]) -> bool:
+def _is_live(entry: tuple[int, int, CleanerState]) -> bool:
     return entry[0] == entry[2].due_ms and not entry[2].released

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from cordwood.cleaner.planner import Cadence, Pacing
-from cordwood.cleaner.planner.verdicts import Hold, soonest
+from cordwood.cleaner.planner import CheckIntervals, CompactionState
+from cordwood.cleaner.planner.verdicts import Wait, soonest
 from cordwood.cleaner.removals import PartitionId, Recorder
-from cordwood.cleaner.schedule import Deadlines, Ward, WatchedClock
-from cordwood.cleaner.worker import Cleaned, Worker
+from cordwood.cleaner.schedule import CleanerState, Deadlines, WatchedClock
+from cordwood.cleaner.worker import Cleaned, CleanerWorker
 from cordwood.config import BrokerConfig
 from cordwood.platform import BrokerClock
 from cordwood.storage import Log
@@ -31,13 +31,13 @@ class Cleaner:
     def __init__(self, clock: BrokerClock, broker: BrokerConfig, recorder: Recorder) -> None:
         self._broker_clock = clock
         self._clock = WatchedClock(clock)
-        self.cadence = Cadence(self._clock.now_ms(), broker)
-        self._worker = Worker(self._clock, self, recorder)
+        self.cadence = CheckIntervals(self._clock.now_ms(), broker)
+        self._worker = CleanerWorker(self._clock, self, recorder)
         self._changed = threading.Condition()
         self._deadlines = Deadlines()
-        self._wards: set[Ward] = set()
+        self._states: set[CleanerState] = set()
         self._jobs: deque[Callable[[], None]] = deque()
-        self._releases: dict[Ward, Future[None]] = {}
+        self._releases: dict[CleanerState, Future[None]] = {}
         self._next_tick = 0.0
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="cordwood-cleaner", daemon=True)
@@ -57,8 +57,8 @@ class Cleaner:
         """Cut any round short, and block until the thread has ended."""
         with self._changed:
             self._stopping = True
-            for ward in self._wards:
-                ward.released = True
+            for state in self._states:
+                state.released = True
             self._changed.notify()
         if self._thread.is_alive():
             self._thread.join()
@@ -67,56 +67,58 @@ class Cleaner:
     def reconfigure(self, broker: BrokerConfig) -> None:
         with self._changed:
             if broker != self.cadence.broker:
-                self.cadence = Cadence(self.cadence.started_ms, broker)
-                for ward in self._wards:
-                    self.wake(ward)
+                self.cadence = CheckIntervals(self.cadence.started_ms, broker)
+                for state in self._states:
+                    self.wake(state)
 
-    def adopt(self, partition: PartitionId, log: Log, removable_below: int = 0) -> Ward:
+    def adopt(self, partition: PartitionId, log: Log, removable_below: int = 0) -> CleanerState:
         """Until it is told how far the other replicas have compacted, it removes no tombstone."""
-        ward = Ward(partition, log, last_round_ms=self._clock.now_ms(), removable_below=removable_below)
+        state = CleanerState(
+            partition, log, last_round_ms=self._clock.now_ms(), removable_below=removable_below
+        )
         with self._changed:
-            self._wards.add(ward)
-            self.wake(ward)
-        return ward
+            self._states.add(state)
+            self.wake(state)
+        return state
 
-    def release(self, ward: Ward) -> Future[None]:
+    def release(self, state: CleanerState) -> Future[None]:
         """Give a log up. The result comes once the thread can no longer touch it."""
         with self._changed:
-            ward.released = True
-            self._wards.discard(ward)
-            if ward not in self._releases:
-                self._releases[ward] = Future()
-                self._releases[ward].set_running_or_notify_cancel()
-            future = self._releases[ward]
+            state.released = True
+            self._states.discard(state)
+            if state not in self._releases:
+                self._releases[state] = Future()
+                self._releases[state].set_running_or_notify_cancel()
+            future = self._releases[state]
             self._changed.notify()
         if not self._thread.is_alive():
             self.confirm_releases(None)
         return future
 
-    def pacing(self, ward: Ward) -> Pacing:
-        return self._worker.pacing(ward)
+    def pacing(self, state: CleanerState) -> CompactionState:
+        return self._worker.pacing(state)
 
-    def wake(self, ward: Ward) -> None:
+    def wake(self, state: CleanerState) -> None:
         """Have the log planned again, because something other than time has changed."""
         with self._changed:
-            ward.note_time_limit()
-            self._schedule(ward, self._clock.now_ms(), is_step=True)
+            state.note_time_limit()
+            self._schedule(state, self._clock.now_ms(), is_step=True)
 
-    def note_commit(self, ward: Ward) -> None:
+    def note_commit(self, state: CleanerState) -> None:
         """Called for every rise of the high watermark, so it must stay cheap."""
-        due_size = ward.due_size
-        if due_size is not None and ward.log.size >= due_size:
-            ward.due_size = None
-            self.wake(ward)
+        due_size = state.due_size
+        if due_size is not None and state.log.size >= due_size:
+            state.due_size = None
+            self.wake(state)
 
-    def clean(self, ward: Ward) -> Future[Cleaned]:
-        return self._submit(lambda: self._worker.clean(ward))
+    def clean(self, state: CleanerState) -> Future[Cleaned]:
+        return self._submit(lambda: self._worker.clean(state))
 
     def advance_clock(self, offset_ms: int) -> Future[None]:
         """Raise the clock's offset to `offset_ms`, stopping at each deadline on the way to do what is due."""
         return self._submit(lambda: self._advance_clock(offset_ms))
 
-    def take_due(self, *, paced: bool) -> list[Ward]:
+    def take_due(self, *, paced: bool) -> list[CleanerState]:
         with self._changed:
             if paced and time.monotonic() < self._next_tick:
                 return []
@@ -124,23 +126,25 @@ class Cleaner:
             due = self._deadlines.take_due(self._clock.now_ms())
             if due:
                 self._next_tick = time.monotonic() + TICK_SECONDS
-            for ward in due:
-                ward.due_size, ward.planned_at = None, ward.log.high_watermark
+            for state in due:
+                state.due_size, state.planned_at = None, state.log.high_watermark
             return due
 
-    def confirm_releases(self, busy_with: Ward | None) -> None:
+    def confirm_releases(self, busy_with: CleanerState | None) -> None:
         with self._changed:
-            confirmed = [self._releases.pop(ward) for ward in list(self._releases) if ward is not busy_with]
+            confirmed = [
+                self._releases.pop(state) for state in list(self._releases) if state is not busy_with
+            ]
         for future in confirmed:
             future.set_result(None)
 
-    def hold(self, ward: Ward, hold: Hold, *, is_step: bool) -> None:
+    def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None:
         with self._changed:
-            ward.due_size = soonest(ward.due_size, hold.due_size)
-            if ward.log.high_watermark != ward.planned_at:
-                self.note_commit(ward)  # One that the plan may have missed.
+            state.due_size = soonest(state.due_size, hold.due_size)
+            if state.log.high_watermark != state.planned_at:
+                self.note_commit(state)  # One that the plan may have missed.
             if hold.due_ms is not None:
-                self._schedule(ward, hold.due_ms, is_step=is_step)
+                self._schedule(state, hold.due_ms, is_step=is_step)
 
     def _next_due_ms(self) -> int | None:
         self._notice_step_back()
@@ -150,19 +154,19 @@ class Cleaner:
         if step_ms := self._clock.take_step_back():
             logger.warning("The clock went back by %.0f s, so all cleaning is planned again", step_ms / 1000)
             started_ms = soonest(self.cadence.started_ms, self._clock.now_ms())
-            self.cadence = Cadence(started_ms, self.cadence.broker)
-            for ward in self._wards:
-                self.wake(ward)
+            self.cadence = CheckIntervals(started_ms, self.cadence.broker)
+            for state in self._states:
+                self.wake(state)
 
-    def _schedule(self, ward: Ward, due_ms: int, *, is_step: bool) -> None:
-        config = ward.log.config
+    def _schedule(self, state: CleanerState, due_ms: int, *, is_step: bool) -> None:
+        config = state.log.config
         with self._changed:
-            if ward.due_ms is not None and self.cadence.acts_at(ward.due_ms, config) != ward.due_ms:
-                ward.due_ms = ward.step_ms = None  # It was set under another mode, policy or interval.
+            if state.due_ms is not None and self.cadence.acts_at(state.due_ms, config) != state.due_ms:
+                state.due_ms = state.step_ms = None  # It was set under another mode, policy or interval.
             if (acts_ms := self.cadence.next_pass(due_ms, self._clock.now_ms(), config)) is not None:
-                self._deadlines.bring_forward(ward, acts_ms)
+                self._deadlines.bring_forward(state, acts_ms)
                 if is_step:
-                    ward.step_ms = soonest(ward.step_ms, acts_ms)
+                    state.step_ms = soonest(state.step_ms, acts_ms)
                 self._changed.notify()
 
     def _submit(self, job: Callable[[], T]) -> Future[T]:
@@ -188,7 +192,7 @@ class Cleaner:
         self._settle()
         while clock.offset_ms < offset_ms and not self._stopping:
             with self._changed:
-                step_ms = soonest(*(ward.step_ms for ward in self._wards))
+                step_ms = soonest(*(state.step_ms for state in self._states))
             wanted_ms = offset_ms if step_ms is None else step_ms - clock.wall.now_ms()
             clock.offset_ms = min(offset_ms, max(wanted_ms, clock.offset_ms + 1))
             self._settle()

@@ -4,11 +4,11 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cordwood.records import BatchHeader, Fate
+from cordwood.records import BatchDecision, BatchHeader
 from cordwood.storage import AbortedTransaction
 
 
-class TransactionJudge:
+class TransactionFilter:
     """Sees a log's batches in order. A marker must outlive its transaction's batches, even empty ones."""
 
     def __init__(
@@ -27,15 +27,15 @@ class TransactionJudge:
         at = bisect_left(transactions, header.base_offset, key=lambda each: each.marker_offset)
         return at < len(transactions) and transactions[at].first_offset <= header.base_offset
 
-    def fate(self, header: BatchHeader, batch: memoryview) -> Fate:
+    def fate(self, header: BatchHeader, batch: memoryview) -> BatchDecision:
         if not header.is_control:
             self._awaiting_marker.add(header.producer_id)
-            return Fate.ABORTED if self.is_aborted(header, batch) else Fate.ORDINARY
+            return BatchDecision.ABORTED if self.is_aborted(header, batch) else BatchDecision.ORDINARY
         met_its_data = header.producer_id in self._awaiting_marker
         self._awaiting_marker.discard(header.producer_id)
         # A round that skips segments cannot know that the data is gone, unless an earlier round said so.
         known_spent = self._sees_whole_log or header.delete_horizon is not None
         if met_its_data or not known_spent or header.last_offset >= self._end_offset:
-            return Fate.ORDINARY
+            return BatchDecision.ORDINARY
         self.spent_markers.add(header.base_offset)
-        return Fate.SPENT
+        return BatchDecision.SPENT

@@ -8,10 +8,16 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
-from cordwood.cleaner.planner import Cadence, Pacing, hidden_before, plan_compaction, plan_retention
-from cordwood.cleaner.planner.verdicts import Hold, NotInPolicy, Retention, Round
+from cordwood.cleaner.planner import (
+    CheckIntervals,
+    CompactionState,
+    hidden_before,
+    plan_compaction,
+    plan_retention,
+)
+from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wait
 from cordwood.cleaner.removals import Recorder, Removal, unlink_before
-from cordwood.cleaner.schedule import Setback, Ward
+from cordwood.cleaner.schedule import Backoff, CleanerState
 from cordwood.config import Mode, TopicConfig
 from cordwood.platform import Clock
 from cordwood.storage import LogView, Rewrite, StaleView
@@ -32,205 +38,212 @@ class Interrupted(Exception):
     """The round must stop: its log is wanted elsewhere, its settings changed, or the broker is stopping."""
 
 
-class Timetable(Protocol):
-    cadence: Cadence
+class CleanerSchedule(Protocol):
+    cadence: CheckIntervals
 
-    def take_due(self, *, paced: bool) -> list[Ward]:
+    def take_due(self, *, paced: bool) -> list[CleanerState]:
         """The logs whose deadline has come. With `paced`, none if the last call was too recent."""
 
-    def confirm_releases(self, busy_with: Ward | None) -> None: ...
-    def wake(self, ward: Ward) -> None: ...
-    def hold(self, ward: Ward, hold: Hold, *, is_step: bool) -> None: ...
+    def confirm_releases(self, busy_with: CleanerState | None) -> None: ...
+    def wake(self, state: CleanerState) -> None: ...
+    def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None: ...
 
 
-class Worker:
-    def __init__(self, clock: Clock, timetable: Timetable, recorder: Recorder) -> None:
+class CleanerWorker:
+    def __init__(self, clock: Clock, schedule: CleanerSchedule, recorder: Recorder) -> None:
         self._clock = clock
-        self._timetable = timetable
+        self._schedule = schedule
         self._recorder = recorder
-        self._awaiting_round: dict[Ward, None] = {}
-        self._compacting: Ward | None = None
+        self._awaiting_round: dict[CleanerState, None] = {}
+        self._compacting: CleanerState | None = None
         self.failures = 0
 
     def run_waiting_rounds(self) -> None:
         """One turn for each log that waits now. Those that come due meanwhile wait for the next call."""
-        for ward in list(self._awaiting_round):
-            del self._awaiting_round[ward]
+        for state in list(self._awaiting_round):
+            del self._awaiting_round[state]
             sized_to = None
-            with self._attempt(ward, COMPACTION):
-                sized_to = self._compact(ward, forced=False)
-            self._retain([(ward, sized_to)])
+            with self._attempt(state, COMPACTION):
+                sized_to = self._compact(state, forced=False)
+            self._retain([(state, sized_to)])
 
     @property
     def has_rounds_waiting(self) -> bool:
         return bool(self._awaiting_round)
 
-    def clean(self, ward: Ward) -> Cleaned:
+    def clean(self, state: CleanerState) -> Cleaned:
         """Apply the whole policy now, and raise if that fails."""
-        before = ward.records_removed, ward.bytes_removed
-        if ward.released:
+        before = state.records_removed, state.bytes_removed
+        if state.released:
             raise StaleView
-        ward.setbacks.clear()
-        ward.log.roll()
-        if ward.log.config.mode is Mode.EXACT:
-            self._retain([(ward, 0)])
-        with self._attempt(ward, COMPACTION):
-            self._compact(ward, forced=True)
-        self._retain([(ward, None)])
-        if ward.setbacks:
-            raise StorageError(next(iter(ward.setbacks.values())).message)
-        return Cleaned(ward.records_removed - before[0], ward.bytes_removed - before[1])
+        state.backoffs.clear()
+        state.log.roll()
+        if state.log.config.mode is Mode.EXACT:
+            self._retain([(state, 0)])
+        with self._attempt(state, COMPACTION):
+            self._compact(state, forced=True)
+        self._retain([(state, None)])
+        if state.backoffs:
+            raise StorageError(next(iter(state.backoffs.values())).message)
+        return Cleaned(state.records_removed - before[0], state.bytes_removed - before[1])
 
-    def pacing(self, ward: Ward, *, forced: bool = False) -> Pacing:
-        ward.forget_future(self._clock.now_ms())
-        backoff_ms = self._timetable.cadence.broker.log_cleaner_backoff_ms
-        return Pacing(backoff_ms, ward.last_round_ms, ward.swept_ms, ward.removable_below, forced)
+    def pacing(self, state: CleanerState, *, forced: bool = False) -> CompactionState:
+        state.forget_future(self._clock.now_ms())
+        backoff_ms = self._schedule.cadence.broker.log_cleaner_backoff_ms
+        return CompactionState(backoff_ms, state.last_round_ms, state.swept_ms, state.removable_below, forced)
 
     def retain_due(self, *, paced: bool) -> None:
         """Apply retention to the logs that are due, and note those that need a round."""
-        self._timetable.confirm_releases(self._compacting)
-        batch: list[tuple[Ward, int | None]] = []
-        for ward in self._timetable.take_due(paced=paced):
-            if ward is not self._compacting and self._needs_round(ward):
-                self._awaiting_round[ward] = None
-            if ward is not self._compacting and ward not in self._awaiting_round:
-                batch.append((ward, None))
-            elif ward.log.config.mode is Mode.EXACT:
-                batch.append((ward, 0))  # Time does not wait for the round; the size cap does.
+        self._schedule.confirm_releases(self._compacting)
+        batch: list[tuple[CleanerState, int | None]] = []
+        for state in self._schedule.take_due(paced=paced):
+            if state is not self._compacting and self._needs_round(state):
+                self._awaiting_round[state] = None
+            if state is not self._compacting and state not in self._awaiting_round:
+                batch.append((state, None))
+            elif state.log.config.mode is Mode.EXACT:
+                batch.append((state, 0))  # Time does not wait for the round; the size cap does.
         self._retain(batch)
 
-    def _needs_round(self, ward: Ward) -> bool:
-        setback = ward.setbacks.get(COMPACTION)
-        if setback and setback.waits_at(self._clock.now_ms()):
-            self._timetable.hold(ward, Hold(NotInPolicy(), setback.retry_ms), is_step=False)
+    def _needs_round(self, state: CleanerState) -> bool:
+        backoff = state.backoffs.get(COMPACTION)
+        if backoff and backoff.waits_at(self._clock.now_ms()):
+            self._schedule.hold(state, Wait(NotInPolicy(), backoff.retry_ms), is_step=False)
             return False
-        with self._attempt(ward, COMPACTION, proves_recovery=False):
-            verdict = self._plan_round(ward, ward.log.view(), forced=False)
+        with self._attempt(state, COMPACTION, proves_recovery=False):
+            verdict = self._plan_round(state, state.log.view(), forced=False)
             if isinstance(verdict, Round):
                 return True
-            ward.setbacks.pop(COMPACTION, None)
-            self._timetable.hold(ward, verdict, is_step=True)
+            state.backoffs.pop(COMPACTION, None)
+            self._schedule.hold(state, verdict, is_step=True)
         return False
 
-    def _plan_round(self, ward: Ward, view: LogView, *, forced: bool) -> Round | Hold:
-        if ward.released or not (forced or self._timetable.cadence.broker.log_cleaner_enable):
-            return Hold(NotInPolicy())
-        return plan_compaction(view, ward.log.config, self.pacing(ward, forced=forced), self._clock.now_ms())
+    def _plan_round(self, state: CleanerState, view: LogView, *, forced: bool) -> Round | Wait:
+        if state.released or not (forced or self._schedule.cadence.broker.log_cleaner_enable):
+            return Wait(NotInPolicy())
+        return plan_compaction(
+            view, state.log.config, self.pacing(state, forced=forced), self._clock.now_ms()
+        )
 
-    def _compact(self, ward: Ward, *, forced: bool) -> int:
+    def _compact(self, state: CleanerState, *, forced: bool) -> int:
         """Run the round that is due, and more if the key map fills. Return the offset that they saw."""
-        view = ward.log.view()
-        verdict = self._plan_round(ward, view, forced=forced)
+        view = state.log.view()
+        verdict = self._plan_round(state, view, forced=forced)
         if isinstance(verdict, Round):
-            reached = self._run_round(ward, verdict, forced=forced)
+            reached = self._run_round(state, verdict, forced=forced)
             # Kafka plans each round afresh, so there the dirty ratio may hold the rest back.
-            while reached < verdict.end and (forced or ward.log.config.mode is Mode.EXACT):
-                reached = self._run_round(ward, Round(reached, verdict.end, verdict.reason), forced=forced)
-        if ward.log.config.mode is Mode.KAFKA and not forced and self._needs_round(ward):
-            self._awaiting_round[ward] = None
+            while reached < verdict.end and (forced or state.log.config.mode is Mode.EXACT):
+                reached = self._run_round(state, Round(reached, verdict.end, verdict.reason), forced=forced)
+        if state.log.config.mode is Mode.KAFKA and not forced and self._needs_round(state):
+            self._awaiting_round[state] = None
         else:
-            self._timetable.wake(ward)
+            self._schedule.wake(state)
         return view.high_watermark
 
-    def _run_round(self, ward: Ward, verdict: Round, *, forced: bool) -> int:
-        config, now_ms, result = ward.log.config, self._clock.now_ms(), RoundResult()
-        max_keys = key_map_capacity(self._timetable.cadence.broker)
-        pacing = self.pacing(ward, forced=forced)
+    def _run_round(self, state: CleanerState, verdict: Round, *, forced: bool) -> int:
+        config, now_ms, result = state.log.config, self._clock.now_ms(), RoundResult()
+        max_keys = key_map_capacity(self._schedule.cadence.broker)
+        pacing = self.pacing(state, forced=forced)
         started = time.monotonic()
-        self._compacting = ward
+        self._compacting = state
         try:
             Compaction(
-                ward.log,
-                partial(Rewrite, ward.log),
+                state.log,
+                partial(Rewrite, state.log),
                 config,
                 pacing,
                 max_keys,
                 now_ms,
-                lambda size: self._pause(ward, config, size),
+                lambda size: self._pause(state, config, size),
                 result,
             ).run(verdict)
         finally:
             self._compacting = None
-            ward.records_removed += result.records_removed
-            ward.bytes_removed += result.bytes_removed
-            self._recorder.round_finished(ward.partition, result)
+            state.records_removed += result.records_removed
+            state.bytes_removed += result.bytes_removed
+            self._recorder.round_finished(state.partition, result)
         after = pacing.after(verdict, now_ms)
-        ward.last_round_ms = after.last_round_ms
-        ward.swept_ms = after.swept_ms if pacing.removable_below == ward.removable_below else -1
+        state.last_round_ms = after.last_round_ms
+        state.swept_ms = after.swept_ms if pacing.removable_below == state.removable_below else -1
         logger.log(
             logging.INFO if result.records_removed else logging.DEBUG,
             "Compacted %s up to offset %d: removed %d records and %d bytes in %.3f s, "
             "with %d keys in %d bytes",
-            *(ward.log.name, result.end, result.records_removed, result.bytes_removed),
+            *(state.log.name, result.end, result.records_removed, result.bytes_removed),
             *(time.monotonic() - started, result.keys, result.map_bytes),
         )
         return result.end
 
-    def _pause(self, ward: Ward, config: TopicConfig, bytes_read: int) -> None:
-        rate = self._timetable.cadence.broker.log_cleaner_io_max_bytes_per_second
+    def _pause(self, state: CleanerState, config: TopicConfig, bytes_read: int) -> None:
+        rate = self._schedule.cadence.broker.log_cleaner_io_max_bytes_per_second
         resume = time.monotonic() + (bytes_read / rate if rate > 0 else 0)
         while True:
-            if ward.released or ward.log.config != config:
+            if state.released or state.log.config != config:
                 raise Interrupted
             self.retain_due(paced=True)
             if (left := resume - time.monotonic()) <= 0:
                 return
             time.sleep(min(left, _MAX_THROTTLE_SECONDS))
 
-    def _retain(self, wards: Sequence[tuple[Ward, int | None]]) -> None:
+    def _retain(self, states: Sequence[tuple[CleanerState, int | None]]) -> None:
         """Plan each log, make all the moves durable at once, and only then unlink."""
-        plans: list[tuple[Ward, Retention, list[Removal]]] = []
-        for ward, sized_to in wards:
-            with self._attempt(ward, RETENTION, proves_recovery=False):
-                view, config = ward.log.view(), ward.log.config
-                plan = Retention((), hidden_before(view, config), Hold(NotInPolicy()))
-                if ward.leading and not ward.released:
+        plans: list[tuple[CleanerState, Retention, list[Removal]]] = []
+        for state, sized_to in states:
+            with self._attempt(state, RETENTION, proves_recovery=False):
+                view, config = state.log.view(), state.log.config
+                plan = Retention((), hidden_before(view, config), Wait(NotInPolicy()))
+                if state.leading and not state.released:
                     plan = plan_retention(view, config, self._clock.now_ms(), sized_to)
-                due_ms, ward.came_due_ms = ward.came_due_ms, None
+                due_ms, state.came_due_ms = state.came_due_ms, None
                 moves = [
                     Removal.of(
-                        ward.partition, each, view, config, due_ms, ward.was_written_under(config, each.start)
+                        state.partition,
+                        each,
+                        view,
+                        config,
+                        due_ms,
+                        state.was_written_under(config, each.start),
                     )
                     for each in plan.removals
                 ]
-                plans.append((ward, plan, moves))
+                plans.append((state, plan, moves))
         failure: Exception | None = None
         try:
             if removals := [removal for _, _, removals in plans for removal in removals]:
                 self._recorder.move_starts(removals)
         except Exception as error:  # Raised again below for each log concerned, which reports and retries it.
             failure = error
-        for ward, plan, removals in plans:
-            with self._attempt(ward, RETENTION):
+        for state, plan, removals in plans:
+            with self._attempt(state, RETENTION):
                 if failure and removals:
                     raise failure
-                ward.records_removed += sum(removal.records for removal in removals)
-                ward.bytes_removed += sum(removal.size_bytes for removal in removals)
-                if ward is not self._compacting and not ward.released:
-                    unlink_before(ward.log, plan.unlink_before)
+                state.records_removed += sum(removal.records for removal in removals)
+                state.bytes_removed += sum(removal.size_bytes for removal in removals)
+                if state is not self._compacting and not state.released:
+                    unlink_before(state.log, plan.unlink_before)
                 # In exact mode a late pass removes just what several timely ones would have.
-                self._timetable.hold(ward, plan.hold, is_step=ward.log.config.mode is Mode.KAFKA)
-                if removals and ward.log.config.compact:
-                    self._timetable.wake(ward)
+                self._schedule.hold(state, plan.hold, is_step=state.log.config.mode is Mode.KAFKA)
+                if removals and state.log.config.compact:
+                    self._schedule.wake(state)
 
     @contextlib.contextmanager
-    def _attempt(self, ward: Ward, work: str, *, proves_recovery: bool = True) -> Iterator[None]:
+    def _attempt(self, state: CleanerState, work: str, *, proves_recovery: bool = True) -> Iterator[None]:
         """Keep one log's failure from reaching the others: report it, and come back later."""
         try:
             yield
         except (Interrupted, StaleView):
-            self._timetable.wake(ward)
+            self._schedule.wake(state)
         except Exception as error:
-            if ward.released:
+            if state.released:
                 return
             self.failures += 1
             expected = isinstance(error, CordwoodError | OSError)
-            message = f"The {work} of {ward.log.name} failed, and will be retried: {error}"
-            previous = ward.setbacks.get(work)
+            message = f"The {work} of {state.log.name} failed, and will be retried: {error}"
+            previous = state.backoffs.get(work)
             if previous is None or previous.message != message:
                 logger.error("%s", message, exc_info=not expected)
-            ward.setbacks[work] = Setback.after(previous, message, self._clock.now_ms())
-            self._timetable.hold(ward, Hold(NotInPolicy(), ward.setbacks[work].retry_ms), is_step=False)
+            state.backoffs[work] = Backoff.after(previous, message, self._clock.now_ms())
+            self._schedule.hold(state, Wait(NotInPolicy(), state.backoffs[work].retry_ms), is_step=False)
         else:
             if proves_recovery:
-                ward.setbacks.pop(work, None)
+                state.backoffs.pop(work, None)

@@ -18,7 +18,7 @@ from cordwood_client.tools.arguments import Parser
 from cordwood_client.tools.runner import run
 
 
-class Finding(NamedTuple):
+class FileFinding(NamedTuple):
     folder: Folder
     damage: Damage
     repaired: bool = False
@@ -27,7 +27,7 @@ class Finding(NamedTuple):
 
 class Report(NamedTuple):
     partitions: int
-    findings: list[Finding]
+    findings: list[FileFinding]
     problems: list[str]
     """What a repair cannot mend."""
 
@@ -76,12 +76,14 @@ def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report
     for folder in folders:
         start_offset = metadata.get(keys.start(PartitionId(folder.topic_id or "", folder.partition)), 0)
         log_directory = directory.log_directory_at(folder.path)
-        found: list[Finding] = []
+        found: list[FileFinding] = []
         try:
-            found = [Finding(folder, damage) for damage in find_damage(log_directory, clock, start_offset)]
+            found = [
+                FileFinding(folder, damage) for damage in find_damage(log_directory, clock, start_offset)
+            ]
             if found and repair:
                 mended = repair_log(log_directory, resolve_topic({}, BrokerLayers({})), clock, start_offset)
-                found = [Finding(folder, damage, True, copy) for damage, copy in mended]
+                found = [FileFinding(folder, damage, True, copy) for damage, copy in mended]
         except (OSError, StorageError) as error:
             problems.append(f"Cannot {'repair' if found else 'read'} {folder.path}: {error}")
         findings += found
@@ -138,7 +140,7 @@ def _as_json(report: Report) -> dict[str, Any]:
     }
 
 
-def _describe(finding: Finding) -> str:
+def _describe(finding: FileFinding) -> str:
     damage = finding.damage
     first, last = damage.first_offset, damage.next_offset - 1
     offsets = "no offset is" if last < first else f"offset {first} is"

@@ -1,15 +1,15 @@
 """Topic and broker settings: their names, types, limits and precedence. Nothing here does I/O."""
 
-from cordwood.config.changes import Change, Operation, apply_changes
+from cordwood.config.changes import ConfigChange, Operation, apply_changes
 from cordwood.config.check import Checked, check_broker, check_topic
 from cordwood.config.describe import (
-    ConfigEntry,
+    ConfigDescription,
     Synonym,
     describe_broker,
     describe_cluster_defaults,
     describe_topic,
 )
-from cordwood.config.layers import BrokerLayers, Origin, Source
+from cordwood.config.layers import BrokerLayers, ConfigSource, Origin
 from cordwood.config.listeners import Endpoint
 from cordwood.config.resolve import BrokerConfig, TopicConfig, resolve_broker, resolve_topic
 from cordwood.config.static import check_static, fallback_settings
@@ -19,14 +19,14 @@ __all__ = [
     "NEVER",
     "BrokerConfig",
     "BrokerLayers",
-    "Change",
     "Checked",
-    "ConfigEntry",
+    "ConfigChange",
+    "ConfigDescription",
+    "ConfigSource",
     "Endpoint",
     "Mode",
     "Operation",
     "Origin",
-    "Source",
     "Synonym",
     "TopicConfig",
     "apply_changes",

@@ -17,13 +17,15 @@ class Operation(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ConfigChange:
     key: str
     operation: Operation
     value: str | None = None
 
 
-def apply_changes(current: Mapping[str, str], changes: Sequence[Change], *, topic: bool) -> dict[str, str]:
+def apply_changes(
+    current: Mapping[str, str], changes: Sequence[ConfigChange], *, topic: bool
+) -> dict[str, str]:
     """The overrides that would result. They have yet to pass `check_topic` or `check_broker`."""
     if len({change.key for change in changes}) < len(changes):
         raise InvalidRequest("Error due to duplicate config keys. Name each key once.")
@@ -46,7 +48,7 @@ def apply_changes(current: Mapping[str, str], changes: Sequence[Change], *, topi
     return result
 
 
-def _items(change: Change, current: Mapping[str, str], topic: bool) -> list[str]:
+def _items(change: ConfigChange, current: Mapping[str, str], topic: bool) -> list[str]:
     row = (TOPIC if topic else BROKER).get(change.key)
     if row is None or row.type is not Type.LIST:
         verb, key = Operation(change.operation).name, quoted(change.key)

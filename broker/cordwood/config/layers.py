@@ -10,7 +10,7 @@ from cordwood.config.table import BROKER, BROKER_FORMS, TOPIC, TOPIC_FORMS, Mode
 from cordwood.config.values import Value, render
 
 
-class Source(IntEnum):
+class ConfigSource(IntEnum):
     """The layers, strongest first, with Kafka's ids and names."""
 
     DYNAMIC_TOPIC_CONFIG = 1
@@ -26,7 +26,7 @@ class Origin:
 
     name: str
     value: str
-    source: Source
+    source: ConfigSource
 
 
 class Effective(NamedTuple):
@@ -56,10 +56,10 @@ class BrokerLayers:
     def origins(self, name: str) -> Iterator[Origin]:
         """Everything that sets this broker setting, under any of its names, strongest first."""
         for source, layer in (
-            (Source.DYNAMIC_BROKER_CONFIG, self.broker),
-            (Source.DYNAMIC_DEFAULT_BROKER_CONFIG, self.cluster),
-            (Source.STATIC_BROKER_CONFIG, self.static),
-            (Source.DEFAULT_CONFIG, _DEFAULTS),
+            (ConfigSource.DYNAMIC_BROKER_CONFIG, self.broker),
+            (ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG, self.cluster),
+            (ConfigSource.STATIC_BROKER_CONFIG, self.static),
+            (ConfigSource.DEFAULT_CONFIG, _DEFAULTS),
         ):
             for form in BROKER_FORMS.get(name, (name,)):
                 if form in layer:
@@ -84,7 +84,7 @@ class BrokerLayers:
                 defaults[name] = Effective(_converted(BROKER[origin.name], origin.value), origin)
             elif row.default is not None:
                 defaults[name] = Effective(
-                    row.default, Origin(name, render(row.default), Source.DEFAULT_CONFIG)
+                    row.default, Origin(name, render(row.default), ConfigSource.DEFAULT_CONFIG)
                 )
         return defaults
 
@@ -105,11 +105,11 @@ def effective_settings(
     for name, text in overrides.items():
         row = TOPIC[name]
         if name == strongest_form(TOPIC_FORMS[name], overrides):
-            origin = Origin(name, text, Source.DYNAMIC_TOPIC_CONFIG)
+            origin = Origin(name, text, ConfigSource.DYNAMIC_TOPIC_CONFIG)
             settings[row.stands_for or name] = Effective(_converted(row, text), origin)
     if internal:
         settings["cordwood.mode"] = Effective(
-            "kafka", Origin("cordwood.mode", "kafka", Source.DEFAULT_CONFIG)
+            "kafka", Origin("cordwood.mode", "kafka", ConfigSource.DEFAULT_CONFIG)
         )
     return settings
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum
 
-from cordwood.config.values import Matches, OneOf, Positive, Range, Rule, Type, Value, parse
+from cordwood.config.values import MatchesPattern, OneOf, Positive, Range, Type, Validator, Value, parse
 
 NEVER = 2**63 - 1
 """Kafka's value for a time or a count that is never reached."""
@@ -29,10 +29,10 @@ class Setting:
     name: str
     type: Type
     default: Value | None
-    rule: Rule | None
+    rule: Validator | None
     doc: str
     live: Live = Live.NO
-    kafka_rule: Rule | None = None
+    kafka_rule: Validator | None = None
     """A further limit that Kafka has. Mode `exact` lifts it, with a warning."""
     broker: str = ""
     """For a topic setting, the broker setting that supplies its default."""
@@ -63,34 +63,34 @@ _KEY_MAP_SIZE = Range(
     too_low="requirement failed: log.cleaner.dedupe.buffer.size must be at least 1MB per cleaner thread. "
     f"Use {_MIB + 1} or more.",
 )
-_GZIP_LEVEL = Matches(
+_GZIP_LEVEL = MatchesPattern(
     r"-1|[1-9]", "1 to 9, or -1",
     "Invalid value {value} for configuration {name}: Value must be between 1 and 9 or equal to -1.",
 )  # fmt: skip
-_THROTTLED = Matches(
+_THROTTLED = MatchesPattern(
     r"\*|(\d*:\d*)?(,(\d*:\d*)?)*", "`*`, or `partition:broker` pairs",
     "Invalid value {value} for configuration {name}: {name} must be the literal '*' or a list of replicas "
     "in the following format: [partitionId]:[brokerId],[partitionId]:[brokerId],...",
 )  # fmt: skip
-_NO_TIERS = Matches(
+_NO_TIERS = MatchesPattern(
     "false", "`false`",
     "Tiered Storage functionality is disabled in the broker. Topic cannot be configured with remote log "
     "storage. Cordwood keeps all data on the broker's disk: remove {name}.",
 )  # fmt: skip
-_URLS = Matches(
+_URLS = MatchesPattern(
     r"(https?://[^,\s]+(,https?://[^,\s]+)*)?", "URLs",
     "Invalid value {value} for configuration {name}: Expected URLs such as http://127.0.0.1:2379.",
 )  # fmt: skip
 _PEM = OneOf(("PEM",), "Convert the store with: openssl pkcs12 -in STORE -out FILE.pem")
-_HOSTNAME_CHECK = Matches(
+_HOSTNAME_CHECK = MatchesPattern(
     r"(?i:https)?", "`https`, or empty",
     "Invalid value {value} for configuration {name}: Use https, or nothing."
 )  # fmt: skip
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_NOT_EMPTY = Matches(r"(?s).+", "not empty", "Configuration '{name}' must not be empty.")
+_NOT_EMPTY = MatchesPattern(r"(?s).+", "not empty", "Configuration '{name}' must not be empty.")
 
 
-def _inert(name: str, kind: Type, default: Value, rule: Rule | None = None, broker: str = "") -> Setting:
+def _inert(name: str, kind: Type, default: Value, rule: Validator | None = None, broker: str = "") -> Setting:
     return Setting(name, kind, default, rule, NO_EFFECT, broker=broker, inert=True)
 
 

@@ -87,7 +87,7 @@ def _java_double(number: float) -> str:
     return f"{mantissa if '.' in mantissa else mantissa + '.0'}E{int(exponent)}"
 
 
-class Rule(Protocol):
+class Validator(Protocol):
     """A limit on a parsed value. As text it is the manual's "Accepted" column."""
 
     def check(self, name: str, value: Value) -> None: ...
@@ -134,7 +134,7 @@ class OneOf:
 
 
 @dataclass(frozen=True, slots=True)
-class Matches:
+class MatchesPattern:
     """A value whose normal form fits a pattern. `complaint` is the whole error, with {name} and {value}."""
 
     pattern: str

@@ -7,10 +7,10 @@ from itertools import islice
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
-from cordwood.metadata.partition_state import PartitionState, governed
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
+from cordwood.metadata.partition_state import PartitionState, elect
 from cordwood.metadata.store import ABSENT
-from cordwood.platform.tasks import Chore
+from cordwood.platform.tasks import Reconciler
 
 logger = logging.getLogger(__name__)
 
@@ -20,25 +20,25 @@ _RELEVANT = {keys.CONTROLLER, keys.CLAIMS, keys.READY, keys.TOPICS, keys.PARTITI
 class Controller:
     """Every broker runs one. It acts only while its broker holds the key."""
 
-    def __init__(self, metadata: Metadata) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
         self._metadata = metadata
         self._store = metadata.store
         self._rebalanced = time.monotonic()
         self._sweep = True
-        self.chore = Chore("Electing leaders", self._govern)
+        self.reconciler = Reconciler("Electing leaders", self._govern)
         metadata.listeners.append(self._note)
 
     async def run(self) -> None:
-        await self.chore.run(self._rebalance_seconds)
+        await self.reconciler.run(self._rebalance_seconds)
 
     def _rebalance_seconds(self) -> float | None:
         config = self._metadata.broker_config
         return config.leader_imbalance_check_interval_seconds if config.etcd_endpoints else None
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         self._sweep |= not all(map(self._metadata.exists, change.partitions))
         if change.kinds & _RELEVANT:
-            self.chore.request()
+            self.reconciler.request()
 
     async def _govern(self) -> None:
         metadata, store = self._metadata, self._store
@@ -70,7 +70,7 @@ class Controller:
         live = metadata.incarnations
         for partition in metadata.all_partitions():
             state = metadata.state(partition)
-            wanted = governed(state, live, metadata.config(partition.topic_id), rebalance=rebalance)
+            wanted = elect(state, live, metadata.config(partition.topic_id), rebalance=rebalance)
             if wanted != state:
                 yield partition, wanted
 

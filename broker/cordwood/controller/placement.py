@@ -13,17 +13,17 @@ def place(
     for replicas in existing:
         leads[replicas[0]] += 1
         holds.update(replicas)
-    ring = sorted(brokers, key=lambda node: (leads[node], holds[node], node))
+    wake = sorted(brokers, key=lambda node: (leads[node], holds[node], node))
     # Each broker's share is fixed first. Choosing greedily could leave the last partitions only full brokers.
-    share, extra = divmod(count * replication_factor, len(ring))
-    leaders = [ring[index % len(ring)] for index in range(count)]
-    follows = {node: share + (at < extra) - leaders.count(node) for at, node in enumerate(ring)}
+    share, extra = divmod(count * replication_factor, len(wake))
+    leaders = [wake[index % len(wake)] for index in range(count)]
+    follows = {node: share + (at < extra) - leaders.count(node) for at, node in enumerate(wake)}
     still_leads = Counter(leaders)
     pairs: Counter[tuple[int, int]] = Counter()
     placed = []
     for leader in leaders:
         still_leads[leader] -= 1
-        others = [node for node in ring if node != leader]
+        others = [node for node in wake if node != leader]
         # Varying the second replica spreads a dead broker's partitions over all the others.
         others.sort(
             key=lambda node: (follows[node] <= 0, -follows[node] - still_leads[node], pairs[leader, node])

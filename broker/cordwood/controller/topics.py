@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cordwood.config import check_topic
 from cordwood.controller.placement import place
-from cordwood.metadata.cache import INTERNAL_TOPICS, Metadata, Topic
+from cordwood.metadata.cache import INTERNAL_TOPICS, MetadataCache, TopicMetadata
 from cordwood.storage import new_id
 from cordwood_client.errors import (
     InvalidPartitions,
@@ -46,7 +46,7 @@ def check_name(name: str) -> None:
     raise InvalidTopic(f"Topic name is invalid: {flaw}. Choose another name.")
 
 
-def plan_topic(request: NewTopic, metadata: Metadata) -> tuple[Topic, tuple[str, ...]]:
+def plan_topic(request: NewTopic, metadata: MetadataCache) -> tuple[TopicMetadata, tuple[str, ...]]:
     """The topic that the request would make, and any warnings about its settings."""
     name = request.name
     check_name(name)
@@ -81,12 +81,12 @@ def plan_topic(request: NewTopic, metadata: Metadata) -> tuple[Topic, tuple[str,
         count = broker.num_partitions if request.partitions == -1 else request.partitions
         _check_count(count, metadata)
         assignment = _placed(count, factor, metadata)
-    return Topic(name, new_id(), assignment, checked.values), checked.warnings
+    return TopicMetadata(name, new_id(), assignment, checked.values), checked.warnings
 
 
 def plan_growth(
-    topic: Topic, count: int, assignment: Sequence[Sequence[int]] | None, metadata: Metadata
-) -> Topic:
+    topic: TopicMetadata, count: int, assignment: Sequence[Sequence[int]] | None, metadata: MetadataCache
+) -> TopicMetadata:
     current, factor = len(topic.assignment), len(topic.assignment[0])
     if topic.internal:
         raise InvalidTopic(f"{topic.name} cannot grow: its partition count decides where each entry is kept.")
@@ -109,7 +109,7 @@ def plan_growth(
     return replace(topic, assignment=(*topic.assignment, *added))
 
 
-def _check_count(count: int, metadata: Metadata) -> None:
+def _check_count(count: int, metadata: MetadataCache) -> None:
     if count <= 0:
         raise InvalidPartitions(
             "Number of partitions was set to an invalid non-positive value. Use 1 or more."
@@ -126,7 +126,7 @@ def _check_count(count: int, metadata: Metadata) -> None:
         )
 
 
-def _placed(count: int, factor: int, metadata: Metadata) -> tuple[tuple[int, ...], ...]:
+def _placed(count: int, factor: int, metadata: MetadataCache) -> tuple[tuple[int, ...], ...]:
     live = list(metadata.incarnations)
     # As in Kafka, a broker that is down may be given a copy if there are too few others.
     brokers = live if len(live) >= factor else metadata.known_nodes
@@ -146,7 +146,7 @@ def _placed(count: int, factor: int, metadata: Metadata) -> tuple[tuple[int, ...
 
 
 def _checked_assignment(
-    assignment: Sequence[Sequence[int]], factor: int, metadata: Metadata
+    assignment: Sequence[Sequence[int]], factor: int, metadata: MetadataCache
 ) -> tuple[tuple[int, ...], ...]:
     known = metadata.known_nodes
     for replicas in assignment:

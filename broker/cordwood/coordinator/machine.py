@@ -8,7 +8,7 @@ Ticket: TypeAlias = object
 """Stands for a caller who waits for a reply. A machine only keeps it and hands it back."""
 
 
-class Identity(NamedTuple):
+class ProducerIdAndEpoch(NamedTuple):
     """A producer, as its batches name it."""
 
     producer_id: int
@@ -29,7 +29,7 @@ class Step:
     """Keys and values, in order. None removes a key."""
     replies: list[tuple[Ticket, object]] = field(default_factory=list)
     """A reply that is an exception is raised at the caller."""
-    producer: Identity | None = None
+    producer: ProducerIdAndEpoch | None = None
     """Set if the writes belong to this producer's open transaction."""
     errands: list[str] = field(default_factory=list)
     """Keys for which there is work to do outside the machine."""
@@ -39,7 +39,7 @@ class Step:
         return self.now_ms - self.clock_offset_ms
 
 
-class Machine(Protocol):
+class StateMachine(Protocol):
     """It changes at once, ahead of its log. The shard holds replies back until the log has caught up."""
 
     def resume(self, step: Step) -> None:

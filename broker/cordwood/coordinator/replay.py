@@ -10,7 +10,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Undecided(Generic[K, V]):
+class PendingWrites(Generic[K, V]):
     """Of two writes to a key the later in the log wins, whichever is committed first, as in compaction."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Contents(NamedTuple):
 class Replay:
     def __init__(self) -> None:
         self._latest: dict[bytes | None, bytes | None] = {}
-        self._undecided: Undecided[bytes | None, bytes | None] = Undecided()
+        self._undecided: PendingWrites[bytes | None, bytes | None] = PendingWrites()
 
     def feed(self, batches: Buffer, offset: int) -> int:
         """Take in the batches from `offset` on, and return the offset to go on from."""

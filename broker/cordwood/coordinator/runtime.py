@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import shard_of
 from cordwood.coordinator.shard import Errand, M, Restore, Shard
-from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Address
+from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
 from cordwood_client.errors import (
@@ -35,7 +35,7 @@ def segment_size(size_bytes: int) -> dict[str, str]:
     return {key: str(size_bytes)}
 
 
-class Shards(Generic[M]):
+class CoordinatorRuntime(Generic[M]):
     """Routes each key to its partition, and keeps a shard open for each partition that is led here."""
 
     def __init__(
@@ -103,7 +103,7 @@ class Shards(Generic[M]):
         calls = (self._node.peers.call(node, operation, led[node], seconds=seconds) for node in led)
         return [row for reply in await asyncio.gather(*calls) for row in reply]
 
-    async def locate(self, key: str, listener: str) -> tuple[int, Address]:
+    async def locate(self, key: str, listener: str) -> tuple[int, BrokerAddress]:
         node_id = await self.owner(key)
         if address := self._node.metadata.address(node_id, listener):
             return node_id, address

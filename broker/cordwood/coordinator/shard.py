@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from cordwood.coordinator.machine import Machine, Step, Ticket
+from cordwood.coordinator.machine import StateMachine, Step, Ticket
 from cordwood.coordinator.replay import Contents, Replay
 from cordwood.node.node import Node
 from cordwood.platform.tasks import RETRY_SECONDS
@@ -27,7 +27,7 @@ from cordwood_client.errors import (
 
 logger = logging.getLogger(__name__)
 
-M = TypeVar("M", bound=Machine)
+M = TypeVar("M", bound=StateMachine)
 T = TypeVar("T")
 Restore = Callable[[Contents], M]
 """Builds a machine from what its log holds. It runs off the event loop."""

@@ -5,7 +5,7 @@ Nothing here changes a log or needs a broker. Replies are plain maps, which docs
 
 from cordwood.forecast.commands import addressed, limits_of
 from cordwood.forecast.fate import explain_key, explain_offset
-from cordwood.forecast.formatting import Caveats, Voice
+from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.forecast.loss import partition_loss
 from cordwood.forecast.outlook import loss_times, partition_holdings, partition_outlook
 from cordwood.forecast.reports import (
@@ -17,13 +17,13 @@ from cordwood.forecast.reports import (
     offset_report,
     topic_report,
 )
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 
 __all__ = [
     "Caveats",
+    "PartitionSnapshot",
     "Reply",
-    "Subject",
-    "Voice",
+    "ReportFormatter",
     "addressed",
     "copy_report",
     "dry_run_report",

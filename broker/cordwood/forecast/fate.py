@@ -2,21 +2,21 @@
 
 from cordwood.cleaner.entries import Cause
 from cordwood.cleaner.planner import first_dirty
-from cordwood.cleaner.planner.verdicts import Hold, Round
+from cordwood.cleaner.planner.verdicts import Round, Wait
 from cordwood.config import Mode
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
-from cordwood.forecast.lookup import Found, Sort
+from cordwood.forecast.lookup import Found, RecordKind
 from cordwood.forecast.mistakes import notes_on_record
-from cordwood.forecast.rehearsal import Departure, Rehearsal
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.rehearsal import PredictedRemoval, Rehearsal
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 from cordwood_client.errors import OffsetOutOfRange
 
 _DAY_MS = 86_400_000
 
 
-def explain_offset(subject: Subject, offset: int) -> Reply:
+def explain_offset(subject: PartitionSnapshot, offset: int) -> Reply:
     view = subject.view
     if not 0 <= offset < view.end_offset:
         written = (
@@ -33,14 +33,14 @@ def explain_offset(subject: Subject, offset: int) -> Reply:
         )
         return _reply(subject, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
     newer = None
-    if subject.config.compact and found.key is not None and found.sort is not Sort.ABORTED:
+    if subject.config.compact and found.key is not None and found.sort is not RecordKind.ABORTED:
         # Below the first dirty offset a key occurs only once.
         later = lookup.search(view, found.key, max(offset + 1, first_dirty(view)), first_only=True)
         newer = later.first_offset if later.records else None
     return _retained(subject, found, newer)
 
 
-def explain_key(subject: Subject, key: bytes) -> Reply:
+def explain_key(subject: PartitionSnapshot, key: bytes) -> Reply:
     """How many of the partition's records have the key, with the fates of the oldest and the latest."""
     matches = lookup.search(subject.view, key, subject.view.start_offset)
     latest = lookup.record_at(subject.view, matches.last_offset) if matches.records else None
@@ -52,7 +52,7 @@ def explain_key(subject: Subject, key: bytes) -> Reply:
     }
 
 
-def _reply(subject: Subject, offset: int, state: str, finding: Finding) -> Reply:
+def _reply(subject: PartitionSnapshot, offset: int, state: str, finding: Finding) -> Reply:
     return {
         "partition": subject.partition,
         "offset": offset,
@@ -60,13 +60,13 @@ def _reply(subject: Subject, offset: int, state: str, finding: Finding) -> Reply
         "reason": finding.reason,
         "removal_at_ms": None,
         "message": finding.message,
-        "setting": subject.voice.setting(finding.setting) if finding.setting else None,
+        "setting": subject.formatter.setting(finding.setting) if finding.setting else None,
         "command": finding.command,
         "notes": [],
     }
 
 
-def _before_the_start(subject: Subject, offset: int) -> Reply:
+def _before_the_start(subject: PartitionSnapshot, offset: int) -> Reply:
     entry = next((each for each in subject.removals if each.covers(offset)), None)
     starts = f"The log now starts at offset {subject.view.start_offset}."
     if entry is None:
@@ -83,11 +83,11 @@ def _before_the_start(subject: Subject, offset: int) -> Reply:
     if entry.reason in (Cause.TIME, Cause.SIZE):
         finding = finding._replace(setting=entry.reason)
     if entry.on_arrival:
-        finding = finding._replace(command=subject.voice.alter("message.timestamp.type", "LogAppendTime"))
+        finding = finding._replace(command=subject.formatter.alter("message.timestamp.type", "LogAppendTime"))
     return _reply(subject, offset, "removed", finding) | {"removed_by": entry.stored()}
 
 
-def _retained(subject: Subject, found: Found, newer: int | None) -> Reply:
+def _retained(subject: PartitionSnapshot, found: Found, newer: int | None) -> Reply:
     config, offset = subject.config, found.offset
     doomed = _doom(subject, found, newer) if config.compact else None
     # A newer value usually settles it without a round. A tombstone takes one to date it and one to go.
@@ -116,42 +116,46 @@ def _retained(subject: Subject, found: Found, newer: int | None) -> Reply:
     }
 
 
-def _doom(subject: Subject, found: Found, newer: int | None) -> Finding | None:
+def _doom(subject: PartitionSnapshot, found: Found, newer: int | None) -> Finding | None:
     """What a round would have against the record. Whether and when one removes it is for the rehearsal."""
-    voice, config = subject.voice, subject.config
+    formatter, config = subject.formatter, subject.config
     # Under a size limit, what compaction is made to keep would push other records out.
     has_room = not config.delete or config.retention_bytes is None
     if newer is not None:
         age_ms = subject.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
         lag_ms = reasons.longer_than(config.min_compaction_lag_ms, age_ms)
         can_wait = has_room and lag_ms <= config.max_compaction_lag_ms
-        wait = voice.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
+        wait = formatter.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
         setting = "min.compaction.lag.ms" if config.min_compaction_lag_ms else "cleanup.policy"
         return Finding("superseded", f"Offset {newer} has the same key.", setting, wait)
-    if found.sort is Sort.TOMBSTONE and found.horizon_ms is not None:
+    if found.sort is RecordKind.TOMBSTONE and found.horizon_ms is not None:
         message = f"It is a tombstone, with its delete horizon fixed at {words.date(found.horizon_ms)}."
         return Finding("tombstone", message, "delete.retention.ms")
-    if found.sort is Sort.TOMBSTONE:
+    if found.sort is RecordKind.TOMBSTONE:
         longer_ms = max(2 * config.delete_retention_ms, _DAY_MS)
-        wait = voice.lengthen("delete.retention.ms", longer_ms) if has_room else None
+        wait = formatter.lengthen("delete.retention.ms", longer_ms) if has_room else None
         message = "It is a tombstone: one round starts its delete.retention.ms, and a later one removes it."
         return Finding("tombstone", message, "delete.retention.ms", wait)
-    if found.sort is Sort.ABORTED:
+    if found.sort is RecordKind.ABORTED:
         return Finding("aborted", "Its transaction was aborted.", "cleanup.policy")
-    if found.sort is Sort.KEYLESS and config.mode is Mode.KAFKA:
+    if found.sort is RecordKind.KEYLESS and config.mode is Mode.KAFKA:
         message = "It has no key, and Kafka's compaction drops such records."
-        return Finding("no-key", message, "cleanup.policy", voice.stop_compacting())
+        return Finding("no-key", message, "cleanup.policy", formatter.stop_compacting())
     return None
 
 
 def _by_compaction(
-    subject: Subject, found: Found, doomed: Finding, departure: Departure | None, last_verdict: Round | Hold
+    subject: PartitionSnapshot,
+    found: Found,
+    doomed: Finding,
+    departure: PredictedRemoval | None,
+    last_verdict: Round | Wait,
 ) -> Finding:
     if departure:
         return doomed._replace(
-            message=f"{doomed.message} Compaction removes it {subject.voice.when(departure.at_ms)}."
+            message=f"{doomed.message} Compaction removes it {subject.formatter.when(departure.at_ms)}."
         )
-    if found.sort is Sort.TOMBSTONE and subject.absent_replicas:
+    if found.sort is RecordKind.TOMBSTONE and subject.absent_replicas:
         brokers = ", ".join(map(str, subject.absent_replicas))
         obstacle = Finding(
             "replica-away", f"It never goes, unless broker {brokers} catches up and compacts too."
@@ -161,20 +165,20 @@ def _by_compaction(
             "no-round",
             "It never goes, unless another record arrives: only new data starts a round.",
             doomed.setting,
-            subject.voice.clean(),
+            subject.formatter.clean(),
         )
     return obstacle._replace(message=f"{doomed.message} {obstacle.message}")
 
 
-def _kept(subject: Subject, found: Found) -> Finding:
+def _kept(subject: PartitionSnapshot, found: Found) -> Finding:
     finding = reasons.kept_from_retention(subject)
     if not subject.config.compact or subject.config.delete:
         return finding
-    if found.sort is Sort.MARKER:
+    if found.sort is RecordKind.MARKER:
         return Finding(
             "marker", "It ends a transaction. Compaction drops it some time after all its records."
         )
-    if found.sort is Sort.KEYLESS:
+    if found.sort is RecordKind.KEYLESS:
         message = (
             "It has no key, so compaction keeps it. It never goes, unless delete is added to cleanup.policy."
         )

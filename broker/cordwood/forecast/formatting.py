@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from cordwood.config import NEVER, Source, TopicConfig
+from cordwood.config import NEVER, ConfigSource, TopicConfig
 from cordwood.forecast import commands
 
 _TIME_UNITS = (("y", 365 * 86_400_000), ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
 _YEAR_10000_MS = 253_402_300_800_000
 _PLACES = {
-    Source.DYNAMIC_TOPIC_CONFIG: "set on the topic",
-    Source.DYNAMIC_BROKER_CONFIG: "set on the broker",
-    Source.DYNAMIC_DEFAULT_BROKER_CONFIG: "set for all brokers",
-    Source.STATIC_BROKER_CONFIG: "set at the broker's start",
-    Source.DEFAULT_CONFIG: "the default",
+    ConfigSource.DYNAMIC_TOPIC_CONFIG: "set on the topic",
+    ConfigSource.DYNAMIC_BROKER_CONFIG: "set on the broker",
+    ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG: "set for all brokers",
+    ConfigSource.STATIC_BROKER_CONFIG: "set at the broker's start",
+    ConfigSource.DEFAULT_CONFIG: "the default",
 }
 
 
@@ -88,7 +88,7 @@ class Caveats(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Voice:
+class ReportFormatter:
     """Speaks of one topic, at one moment."""
 
     topic: str
@@ -111,11 +111,11 @@ class Voice:
         elif self.of_copy and name == "cordwood.mode":
             place = "assumed"
         elif name in self.caveats.unknown:
-            is_default = origin.source is Source.DEFAULT_CONFIG
+            is_default = origin.source is ConfigSource.DEFAULT_CONFIG
             place = "unknown, and assumed" + (" from Kafka's default" if is_default else "")
         value = self._value(name)
         shown = f"{assignment(name, value)}, {place}"
-        if origin.name != name and origin.source is not Source.DEFAULT_CONFIG:
+        if origin.name != name and origin.source is not ConfigSource.DEFAULT_CONFIG:
             shown += f" as {origin.name}={origin.value}"
         return {"value": value, "name": origin.name, "source": origin.source.name, "shown": shown}
 

@@ -3,14 +3,14 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.records import Matches, decode_batches, find_key, read_header
 from cordwood.storage import Chunk, LogView
 
 _SAMPLE_BYTES = 4 << 20
 
 
-class Sort(Enum):
+class RecordKind(Enum):
     VALUE = auto()
     TOMBSTONE = auto()
     KEYLESS = auto()
@@ -22,7 +22,7 @@ class Found(NamedTuple):
     offset: int
     timestamp_ms: int
     key: bytes | None
-    sort: Sort
+    sort: RecordKind
     horizon_ms: int | None
 
 
@@ -33,14 +33,14 @@ def record_at(view: LogView, offset: int) -> Found | None:
         return None
     header = read_header(chunk.data)
     if header.is_control and header.record_count and header.base_offset == offset:
-        return Found(offset, header.max_timestamp, None, Sort.MARKER, header.delete_horizon)
+        return Found(offset, header.max_timestamp, None, RecordKind.MARKER, header.delete_horizon)
     rows = decode_batches(chunk.data[: header.size], offset)[0]
     if not rows or rows[0][0] != offset:
         return None
     _, timestamp_ms, key, value, *_ = rows[0]
-    sort = Sort.KEYLESS if key is None else Sort.TOMBSTONE if value is None else Sort.VALUE
+    sort = RecordKind.KEYLESS if key is None else RecordKind.TOMBSTONE if value is None else RecordKind.VALUE
     if header.is_transactional and _judge(view).is_aborted(header, chunk.data):
-        sort = Sort.ABORTED
+        sort = RecordKind.ABORTED
     return Found(offset, timestamp_ms, key, sort, header.delete_horizon)
 
 
@@ -77,5 +77,5 @@ def sample_keyless(view: LogView) -> Matches:
     return found
 
 
-def _judge(view: LogView) -> TransactionJudge:
-    return TransactionJudge(view.aborted, view.end_offset, sees_whole_log=False)
+def _judge(view: LogView) -> TransactionFilter:
+    return TransactionFilter(view.aborted, view.end_offset, sees_whole_log=False)

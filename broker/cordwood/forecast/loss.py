@@ -7,14 +7,14 @@ from cordwood.config import BrokerConfig, Mode, TopicConfig
 from cordwood.forecast.mistakes import notes_on_change
 from cordwood.forecast.outlook import loss_times, readable_bytes
 from cordwood.forecast.rehearsal import Rehearsal
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 from cordwood.records import BatchHeader, decode_batches, iter_headers
 from cordwood.storage import LogView
 
 _FULL_ROUNDS = 8
 
 
-def partition_loss(subject: Subject, config: TopicConfig, broker: BrokerConfig) -> Reply:
+def partition_loss(subject: PartitionSnapshot, config: TopicConfig, broker: BrokerConfig) -> Reply:
     """Compare two futures, with and without the change, at the moment when the cleaner has acted on it."""
     changed = replace(
         subject,

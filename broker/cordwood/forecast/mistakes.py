@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from cordwood.cleaner.entries import Arrival
 from cordwood.cleaner.planner import first_dirty
 from cordwood.cleaner.removals import SECONDS_SINCE_1970
-from cordwood.config import Mode, Source
+from cordwood.config import ConfigSource, Mode
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup
-from cordwood.forecast.formatting import Voice
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.formatting import ReportFormatter
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 from cordwood.storage import LogView
 from cordwood.storage.rolling import segment_bytes_limit
 
@@ -17,21 +17,21 @@ _CLOCK_SKEW_MS = 300_000
 _KAFKA_MIN_SEGMENT_BYTES = 1 << 20
 
 
-def notes_on_settings(voice: Voice) -> Iterator[Reply]:
-    config = voice.config
-    yield from notes_on_copy(voice)
+def notes_on_settings(formatter: ReportFormatter) -> Iterator[Reply]:
+    config = formatter.config
+    yield from notes_on_copy(formatter)
     if config.compact and not config.delete:
         for name, limit in (
             ("retention.ms", config.retention_ms),
             ("retention.bytes", config.retention_bytes),
         ):
-            if limit is not None and config.origin(name).source is Source.DYNAMIC_TOPIC_CONFIG:
+            if limit is not None and config.origin(name).source is ConfigSource.DYNAMIC_TOPIC_CONFIG:
                 message = (
                     f"{name} removes nothing here: with compact alone, each key's latest value stays. "
                     "With delete added, those past the limit go."
                 )
                 yield _note(
-                    "limit-without-delete", message, voice.alter("cleanup.policy", "[compact,delete]")
+                    "limit-without-delete", message, formatter.alter("cleanup.policy", "[compact,delete]")
                 )
     limit, segment_bytes = config.retention_bytes, segment_bytes_limit(config)
     if config.delete and config.mode is Mode.KAFKA and limit is not None and 0 < limit < segment_bytes:
@@ -40,11 +40,13 @@ def notes_on_settings(voice: Voice) -> Iterator[Reply]:
             f"Only whole segments go, so each partition can grow to {words.size(limit + segment_bytes)}."
         )
         smaller = max(limit // 4, _KAFKA_MIN_SEGMENT_BYTES)
-        command = voice.alter("segment.bytes", smaller) if smaller < segment_bytes else None
+        command = formatter.alter("segment.bytes", smaller) if smaller < segment_bytes else None
         yield _note("limit-under-segment", message, command)
 
 
-def notes_on_partition(subject: Subject, first_ms: int | None, newest: tuple[int, int] | None) -> list[Reply]:
+def notes_on_partition(
+    subject: PartitionSnapshot, first_ms: int | None, newest: tuple[int, int] | None
+) -> list[Reply]:
     """`newest` is the offset and timestamp of the record with the highest timestamp."""
     view = subject.view
     notes = [_note("cleaner-failing", failure, None) for failure in subject.failures]
@@ -62,8 +64,8 @@ def notes_on_partition(subject: Subject, first_ms: int | None, newest: tuple[int
     return notes + notes_on_keys(subject)
 
 
-def notes_on_keys(subject: Subject) -> list[Reply]:
-    config, voice = subject.config, subject.voice
+def notes_on_keys(subject: PartitionSnapshot) -> list[Reply]:
+    config, formatter = subject.config, subject.formatter
     dropped = config.mode is Mode.KAFKA
     if not config.compact or (config.delete and not dropped):
         return []
@@ -75,12 +77,14 @@ def notes_on_keys(subject: Subject) -> list[Reply]:
         if dropped
         else "Compaction keeps them for ever. Send keys, or add delete, which also takes old keyed records."
     )
-    command = voice.stop_compacting() if dropped else voice.alter("cleanup.policy", "[compact,delete]")
+    command = (
+        formatter.stop_compacting() if dropped else formatter.alter("cleanup.policy", "[compact,delete]")
+    )
     message = f"{subject.name} has records without a key, the first at offset {keyless.first_offset}. {fate}"
     return [_note("no-key", message, command)]
 
 
-def notes_on_change(subject: Subject, changed: Subject, left: LogView) -> list[Reply]:
+def notes_on_change(subject: PartitionSnapshot, changed: PartitionSnapshot, left: LogView) -> list[Reply]:
     """What a change removes later than the dry run looks. `left` is the log as far as it does look."""
     notes = notes_on_keys(changed)
     if changed.config.compact and not subject.config.compact and first_dirty(left) < left.high_watermark:
@@ -105,23 +109,25 @@ def notes_on_groups(*, complete: bool) -> list[Reply]:
     return [] if complete else [_note("groups-unknown", message, None)]
 
 
-def notes_on_copy(voice: Voice) -> list[Reply]:
+def notes_on_copy(formatter: ReportFormatter) -> list[Reply]:
     message = (
-        f"The real {', '.join(voice.caveats.unknown)} of {voice.topic} cannot be told from the copy, so the "
+        f"The real {', '.join(formatter.caveats.unknown)} of {formatter.topic} cannot be told from the copy, so the "
         "forecast may be wrong, and nothing is advised. A topic's own settings are in __cluster_metadata-0 "
         "(see --metadata-dir), and it inherits the rest from the broker's file (give --server-properties)."
     )
-    return [_note("settings-unknown", message, None)] if voice.caveats.unknown else []
+    return [_note("settings-unknown", message, None)] if formatter.caveats.unknown else []
 
 
-def notes_on_record(subject: Subject, offset: int, timestamp_ms: int, holder: Reply | None) -> list[Reply]:
+def notes_on_record(
+    subject: PartitionSnapshot, offset: int, timestamp_ms: int, holder: Reply | None
+) -> list[Reply]:
     notes = list(_notes_on_timestamp(subject, offset, timestamp_ms))
     if holder and not notes:
         notes += _notes_on_timestamp(subject, holder["offset"], holder["timestamp_ms"])
-    return notes + list(notes_on_settings(subject.voice))
+    return notes + list(notes_on_settings(subject.formatter))
 
 
-def _notes_on_timestamp(subject: Subject, offset: int, timestamp_ms: int) -> Iterator[Reply]:
+def _notes_on_timestamp(subject: PartitionSnapshot, offset: int, timestamp_ms: int) -> Iterator[Reply]:
     dated = f"Offset {offset} of {subject.name} is dated {words.date(max(timestamp_ms, 0))}"
     if timestamp_ms in SECONDS_SINCE_1970:
         message = (
@@ -133,8 +139,8 @@ def _notes_on_timestamp(subject: Subject, offset: int, timestamp_ms: int) -> Ite
         yield _note("future-timestamp", message, _stamp_here(subject))
 
 
-def _stamp_here(subject: Subject) -> str | None:
-    return subject.voice.alter("message.timestamp.type", "LogAppendTime")
+def _stamp_here(subject: PartitionSnapshot) -> str | None:
+    return subject.formatter.alter("message.timestamp.type", "LogAppendTime")
 
 
 def _note(code: str, message: str, command: str | None) -> Reply:

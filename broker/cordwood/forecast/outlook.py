@@ -6,14 +6,14 @@ from cordwood.cleaner.planner import first_dirty
 from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.mistakes import notes_on_partition
-from cordwood.forecast.rehearsal import QUICK_BUDGET_BYTES, Departure, Rehearsal
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.rehearsal import QUICK_BUDGET_BYTES, PredictedRemoval, Rehearsal
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 from cordwood.storage import LogView, Segment
 
 _MAX_SEGMENT_ROWS = 100
 
 
-def partition_outlook(subject: Subject) -> Reply:
+def partition_outlook(subject: PartitionSnapshot) -> Reply:
     view = subject.view
     start, end = view.start_offset, view.high_watermark
     runs = _runs(view)
@@ -51,7 +51,7 @@ def partition_outlook(subject: Subject) -> Reply:
     }
 
 
-def partition_holdings(subject: Subject) -> Reply:
+def partition_holdings(subject: PartitionSnapshot) -> Reply:
     """What deleting the partition would lose."""
     view = subject.view
     start, end = view.start_offset, view.high_watermark
@@ -63,7 +63,7 @@ def partition_holdings(subject: Subject) -> Reply:
     }
 
 
-def loss_times(subject: Subject, offsets: Iterable[int]) -> dict[int, int | None]:
+def loss_times(subject: PartitionSnapshot, offsets: Iterable[int]) -> dict[int, int | None]:
     """When a reader that stays at each offset first loses a record to a limit. No compaction is rehearsed."""
     firsts = {offset: _first_from(subject.view, offset) for offset in offsets}
     departures = _departures(subject, firsts.values(), 0)[0]
@@ -81,8 +81,8 @@ def _first_from(view: LogView, offset: int) -> int:
 
 
 def _departures(
-    subject: Subject, offsets: Iterable[int], budget_bytes: int
-) -> tuple[dict[int, Departure | None], bool]:
+    subject: PartitionSnapshot, offsets: Iterable[int], budget_bytes: int
+) -> tuple[dict[int, PredictedRemoval | None], bool]:
     if not subject.config.delete:
         return {}, False
     view = subject.view
@@ -91,11 +91,11 @@ def _departures(
         return {offset: rehearsal.start_passes(offset) for offset in held}, rehearsal.approximate
 
 
-def _moment(departure: Departure | None) -> int | None:
+def _moment(departure: PredictedRemoval | None) -> int | None:
     return departure.at_ms if departure else None
 
 
-def _retention(subject: Subject, first: int, departure: Departure | None) -> Reply:
+def _retention(subject: PartitionSnapshot, first: int, departure: PredictedRemoval | None) -> Reply:
     holder = reasons.holder_of(subject, first, departure)
     if first >= subject.view.end_offset:
         finding = Finding("empty", "It holds nothing to remove.")
@@ -109,7 +109,7 @@ def _retention(subject: Subject, first: int, departure: Departure | None) -> Rep
     return {**finding._asdict(), "removal_at_ms": _moment(departure), "held_by": holder}
 
 
-def _compaction(subject: Subject) -> Reply:
+def _compaction(subject: PartitionSnapshot) -> Reply:
     with Rehearsal(subject, 0) as rehearsal:
         coming = rehearsal.first_unaffordable_round()
         verdict = rehearsal.plan_round()
@@ -119,8 +119,10 @@ def _compaction(subject: Subject) -> Reply:
             if coming.start == coming.end
             else f"covers the offsets below {coming.end}"
         )
-        message = f"The next round of compaction comes {subject.voice.when(rehearsal.now_ms)}, and {work}."
-        finding = Finding("due", message, command=subject.voice.clean())
+        message = (
+            f"The next round of compaction comes {subject.formatter.when(rehearsal.now_ms)}, and {work}."
+        )
+        finding = Finding("due", message, command=subject.formatter.clean())
     else:
         finding = reasons.kept_from_compaction(subject, verdict, "Compaction never runs") or Finding(
             "clean", "Nothing waits for compaction."
@@ -128,7 +130,7 @@ def _compaction(subject: Subject) -> Reply:
     return {**finding._asdict(), "round_at_ms": rehearsal.now_ms if coming else None}
 
 
-def _group(view: LogView, offset: int, records: int, departure: Departure | None) -> Reply:
+def _group(view: LogView, offset: int, records: int, departure: PredictedRemoval | None) -> Reply:
     lag = records if offset <= view.start_offset else view.count_records(offset, view.high_watermark)
     return {
         "offset": offset,
@@ -145,7 +147,7 @@ def _runs(view: LogView) -> list[Sequence[Segment]]:
     return [segments[at : at + length] for at in range(0, len(segments), length)]
 
 
-def _row(view: LogView, run: Sequence[Segment], departure: Departure | None) -> Reply:
+def _row(view: LogView, run: Sequence[Segment], departure: PredictedRemoval | None) -> Reply:
     first, last = run[0], run[-1]
     return {
         "base_offset": first.base_offset,

@@ -1,22 +1,22 @@
 """Puts the planner's verdicts and the history's entries into words."""
 
-from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind
+from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retention
 from cordwood.cleaner.planner.verdicts import (
     BelowRatio,
     Expired,
-    Hold,
     InActiveSegment,
     NotInPolicy,
     Round,
     TooYoung,
-    Unsettled,
+    Uncommitted,
+    Wait,
 )
 from cordwood.config import Mode
 from cordwood.forecast import formatting as words
 from cordwood.forecast.formatting import Finding
-from cordwood.forecast.rehearsal import END_OF_TIME_MS, Departure
-from cordwood.forecast.subject import Reply, Subject
+from cordwood.forecast.rehearsal import END_OF_TIME_MS, PredictedRemoval
+from cordwood.forecast.subject import PartitionSnapshot, Reply
 from cordwood.storage.rolling import segment_ms_limit
 
 _DAY_MS = 86_400_000
@@ -26,7 +26,7 @@ _DISABLED = Finding(
 )
 
 
-def holder_of(subject: Subject, offset: int, departure: Departure | None) -> Reply | None:
+def holder_of(subject: PartitionSnapshot, offset: int, departure: PredictedRemoval | None) -> Reply | None:
     """The other record whose date decides when `offset` expires."""
     view, config = subject.view, subject.config
     if departure is None or not isinstance(departure.reason, Expired):
@@ -42,11 +42,15 @@ def holder_of(subject: Subject, offset: int, departure: Departure | None) -> Rep
     return None if own == holder else {"offset": holder.offset, "timestamp_ms": holder.timestamp}
 
 
-def by_retention(subject: Subject, offset: int, departure: Departure, holder: Reply | None) -> Finding:
-    voice, config = subject.voice, subject.config
-    when = voice.when(departure.at_ms)
+def by_retention(
+    subject: PartitionSnapshot, offset: int, departure: PredictedRemoval, holder: Reply | None
+) -> Finding:
+    formatter, config = subject.formatter, subject.config
+    when = formatter.when(departure.at_ms)
     if not isinstance(departure.reason, Expired):
-        command = voice.lengthen("retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0))
+        command = formatter.lengthen(
+            "retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0)
+        )
         message = f"It goes {when}, since the partition is over retention.bytes."
         return Finding(Cause.SIZE.value, message, "retention.bytes", command)
     message = f"It goes {when}, by retention.ms."
@@ -63,7 +67,7 @@ def by_retention(subject: Subject, offset: int, departure: Departure, holder: Re
         )
     age_ms = subject.now_ms - deciding_timestamp(subject.view, config, offset)
     longer_ms = longer_than(departure.reason.limit_ms, age_ms)
-    command = voice.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
+    command = formatter.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
     return Finding(Cause.TIME.value, message, "retention.ms", command)
 
 
@@ -72,18 +76,20 @@ def longer_than(limit_ms: int, age_ms: int) -> int:
     return max(2 * limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
 
 
-def kept_from_retention(subject: Subject) -> Finding:
+def kept_from_retention(subject: PartitionSnapshot) -> Finding:
     """Why a record stays for which no limit comes due."""
-    voice, config = subject.voice, subject.config
+    formatter, config = subject.formatter, subject.config
     if not config.delete:
         policy = "[compact,delete]" if config.compact else "delete"
         message = "It never goes by time or size, unless delete is added to cleanup.policy."
-        return Finding("no-delete-policy", message, "cleanup.policy", voice.alter("cleanup.policy", policy))
+        return Finding(
+            "no-delete-policy", message, "cleanup.policy", formatter.alter("cleanup.policy", policy)
+        )
     if subject.cadence.acts_at(subject.now_ms, config) is None:
         return _DISABLED
-    if isinstance(plan_retention(subject.view, config, END_OF_TIME_MS).hold.reason, Unsettled):
+    if isinstance(plan_retention(subject.view, config, END_OF_TIME_MS).hold.reason, Uncommitted):
         return _unsettled(subject)
-    set_limit = voice.alter("retention.ms", 7 * _DAY_MS)
+    set_limit = formatter.alter("retention.ms", 7 * _DAY_MS)
     if config.retention_bytes is not None:
         how = "by a whole segment " if config.mode is Mode.KAFKA else ""
         message = f"It never goes, unless more writes take the partition {how}over retention.bytes."
@@ -93,15 +99,15 @@ def kept_from_retention(subject: Subject) -> Finding:
     )
 
 
-def kept_from_compaction(subject: Subject, verdict: Round | Hold, opening: str) -> Finding | None:
+def kept_from_compaction(subject: PartitionSnapshot, verdict: Round | Wait, opening: str) -> Finding | None:
     """Why no round is coming. `opening` starts the sentence, as in "It never goes"."""
-    voice, config = subject.voice, subject.config
+    formatter, config = subject.formatter, subject.config
     match verdict:
-        case Hold(NotInPolicy()):
+        case Wait(NotInPolicy()):
             return _DISABLED._replace(message=_DISABLED.message.replace("It never goes", opening))
-        case Hold(Unsettled()):
+        case Wait(Uncommitted()):
             return _unsettled(subject, opening)
-        case Hold(InActiveSegment()):
+        case Wait(InActiveSegment()):
             limit_ms = segment_ms_limit(config)
             message = (
                 f"{opening}, unless another record arrives and closes the active segment, which is never "
@@ -109,22 +115,22 @@ def kept_from_compaction(subject: Subject, verdict: Round | Hold, opening: str) 
                 f"or {words.size(config.segment_bytes)} in all."
             )
             setting = "segment.ms" if limit_ms == config.segment_ms else "max.compaction.lag.ms"
-            return Finding("active-segment", message, setting, voice.clean())
-        case Hold(BelowRatio(ratio, limit)):
+            return Finding("active-segment", message, setting, formatter.clean())
+        case Wait(BelowRatio(ratio, limit)):
             message = (
                 f"{opening}, unless more is written: {ratio:.0%} is dirty, and it takes over {limit:.0%}."
             )
-            command = voice.clean() or voice.alter("min.cleanable.dirty.ratio", 0)
+            command = formatter.clean() or formatter.alter("min.cleanable.dirty.ratio", 0)
             return Finding("dirty-ratio", message, "min.cleanable.dirty.ratio", command)
-        case Hold(TooYoung()):
+        case Wait(TooYoung()):
             message = f"{opening}, unless min.compaction.lag.ms is lowered."
             return Finding(
-                "min-lag", message, "min.compaction.lag.ms", voice.alter("min.compaction.lag.ms", 0)
+                "min-lag", message, "min.compaction.lag.ms", formatter.alter("min.compaction.lag.ms", 0)
             )
     return None
 
 
-def _unsettled(subject: Subject, opening: str = "It never goes") -> Finding:
+def _unsettled(subject: PartitionSnapshot, opening: str = "It never goes") -> Finding:
     stable = subject.view.stable_offset
     open_since = {
         each.transaction_start: producer_id
@@ -141,7 +147,7 @@ def _unsettled(subject: Subject, opening: str = "It never goes") -> Finding:
     return Finding("uncommitted", message)
 
 
-def grounds(entry: Entry) -> str:
+def grounds(entry: HistoryEntry) -> str:
     """Such as "by retention.ms=60000 (1m)"."""
     text = {
         Cause.LIMITS.value: "by the time and size limits",
@@ -164,11 +170,11 @@ def unread_by(unread: dict[str, int]) -> str:
     return f" Not yet read by: {names}." if unread else ""
 
 
-def entry_message(entry: Entry) -> str:
+def entry_message(entry: HistoryEntry) -> str:
     amount = f"{words.count(entry.records or 0, 'record')} ({words.size(entry.size_bytes or 0)})"
     asker = f", at the request of {entry.client}" if entry.client else ""
     unread = unread_by(dict(entry.unread))
-    if entry.kind == Kind.CONFIG:
+    if entry.kind == EntryKind.CONFIG:
         whose = entry.topic or ("All brokers" if entry.broker == "default" else f"Broker {entry.broker}")
         changes = (
             (f"unset {name}" if new is None else words.assignment(name, new))
@@ -176,11 +182,11 @@ def entry_message(entry: Entry) -> str:
             for name, (old, new) in entry.changes.items()
         )
         return words.printable(f"{whose}: {', '.join(changes)}{asker}.")
-    if entry.kind == Kind.TOPIC_DELETED:
+    if entry.kind == EntryKind.TOPIC_DELETED:
         return f"{entry.topic}: deleted{'' if entry.records is None else f' with {amount}'}{asker}.{unread}"
     since = f", since {words.date(entry.since_ms)}" if entry.at_ms - entry.since_ms >= 1000 else ""
     name = f"{entry.topic}-{entry.partition}"
-    if entry.kind == Kind.COMPACTION:
+    if entry.kind == EntryKind.COMPACTION:
         return f"{name}: compacted away {amount} below offset {entry.end_offset}{since}."
     span = words.offsets(entry.start_offset or 0, entry.end_offset or 0)
     return f"{name}: removed {span}, {amount}{since}, {grounds(entry)}.{unread}"

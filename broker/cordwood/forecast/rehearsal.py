@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_compaction, plan_retention
-from cordwood.cleaner.planner.verdicts import Hold, NotInPolicy, RemovalReason, Round, soonest
+from cordwood.cleaner.planner.verdicts import NotInPolicy, RemovalReason, Round, Wait, soonest
 from cordwood.cleaner.removals import unlink_before
 from cordwood.config import Mode
-from cordwood.forecast.simulated_log import Sketch
-from cordwood.forecast.subject import Subject
+from cordwood.forecast.simulated_log import SimulatedLog
+from cordwood.forecast.subject import PartitionSnapshot
 from cordwood.records import read_header
 from cordwood.storage import LogView
 
@@ -20,7 +20,7 @@ _MIN_ROUND_BYTES = 256 << 10
 _MAX_LEAPS = 3
 
 
-class Departure(NamedTuple):
+class PredictedRemoval(NamedTuple):
     at_ms: int
     reason: RemovalReason | None
     """None stands for compaction."""
@@ -29,21 +29,23 @@ class Departure(NamedTuple):
 class Rehearsal:
     """Use it as a context manager. It only moves forward, so ask about offsets in rising order."""
 
-    def __init__(self, subject: Subject, budget_bytes: int) -> None:
+    def __init__(self, subject: PartitionSnapshot, budget_bytes: int) -> None:
         self.now_ms = subject.now_ms
         self.approximate = False
         """A round came due that the budget did not cover."""
         self._config, self._cadence, self._pacing = subject.config, subject.cadence, subject.pacing
-        self._sketch = Sketch(subject.view, subject.producers, subject.config.index_interval_bytes)
+        self._simulated_log = SimulatedLog(
+            subject.view, subject.producers, subject.config.index_interval_bytes
+        )
         self._max_keys = key_map_capacity(subject.cadence.broker)
         self._budget_bytes = budget_bytes
         self._stalled: Round | None = None
-        self._moves: list[tuple[int, Departure]] = []
+        self._moves: list[tuple[int, PredictedRemoval]] = []
         self._decisive_offset: int | None = None
         self._next_ms = self._pass_for(self.now_ms)
 
     @staticmethod
-    def thorough(subject: Subject, full_rounds: int) -> "Rehearsal":
+    def thorough(subject: PartitionSnapshot, full_rounds: int) -> "Rehearsal":
         """With the budget for that many rounds over the whole log, or for very many over a small one."""
         return Rehearsal(subject, full_rounds * subject.view.size + 4 * QUICK_BUDGET_BYTES)
 
@@ -51,15 +53,15 @@ class Rehearsal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._sketch.close()
+        self._simulated_log.close()
 
     @property
     def view(self) -> LogView:
-        return self._sketch.view()
+        return self._simulated_log.view()
 
-    def plan_round(self, now_ms: int | None = None) -> Round | Hold:
+    def plan_round(self, now_ms: int | None = None) -> Round | Wait:
         if not self._cadence.broker.log_cleaner_enable:
-            return Hold(NotInPolicy())
+            return Wait(NotInPolicy())
         return plan_compaction(self.view, self._config, self._pacing, now_ms or self.now_ms)
 
     def first_unaffordable_round(self) -> Round | None:
@@ -73,20 +75,20 @@ class Rehearsal:
         while self._next_ms is not None and self._next_ms <= until_ms:
             self.act(self._next_ms)
 
-    def start_passes(self, offset: int) -> Departure | None:
+    def start_passes(self, offset: int) -> PredictedRemoval | None:
         """When the start of the log moves past `offset`."""
         while self.view.start_offset <= offset:
             if not self._step_towards(offset):
                 return None
         return next((departure for end, departure in self._moves if end > offset), None)
 
-    def record_goes(self, offset: int, superseded_by: int | None) -> Departure | None:
+    def record_goes(self, offset: int, superseded_by: int | None) -> PredictedRemoval | None:
         """When the record at `offset` goes, by whatever means."""
         self._decisive_offset, leaps = superseded_by, 0
         while self.view.start_offset <= offset:
             decided = self._stalled is not None and self._is_decisive(self._stalled)
             if decided or not self.view.count_records(offset, offset + 1):
-                return Departure(self.now_ms, None)
+                return PredictedRemoval(self.now_ms, None)
             if self._stalled and leaps < _MAX_LEAPS:
                 leaps += 1
                 self._leap(offset, superseded_by)
@@ -136,9 +138,9 @@ class Rehearsal:
     def _retain(self, sized_to: int | None) -> bool:
         plan = plan_retention(self.view, self._config, self.now_ms, sized_to)
         for removal in plan.removals:
-            self._moves.append((removal.end, Departure(self.now_ms, removal.reason)))
-            self._sketch.advance_start(removal.end)
-        unlink_before(self._sketch, plan.unlink_before)
+            self._moves.append((removal.end, PredictedRemoval(self.now_ms, removal.reason)))
+            self._simulated_log.advance_start(removal.end)
+        unlink_before(self._simulated_log, plan.unlink_before)
         return bool(plan.removals)
 
     def _compact(self) -> bool:
@@ -151,10 +153,10 @@ class Rehearsal:
             self.approximate |= not self._is_decisive(verdict)
             return False
         while True:
-            sketch, result = self._sketch, RoundResult()
+            simulated_log, result = self._simulated_log, RoundResult()
             Compaction(
-                sketch,
-                sketch.rewrite,
+                simulated_log,
+                simulated_log.rewrite,
                 self._config,
                 self._pacing,
                 self._max_keys,

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
-from cordwood.cleaner.entries import Entry
+from cordwood.cleaner.entries import HistoryEntry
 from cordwood.cleaner.planner import disk_bound
 from cordwood.forecast import formatting as words
 from cordwood.forecast.commands import command_line, most_lenient
-from cordwood.forecast.formatting import Voice
+from cordwood.forecast.formatting import ReportFormatter
 from cordwood.forecast.mistakes import (
     notes_on_copy,
     notes_on_groups,
@@ -22,27 +22,29 @@ _ROUGH = "This is an estimate: not every round of compaction before then was reh
 _MAX_KEY_SHOWN = 80
 
 
-def topic_report(voice: Voice, partitions: Sequence[Reply], *, all_groups: bool = True) -> Reply:
-    config, known = voice.config, [each for each in partitions if "error" not in each]
+def topic_report(
+    formatter: ReportFormatter, partitions: Sequence[Reply], *, all_groups: bool = True
+) -> Reply:
+    config, known = formatter.config, [each for each in partitions if "error" not in each]
     names = ["cordwood.mode", "cleanup.policy"]
     if config.delete:
         names += ["retention.ms", "retention.bytes"]
     if config.compact:
         names += ["delete.retention.ms", *(["min.compaction.lag.ms"] if config.min_compaction_lag_ms else [])]
     names += [each["compaction"]["setting"] for each in known if each["compaction"]]
-    settings = {name: voice.setting(name) for name in names if name}
-    notes = _distinct([*notes_on_settings(voice), *(note for each in known for note in each["notes"])])
+    settings = {name: formatter.setting(name) for name in names if name}
+    notes = _distinct([*notes_on_settings(formatter), *(note for each in known for note in each["notes"])])
     notes += notes_on_groups(complete=all_groups)
     records, size_bytes = (sum(each[name] for each in known) for name in ("records", "size_bytes"))
     lines = [
-        f"{voice.topic}: {_amount(records, size_bytes)} in {words.count(len(partitions), 'partition')}",
+        f"{formatter.topic}: {_amount(records, size_bytes)} in {words.count(len(partitions), 'partition')}",
         *(f"  {each['shown']}" for each in settings.values()),
     ]
     for partition in partitions:
-        lines += ["", *_partition_lines(voice, partition)]
+        lines += ["", *_partition_lines(formatter, partition)]
     lines += _topic_remedies(known)
     return {
-        **_heading(voice),
+        **_heading(formatter),
         "records": records,
         "size_bytes": size_bytes,
         "settings": settings,
@@ -52,38 +54,38 @@ def topic_report(voice: Voice, partitions: Sequence[Reply], *, all_groups: bool 
     }
 
 
-def copy_report(voice: Voice, partitions: Sequence[Reply]) -> Reply:
+def copy_report(formatter: ReportFormatter, partitions: Sequence[Reply]) -> Reply:
     """For a copied log, whose outlooks also hold what is `due` to go from it at once."""
     losses = [each["due"] for each in partitions if "due" in each]
-    due, report = _totals(losses), topic_report(voice, partitions)
-    under = "If the assumed settings are right" if voice.caveats.unknown else "Under these settings"
+    due, report = _totals(losses), topic_report(formatter, partitions)
+    under = "If the assumed settings are right" if formatter.caveats.unknown else "Under these settings"
     lines = [f"{under}, nothing is due to go yet."]
     if due["records_lost"]:
-        lines = [f"{under}:", *_losses(voice, due | {"partitions": losses})]
+        lines = [f"{under}:", *_losses(formatter, due | {"partitions": losses})]
     text = "\n".join([report["text"], "", *lines])
-    return report | {"due": due, "unknown_settings": list(voice.caveats.unknown), "text": text}
+    return report | {"due": due, "unknown_settings": list(formatter.caveats.unknown), "text": text}
 
 
-def offset_report(voice: Voice, fate: Reply) -> Reply:
-    return {**_heading(voice), **fate, "text": _text(_fate_lines(voice, fate), fate["notes"])}
+def offset_report(formatter: ReportFormatter, fate: Reply) -> Reply:
+    return {**_heading(formatter), **fate, "text": _text(_fate_lines(formatter, fate), fate["notes"])}
 
 
-def key_report(voice: Voice, key: bytes, partitions: Sequence[Reply]) -> Reply:
+def key_report(formatter: ReportFormatter, key: bytes, partitions: Sequence[Reply]) -> Reply:
     holders = [each for each in partitions if each.get("records")]
     shown = repr(key[:_MAX_KEY_SHOWN].decode(errors="backslashreplace"))
     records = sum(each["records"] for each in holders)
     searched = words.count(sum("error" not in each for each in partitions), "partition")
-    lines = [f"Key {shown}: {words.count(records, 'record')} in {voice.topic} ({searched} searched)."]
+    lines = [f"Key {shown}: {words.count(records, 'record')} in {formatter.topic} ({searched} searched)."]
     if not holders:
-        lines = [f"No record of {voice.topic} has the key {shown} ({searched} searched)."]
+        lines = [f"No record of {formatter.topic} has the key {shown} ({searched} searched)."]
         lines.append("It was never written, or has been removed.")
-    lines += (_failure_line(voice, each) for each in partitions if "error" in each)
+    lines += (_failure_line(formatter, each) for each in partitions if "error" in each)
     notes = [note for each in holders for note in each["latest"]["notes"]]
     for each in holders:
-        lines += ["", *_fate_lines(voice, each["latest"], " The latest." if each["oldest"] else "")]
+        lines += ["", *_fate_lines(formatter, each["latest"], " The latest." if each["oldest"] else "")]
         if each["oldest"]:
-            lines += ["", *_fate_lines(voice, each["oldest"], f" The oldest of {each['records']:,}.")]
-    if len(holders) > 1 and voice.config.compact:
+            lines += ["", *_fate_lines(formatter, each["oldest"], f" The oldest of {each['records']:,}.")]
+    if len(holders) > 1 and formatter.config.compact:
         where = ", ".join(str(each["partition"]) for each in holders)
         message = (
             f"The key is in partitions {where}, and a value or tombstone replaces only those in its own. "
@@ -98,35 +100,35 @@ def key_report(voice: Voice, key: bytes, partitions: Sequence[Reply]) -> Reply:
         "records": records,
         "partitions": [each for each in partitions if each.get("records") != 0],
     }
-    return {**_heading(voice), **found, "notes": notes, "text": _text(lines, notes)}
+    return {**_heading(formatter), **found, "notes": notes, "text": _text(lines, notes)}
 
 
-def group_report(voice: Voice, group: str, partitions: Sequence[Reply]) -> Reply:
+def group_report(formatter: ReportFormatter, group: str, partitions: Sequence[Reply]) -> Reply:
     rows: list[Reply] = []
     lines = []
     for each in partitions:
         if "error" in each:
             rows.append(each)
-            lines.append(f"  {_failure_line(voice, each)}")
+            lines.append(f"  {_failure_line(formatter, each)}")
         elif position := each["groups"].get(group):
             rows.append({"partition": each["partition"], **position})
-            lines.append(f"  {voice.topic}-{each['partition']}: {_position(voice, position)}")
+            lines.append(f"  {formatter.topic}-{each['partition']}: {_position(formatter, position)}")
         else:
-            lines.append(f"  {voice.topic}-{each['partition']}: no committed offset.")
+            lines.append(f"  {formatter.topic}-{each['partition']}: no committed offset.")
     lag, expired = (sum(row.get(name, 0) for row in rows) for name in ("lag", "expired_unread"))
     loss_at_ms = min((row["loss_at_ms"] for row in rows if row.get("loss_at_ms")), default=None)
     lines.insert(
-        0, f"Group {words.printable(group)} has {words.count(lag, 'record')} of {voice.topic} to read."
+        0, f"Group {words.printable(group)} has {words.count(lag, 'record')} of {formatter.topic} to read."
     )
     limits = [
         each["retention"] for each in partitions if each.get("groups", {}).get(group, {}).get("loss_at_ms")
     ]
     for name, command in _lengthening(limits).items():
-        lines += _remedy_lines(voice.setting(name), command, "To give it more time")
-    notes = notes_on_copy(voice)
+        lines += _remedy_lines(formatter.setting(name), command, "To give it more time")
+    notes = notes_on_copy(formatter)
     totals = {"lag": lag, "expired_unread": expired, "loss_at_ms": loss_at_ms}
     return {
-        **_heading(voice),
+        **_heading(formatter),
         "group": group,
         **totals,
         "partitions": rows,
@@ -136,19 +138,19 @@ def group_report(voice: Voice, group: str, partitions: Sequence[Reply]) -> Reply
 
 
 def dry_run_report(
-    now_ms: int, topics: Iterable[tuple[Voice, int, Sequence[Reply]]], *, all_groups: bool
+    now_ms: int, topics: Iterable[tuple[ReportFormatter, int, Sequence[Reply]]], *, all_groups: bool
 ) -> Reply:
     """Each topic comes with its new settings, its number of replicas in all, and its partitions' losses."""
     lines, notes = ["Dry run: nothing was changed."], []
     reports: list[Reply] = []
-    for voice, replicas, partitions in topics:
-        bound = disk_bound(voice.config)
+    for formatter, replicas, partitions in topics:
+        bound = disk_bound(formatter.config)
         worst = None if bound is None else min(bound * replicas, (1 << 63) - 1)
-        report = {"topic": voice.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
+        report = {"topic": formatter.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
         reports.append(report | {"partitions": list(partitions)})
-        found = [*notes_on_settings(voice), *(note for each in partitions for note in each["notes"])]
+        found = [*notes_on_settings(formatter), *(note for each in partitions for note in each["notes"])]
         notes += without_commands(_distinct(found))
-        lines += ["", *_loss_lines(voice, reports[-1], replicas)]
+        lines += ["", *_loss_lines(formatter, reports[-1], replicas)]
     notes += notes_on_groups(complete=all_groups)
     bounds = [each["worst_case_disk_bytes"] for each in reports]
     totals = _totals(reports)
@@ -160,7 +162,7 @@ def dry_run_report(
     return {**summary, "topics": reports, "notes": notes, "text": _text(lines, notes)}
 
 
-def history_report(now_ms: int, entries: Sequence[Entry], omitted: int) -> Reply:
+def history_report(now_ms: int, entries: Sequence[HistoryEntry], omitted: int) -> Reply:
     described = [{**asdict(each), "message": entry_message(each)} for each in entries]
     lines = [f"{words.date(each['at_ms'])}  {each['message']}" for each in described]
     if omitted:
@@ -169,9 +171,14 @@ def history_report(now_ms: int, entries: Sequence[Entry], omitted: int) -> Reply
     return {"now_ms": now_ms, "entries": described, "omitted": omitted, "text": text}
 
 
-def _heading(voice: Voice) -> Reply:
-    policy = voice.config.origin("cleanup.policy").value
-    return {"topic": voice.topic, "now_ms": voice.now_ms, "mode": voice.config.mode.value, "policy": policy}
+def _heading(formatter: ReportFormatter) -> Reply:
+    policy = formatter.config.origin("cleanup.policy").value
+    return {
+        "topic": formatter.topic,
+        "now_ms": formatter.now_ms,
+        "mode": formatter.config.mode.value,
+        "policy": policy,
+    }
 
 
 def _amount(records: int, size_bytes: int) -> str:
@@ -185,16 +192,16 @@ def _dated(reply: Reply) -> str:
     return f", dated {' to '.join(dates)}" if dates else ""
 
 
-def _failure_line(voice: Voice, partition: Reply) -> str:
-    return f"{voice.topic}-{partition['partition']}: unknown. {partition['message']}"
+def _failure_line(formatter: ReportFormatter, partition: Reply) -> str:
+    return f"{formatter.topic}-{partition['partition']}: unknown. {partition['message']}"
 
 
-def _partition_lines(voice: Voice, partition: Reply) -> Iterator[str]:
+def _partition_lines(formatter: ReportFormatter, partition: Reply) -> Iterator[str]:
     if "error" in partition:
-        yield _failure_line(voice, partition)
+        yield _failure_line(formatter, partition)
         return
     name, start, end = (
-        f"{voice.topic}-{partition['partition']}",
+        f"{formatter.topic}-{partition['partition']}",
         partition["start_offset"],
         partition["end_offset"],
     )
@@ -204,35 +211,35 @@ def _partition_lines(voice: Voice, partition: Reply) -> Iterator[str]:
         amount = _amount(partition["records"], partition["size_bytes"])
         yield f"{name}: {amount} at {words.offsets(start, end)}{_dated(partition)}"
         yield from (
-            f"  {voice.forecast(part['message'])}"
+            f"  {formatter.forecast(part['message'])}"
             for part in (partition["retention"], partition["compaction"])
             if part
         )
     if partition["approximate"]:
         yield f"  {_ROUGH}"
     for group, position in partition["groups"].items():
-        yield f"  Group {words.printable(group)}: {_position(voice, position)}"
+        yield f"  Group {words.printable(group)}: {_position(formatter, position)}"
 
 
-def _position(voice: Voice, position: Reply) -> str:
+def _position(formatter: ReportFormatter, position: Reply) -> str:
     text = f"at offset {position['offset']}, {words.count(position['lag'], 'record')} behind."
     if position["expired_unread"]:
         text += f" {words.count(position['expired_unread'], 'offset')} expired unread."
     if position["loss_at_ms"]:
-        text += " " + voice.forecast(
-            f"Unless it reads on, it loses data {voice.when(position['loss_at_ms'])}."
+        text += " " + formatter.forecast(
+            f"Unless it reads on, it loses data {formatter.when(position['loss_at_ms'])}."
         )
     return text
 
 
-def _fate_lines(voice: Voice, fate: Reply, role: str = "") -> list[str]:
+def _fate_lines(formatter: ReportFormatter, fate: Reply, role: str = "") -> list[str]:
     dated = "" if fate.get("timestamp_ms") is None else f", dated {words.date(fate['timestamp_ms'])}"
     purpose = "To keep it longer" if fate["removal_at_ms"] else "To let it go"
     if fate["state"] == "removed":
         purpose = "To have the broker date new records"
     return [
-        f"{voice.topic}-{fate['partition']} offset {fate['offset']}: {fate['state']}{dated}.{role}",
-        f"  {fate['message'] if fate['state'] == 'removed' else voice.forecast(fate['message'])}",
+        f"{formatter.topic}-{fate['partition']} offset {fate['offset']}: {fate['state']}{dated}.{role}",
+        f"  {fate['message'] if fate['state'] == 'removed' else formatter.forecast(fate['message'])}",
         *([f"  {_ROUGH}"] if fate.get("approximate") else []),
         *_remedy_lines(fate["setting"], fate["command"], purpose),
     ]
@@ -283,29 +290,29 @@ def _totals(parts: Sequence[Reply]) -> Reply:
     }
 
 
-def _losses(voice: Voice, topic: Reply) -> Iterator[str]:
+def _losses(formatter: ReportFormatter, topic: Reply) -> Iterator[str]:
     held = words.count(topic["records"], "record")
     if topic["records_lost"]:
         amount = f"{topic['records_lost']:,} of {held} ({words.size(topic['bytes_lost'])})"
-        yield f"{voice.topic}: {amount} would go {voice.when(topic['at_ms'])}{_dated(topic)}."
+        yield f"{formatter.topic}: {amount} would go {formatter.when(topic['at_ms'])}{_dated(topic)}."
     else:
-        yield f"{voice.topic}: the change would remove none of its {held} yet."
+        yield f"{formatter.topic}: the change would remove none of its {held} yet."
     for each in topic["partitions"]:
         if each["records_lost"]:
             moved = each["new_start_offset"] > each["start_offset"]
             how = f"it would start at offset {each['new_start_offset']}" if moved else "by compaction"
             amount = _amount(each["records_lost"], each["bytes_lost"])
-            yield f"  {voice.topic}-{each['partition']}: {amount}; {how}."
+            yield f"  {formatter.topic}-{each['partition']}: {amount}; {how}."
     for group, number in topic["unread_lost"].items():
         yield f"  Group {words.printable(group)} would lose {words.count(number, 'unread record')}."
 
 
-def _loss_lines(voice: Voice, topic: Reply, replicas: int) -> Iterator[str]:
-    yield from _losses(voice, topic)
+def _loss_lines(formatter: ReportFormatter, topic: Reply, replicas: int) -> Iterator[str]:
+    yield from _losses(formatter, topic)
     if anyway := topic["records"] - topic["records_lost"] - topic["records_left"]:
         yield f"  Due to go even without the change: {words.count(anyway, 'record')}."
     if topic["next_removal_at_ms"]:
-        yield f"  The oldest record left would go {voice.when(topic['next_removal_at_ms'])}."
+        yield f"  The oldest record left would go {formatter.when(topic['next_removal_at_ms'])}."
     if topic["approximate"]:
         yield f"  {_ROUGH}"
     if topic["worst_case_disk_bytes"] is None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import IO
 
 from cordwood.records import Buffer
-from cordwood.storage import LogView, Producers, Segment
+from cordwood.storage import LogView, ProducerStates, Segment
 
 _IN_MEMORY_BYTES = 8 << 20
 
 
-class Sketch:
-    def __init__(self, view: LogView, producers: Producers, index_interval_bytes: int) -> None:
+class SimulatedLog:
+    def __init__(self, view: LogView, producers: ProducerStates, index_interval_bytes: int) -> None:
         self._view = view
         self._producers = producers
         self._index_interval_bytes = index_interval_bytes
@@ -26,7 +26,7 @@ class Sketch:
     def view(self) -> LogView:
         return self._view
 
-    def producer_snapshot(self) -> Producers:
+    def producer_snapshot(self) -> ProducerStates:
         return self._producers
 
     def sync(self) -> None:
@@ -49,7 +49,7 @@ class Sketch:
 
     @contextlib.contextmanager
     def rewrite(self, old: Sequence[Segment]) -> Iterator["_Draft"]:
-        draft = _Draft(old, _Stretch(self._scratch, self._used), self._index_interval_bytes)
+        draft = _Draft(old, _FileTail(self._scratch, self._used), self._index_interval_bytes)
         yield draft
         if draft.spent_markers is not None:
             view, first = self._view, self._view.slot_of(old[0].base_offset)
@@ -61,7 +61,7 @@ class Sketch:
             )
 
 
-class _Stretch:
+class _FileTail:
     """The end of the temporary file, seen as a file of its own."""
 
     def __init__(self, scratch: IO[bytes], start: int) -> None:
@@ -100,7 +100,7 @@ class _Stretch:
 
 
 class _Draft:
-    def __init__(self, old: Sequence[Segment], file: _Stretch, index_interval_bytes: int) -> None:
+    def __init__(self, old: Sequence[Segment], file: _FileTail, index_interval_bytes: int) -> None:
         self.segment = Segment.empty(old[0].files.directory, old[0].base_offset, old[0].first_write_ms)
         self.segment.files.writer = self._file = file
         self.spent_markers: Collection[int] | None = None

@@ -4,28 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from cordwood.cleaner.entries import Entry
-from cordwood.cleaner.planner import Cadence, Pacing
+from cordwood.cleaner.entries import HistoryEntry
+from cordwood.cleaner.planner import CheckIntervals, CompactionState
 from cordwood.config import TopicConfig
-from cordwood.forecast.formatting import Caveats, Voice
-from cordwood.storage import LogView, Producers
+from cordwood.forecast.formatting import Caveats, ReportFormatter
+from cordwood.storage import LogView, ProducerStates
 
 Reply: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Subject:
+class PartitionSnapshot:
     topic: str
     partition: int
     view: LogView
     config: TopicConfig
-    producers: Producers
-    pacing: Pacing
-    cadence: Cadence
+    producers: ProducerStates
+    pacing: CompactionState
+    cadence: CheckIntervals
     now_ms: int
     positions: Mapping[str, int] = field(default_factory=dict)
     """Each group's committed offset."""
-    removals: Sequence[Entry] = ()
+    removals: Sequence[HistoryEntry] = ()
     absent_replicas: Sequence[int] = ()
     failures: Sequence[str] = ()
     """What the cleaner is failing to do here."""
@@ -36,5 +36,7 @@ class Subject:
         return f"{self.topic}-{self.partition}"
 
     @property
-    def voice(self) -> Voice:
-        return Voice(self.topic, self.config, self.now_ms, self.cadence.started_ms is None, self.caveats)
+    def formatter(self) -> ReportFormatter:
+        return ReportFormatter(
+            self.topic, self.config, self.now_ms, self.cadence.started_ms is None, self.caveats
+        )

@@ -6,11 +6,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from cordwood.config import BrokerConfig
-from cordwood.coordinator.machine import Identity, Partition, Step, Ticket
-from cordwood.coordinator.replay import Undecided
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step, Ticket
+from cordwood.coordinator.replay import PendingWrites
 from cordwood.groups import stored
-from cordwood.groups.classic.group import Group, Limits
-from cordwood.groups.messages import Caller, Commit, Committed, GroupView, Join, Listing, State, Sync
+from cordwood.groups.classic.group import ClassicGroup, Limits
+from cordwood.groups.messages import (
+    Commit,
+    Committed,
+    GroupState,
+    GroupSummary,
+    GroupView,
+    JoinRequest,
+    MemberIdentity,
+    SyncRequest,
+)
 from cordwood.protocol import records as wire
 from cordwood_client.errors import (
     CordwoodError,
@@ -36,7 +45,7 @@ class Catalog(Protocol):
         """The id of the partition's topic, or None if there is no such partition."""
 
 
-class Coordinator:
+class GroupCoordinator:
     def __init__(
         self,
         records: Mapping[bytes, bytes],
@@ -56,21 +65,21 @@ class Coordinator:
         for name, offsets in self._offsets.items():
             for partition, committed in offsets.items():
                 self._index(name, partition, committed)
-        self._groups = {name: Group(name, self._limits) for name in self._offsets}
-        self._groups |= {name: Group(name, self._limits, view) for name, view in saved.items()}
-        self._undecided: Undecided[tuple[str, Partition], Committed] = Undecided()
+        self._groups = {name: ClassicGroup(name, self._limits) for name in self._offsets}
+        self._groups |= {name: ClassicGroup(name, self._limits, view) for name, view in saved.items()}
+        self._undecided: PendingWrites[tuple[str, Partition], Committed] = PendingWrites()
         for producer_id, key, value in undecided:
             for name, offsets in stored.read_all({key: value}).offsets.items():
-                self._groups.setdefault(name, Group(name, self._limits))
+                self._groups.setdefault(name, ClassicGroup(name, self._limits))
                 for partition, committed in offsets.items():
                     self._undecided.add(producer_id, (name, partition), committed)
-        self._alarms: list[tuple[float, str]] = []
-        self._alarm_at: dict[str, float] = {}
+        self._waiters: list[tuple[float, str]] = []
+        self._waiter_at: dict[str, float] = {}
         self._expiry_at = math.inf
 
     @property
     def deadline(self) -> float:
-        return min(self._expiry_at, self._alarms[0][0] if self._alarms else math.inf)
+        return min(self._expiry_at, self._waiters[0][0] if self._waiters else math.inf)
 
     def resume(self, step: Step) -> None:
         for group in self._groups.values():
@@ -80,20 +89,20 @@ class Coordinator:
         self.expire(step)
 
     def tick(self, step: Step) -> None:
-        while self._alarms and self._alarms[0][0] <= step.now:
-            at, group_id = heapq.heappop(self._alarms)
-            if self._alarm_at.get(group_id) == at:
-                del self._alarm_at[group_id]
+        while self._waiters and self._waiters[0][0] <= step.now:
+            at, group_id = heapq.heappop(self._waiters)
+            if self._waiter_at.get(group_id) == at:
+                del self._waiter_at[group_id]
                 if group := self._groups.get(group_id):
                     group.tick(step)
                     self._watch(group)
         if self._expiry_at <= step.now:
             self.expire(step)
 
-    def join(self, step: Step, group_id: str, request: Join, ticket: Ticket) -> None:
+    def join(self, step: Step, group_id: str, request: JoinRequest, ticket: Ticket) -> None:
         self._check_join(group_id, request)
         known = self._joinable(group_id) if request.member_id else self._groups.get(group_id)
-        group = known or Group(group_id, self._limits)
+        group = known or ClassicGroup(group_id, self._limits)
         new_id = f"{(request.instance_id or request.client_id)[:_MAX_ID_PREFIX]}-{self._unique()}"
         try:
             group.join(step, request, new_id, ticket)
@@ -101,16 +110,18 @@ class Coordinator:
         finally:
             self._watch(group)
 
-    def sync(self, step: Step, group_id: str, request: Sync, ticket: Ticket) -> None:
+    def sync(self, step: Step, group_id: str, request: SyncRequest, ticket: Ticket) -> None:
         group = self._joinable(group_id)
         group.sync(step, request, ticket)
         self._watch(group)
 
-    def heartbeat(self, step: Step, group_id: str, caller: Caller) -> None:
+    def heartbeat(self, step: Step, group_id: str, caller: MemberIdentity) -> None:
         # It only puts a deadline off, so the alarm can stay as it is and find that out when it rings.
         self._joinable(group_id).heartbeat(step, caller)
 
-    def leave(self, step: Step, group_id: str, callers: Sequence[Caller]) -> list[CordwoodError | None]:
+    def leave(
+        self, step: Step, group_id: str, callers: Sequence[MemberIdentity]
+    ) -> list[CordwoodError | None]:
         group = self._joinable(group_id)
         outcomes: list[CordwoodError | None] = []
         for caller in callers:
@@ -126,9 +137,9 @@ class Coordinator:
         self,
         step: Step,
         group_id: str,
-        caller: Caller,
+        caller: MemberIdentity,
         offsets: Mapping[Partition, Commit],
-        producer: Identity | None = None,
+        producer: ProducerIdAndEpoch | None = None,
     ) -> Refusals:
         """Store each offset that can be, and return why the others cannot. A producer's await its marker."""
         _check_group_id(group_id)
@@ -158,7 +169,7 @@ class Coordinator:
                     self._store(group_id, partition, committed)
                 step.writes.append((stored.offset_key(group_id, partition), stored.offset_value(committed)))
         if group is None and len(refusals) < len(offsets):
-            self._groups[group_id] = Group(group_id, self._limits)
+            self._groups[group_id] = ClassicGroup(group_id, self._limits)
         return refusals
 
     def offsets(self, group_id: str) -> dict[Partition, Committed]:
@@ -181,12 +192,12 @@ class Coordinator:
             for (group_id, index), offset in self._by_topic.get(name, {}).items()
         ]
 
-    def listing(self) -> list[Listing]:
-        return [Listing(group.id, group.protocol_type, group.state) for group in self._groups.values()]
+    def listing(self) -> list[GroupSummary]:
+        return [GroupSummary(group.id, group.protocol_type, group.state) for group in self._groups.values()]
 
     def describe(self, group_id: str) -> GroupView:
         view = self._existing(group_id).view()
-        if view.state is State.STABLE:
+        if view.state is GroupState.STABLE:
             return view
         # Until the rebalance ends, these belong to a generation that is over or not yet agreed.
         members = tuple(member._replace(metadata=b"", assignment=b"") for member in view.members)
@@ -194,7 +205,7 @@ class Coordinator:
 
     def delete(self, step: Step, group_id: str) -> None:
         group = self._existing(group_id)
-        if group.state is not State.EMPTY:
+        if group.state is not GroupState.EMPTY:
             raise _in_use(group)
         self._forget(step, group_id)
 
@@ -228,8 +239,8 @@ class Coordinator:
         in_transaction = {group_id for _, (group_id, _), _ in self._undecided}
         for group in [each for each in self._groups.values() if each.id not in in_transaction]:
             self._forget_future(group, step.now_ms)
-            is_empty = group.state is State.EMPTY
-            may_expire = group.changed_ms <= limit_ms if is_empty else group.state is State.STABLE
+            is_empty = group.state is GroupState.EMPTY
+            may_expire = group.changed_ms <= limit_ms if is_empty else group.state is GroupState.STABLE
             if may_expire and (subscribed := group.subscribed_topics()) is not None:
                 offsets = self._offsets.get(group.id, {}).items()
                 old = [each for each, committed in offsets if committed.committed_ms <= limit_ms]
@@ -250,7 +261,7 @@ class Coordinator:
         if not of_topic:
             del self._by_topic[partition[0]]
 
-    def _forget_future(self, group: Group, now_ms: int) -> None:
+    def _forget_future(self, group: ClassicGroup, now_ms: int) -> None:
         """What is dated before the clock went back starts its retention now."""
         group.changed_ms = min(group.changed_ms, now_ms)
         offsets = self._offsets.get(group.id, {})
@@ -274,24 +285,24 @@ class Coordinator:
         del self._groups[group_id]
         step.writes.append((stored.group_key(group_id), None))
 
-    def _watch(self, group: Group) -> None:
-        if (deadline := group.deadline) < self._alarm_at.get(group.id, math.inf):
-            self._alarm_at[group.id] = deadline
-            heapq.heappush(self._alarms, (deadline, group.id))
+    def _watch(self, group: ClassicGroup) -> None:
+        if (deadline := group.deadline) < self._waiter_at.get(group.id, math.inf):
+            self._waiter_at[group.id] = deadline
+            heapq.heappush(self._waiters, (deadline, group.id))
 
-    def _existing(self, group_id: str) -> Group:
+    def _existing(self, group_id: str) -> ClassicGroup:
         if group := self._groups.get(group_id):
             return group
         raise GroupIdNotFound(f"Group {group_id[:200]!r} does not exist. List the groups to find its name.")
 
-    def _joinable(self, group_id: str) -> Group:
+    def _joinable(self, group_id: str) -> ClassicGroup:
         if group := self._groups.get(group_id):
             return group
         if not group_id:
             raise _no_group_id()
         raise UnknownMemberId(f"Group {group_id[:200]!r} does not exist. Join it as a new member.")
 
-    def _check_join(self, group_id: str, request: Join) -> None:
+    def _check_join(self, group_id: str, request: JoinRequest) -> None:
         if not group_id:
             raise _no_group_id()
         _check_group_id(group_id)
@@ -322,5 +333,5 @@ def no_partition(partition: Partition) -> UnknownTopicOrPartition:
     )
 
 
-def _in_use(group: Group) -> NonEmptyGroup:
+def _in_use(group: ClassicGroup) -> NonEmptyGroup:
     return NonEmptyGroup(f"Group {group.id!r} has {len(group.members)} member(s). Stop them first.")

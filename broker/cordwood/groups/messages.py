@@ -8,14 +8,14 @@ from typing import NamedTuple
 NO_GENERATION = -1
 
 
-class State(StrEnum):
+class GroupState(StrEnum):
     EMPTY = "Empty"
     PREPARING = "PreparingRebalance"
     COMPLETING = "CompletingRebalance"
     STABLE = "Stable"
 
 
-class Caller(NamedTuple):
+class MemberIdentity(NamedTuple):
     """Who a request says it is from. The default is someone outside the group."""
 
     member_id: str = ""
@@ -24,7 +24,7 @@ class Caller(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Join:
+class JoinRequest:
     member_id: str
     """Empty for a new member."""
     instance_id: str | None
@@ -40,8 +40,8 @@ class Join:
     can_skip_assignment: bool = False
 
 
-class Sync(NamedTuple):
-    caller: Caller
+class SyncRequest(NamedTuple):
+    caller: MemberIdentity
     assignments: Mapping[str, bytes]
     """By member id. Only the leader's count."""
     protocol_type: str | None = None
@@ -65,7 +65,7 @@ class MemberView(NamedTuple):
     assignment: bytes
 
 
-class Joined(NamedTuple):
+class JoinResult(NamedTuple):
     member_id: str
     generation: int
     protocol_type: str
@@ -76,14 +76,14 @@ class Joined(NamedTuple):
     skip_assignment: bool = False
 
 
-class Synced(NamedTuple):
+class SyncResult(NamedTuple):
     protocol_type: str
     protocol: str
     assignment: bytes
 
 
 class GroupView(NamedTuple):
-    state: State
+    state: GroupState
     protocol_type: str
     """Empty for a group that only stores offsets."""
     generation: int
@@ -94,10 +94,10 @@ class GroupView(NamedTuple):
     members: tuple[MemberView, ...]
 
 
-class Listing(NamedTuple):
+class GroupSummary(NamedTuple):
     group_id: str
     protocol_type: str
-    state: State
+    state: GroupState
 
 
 class Commit(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cordwood.coordinator.machine import Partition
-from cordwood.groups.messages import Committed, GroupView, MemberView, State
+from cordwood.groups.messages import Committed, GroupState, GroupView, MemberView
 from cordwood.protocol import records as wire
 
 logger = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ _OFFSET_VERSION, _GROUP_VERSION = 4, 3
 _TOPIC_ID_TAG = 0
 
 
-class Stored(NamedTuple):
+class StoredGroups(NamedTuple):
     groups: dict[str, GroupView]
     offsets: dict[str, dict[Partition, Committed]]
 
@@ -58,11 +58,11 @@ def group_value(group: GroupView) -> bytes:
     )
 
 
-def read_all(records: Mapping[bytes, bytes]) -> Stored:
+def read_all(records: Mapping[bytes, bytes]) -> StoredGroups:
     """Like Kafka, pass over kinds of record that a later release may add."""
-    stored = Stored({}, {})
+    stored = StoredGroups({}, {})
     for key_bytes, value_bytes in records.items():
-        key, value = wire.Reader(key_bytes), wire.Reader(value_bytes)
+        key, value = wire.RecordReader(key_bytes), wire.RecordReader(value_bytes)
         try:
             kind = key.int16()
             if kind == _OFFSET_KEY:
@@ -83,20 +83,20 @@ def _member_bytes(member: MemberView) -> bytes:
     )
 
 
-def _offset(value: wire.Reader) -> Committed:
+def _offset(value: wire.RecordReader) -> Committed:
     value.expect_version(_OFFSET_VERSION)
     fields = value.int64(), value.int32(), value.compact_string(), value.int64()
     tagged = value.tags()
     return Committed(*fields, base64.urlsafe_b64encode(tagged.get(_TOPIC_ID_TAG, b"")).decode().rstrip("="))
 
 
-def _group(value: wire.Reader) -> GroupView:
+def _group(value: wire.RecordReader) -> GroupView:
     value.expect_version(_GROUP_VERSION)
     fields = value.string(), value.int32(), value.nullable_string(), value.nullable_string(), value.int64()
     members = tuple(_member(value) for _ in value.items())
-    return GroupView(State.STABLE if members else State.EMPTY, *fields, members)
+    return GroupView(GroupState.STABLE if members else GroupState.EMPTY, *fields, members)
 
 
-def _member(value: wire.Reader) -> MemberView:
+def _member(value: wire.RecordReader) -> MemberView:
     names = value.string(), value.nullable_string(), value.string(), value.string()
     return MemberView(*names, value.int32(), value.int32(), value.blob(), value.blob())

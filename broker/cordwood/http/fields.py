@@ -1,7 +1,7 @@
 """Fields that the routes of records, groups and transactions have in common."""
 
 from cordwood.controller.topics import check_name
-from cordwood.coordinator.machine import Identity, Partition
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.http.bodies import INT64, Fields
 from cordwood.protocol import records as wire
 from cordwood_client.errors import InvalidRequest
@@ -9,8 +9,8 @@ from cordwood_client.errors import InvalidRequest
 PRODUCER = ("producer_id", "producer_epoch")
 
 
-def producer_in(fields: Fields) -> Identity:
-    return Identity(
+def producer_in(fields: Fields) -> ProducerIdAndEpoch:
+    return ProducerIdAndEpoch(
         fields.number("producer_id", within=range(INT64.stop)),
         fields.number("producer_epoch", within=range(1 << 15)),
     )

@@ -9,7 +9,15 @@ from cordwood.coordinator.machine import Partition
 from cordwood.groups.classic import consumer_protocol
 from cordwood.groups.classic.consumer_protocol import CONSUMER
 from cordwood.groups.coordinator import Refusals
-from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, MemberView, Sync
+from cordwood.groups.messages import (
+    NO_GENERATION,
+    Commit,
+    IdOffer,
+    JoinRequest,
+    MemberIdentity,
+    MemberView,
+    SyncRequest,
+)
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
 from cordwood.http.caller import user_agent_of
 from cordwood.http.context import LISTENER, service_of
@@ -116,7 +124,7 @@ async def join(request: web.Request) -> web.Response:
     for topic in topics:
         check_name(topic)
     subscription = consumer_protocol.encode_subscription(topics)
-    terms = Join(
+    terms = JoinRequest(
         fields.get("member_id", str, ""),
         fields.get("instance_id", str, None),
         _client_id(request),
@@ -149,7 +157,9 @@ async def sync(request: web.Request) -> web.Response:
     for item in fields.get("assignments", list, ()):
         entry = Fields(item, ("member_id", "partitions"), "an assignment")
         assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(partitions_in(entry))
-    synced = await service_of(request).groups.sync(_group_id(request), Sync(_caller(fields), assignments))
+    synced = await service_of(request).groups.sync(
+        _group_id(request), SyncRequest(_caller(fields), assignments)
+    )
     return reply(request, {"partitions": _assigned(synced.assignment)})
 
 
@@ -184,8 +194,8 @@ async def _coordinator(request: web.Request) -> dict[str, object]:
     return {"id": node_id, **address._asdict()}
 
 
-def _caller(fields: Fields) -> Caller:
-    return Caller(
+def _caller(fields: Fields) -> MemberIdentity:
+    return MemberIdentity(
         fields.get("member_id", str, ""),
         fields.number("generation", NO_GENERATION),
         fields.get("instance_id", str, None),

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cordwood.config import Change, Checked, ConfigEntry, Operation
+from cordwood.config import Checked, ConfigChange, ConfigDescription, Operation
 from cordwood.http.bodies import Fields, parse_number, read_fields, reply
 from cordwood.http.context import service_of
 from cordwood_client.errors import InvalidRequest
@@ -44,10 +44,10 @@ async def alter_broker(request: web.Request) -> web.Response:
     return _altered(request, checked)
 
 
-def changes_in(fields: Fields) -> list[Change]:
-    changes = [Change(key, Operation.DELETE) for key in fields.list_of("delete", str) or ()]
+def changes_in(fields: Fields) -> list[ConfigChange]:
+    changes = [ConfigChange(key, Operation.DELETE) for key in fields.list_of("delete", str) or ()]
     for name, operation in _OPERATIONS.items():
-        changes += (Change(key, operation, text) for key, text in setting_texts(fields, name).items())
+        changes += (ConfigChange(key, operation, text) for key, text in setting_texts(fields, name).items())
     return changes
 
 
@@ -75,7 +75,7 @@ def broker_of(request: web.Request) -> int | None:
     return None if text == "default" else parse_number("The broker id", text)
 
 
-def _described(request: web.Request, entries: list[ConfigEntry]) -> web.Response:
+def _described(request: web.Request, entries: list[ConfigDescription]) -> web.Response:
     config = [
         {
             "name": entry.name,

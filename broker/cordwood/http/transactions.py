@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cordwood.coordinator.machine import Identity
+from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.http.bodies import Fields, read_fields, reply
 from cordwood.http.context import LISTENER, service_of
 from cordwood.http.fields import PRODUCER, partitions_in, producer_in
@@ -91,9 +91,9 @@ def _name(request: web.Request) -> str:
     return request.match_info["name"]
 
 
-def _claimed(fields: Fields) -> Identity | None:
+def _claimed(fields: Fields) -> ProducerIdAndEpoch | None:
     return producer_in(fields) if any(fields.values.get(name) is not None for name in PRODUCER) else None
 
 
-def _producer_fields(producer: Identity) -> dict[str, int]:
+def _producer_fields(producer: ProducerIdAndEpoch) -> dict[str, int]:
     return dict(zip(PRODUCER, producer, strict=True))

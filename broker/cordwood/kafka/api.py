@@ -8,7 +8,7 @@ from cordwood.protocol.messages import Message, layout_of
 from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.caller import note_caller
-from cordwood.service.fetch import Source
+from cordwood.service.fetch import FileRegion
 from cordwood_client.errors import CordwoodError
 
 API_VERSIONS_KEY = 18
@@ -22,19 +22,19 @@ class Call(NamedTuple):
     client_id: str
 
 
-class Stored:
+class FileRecords:
     """A piece of a reply that can also be sent from a file."""
 
     __slots__ = ("data", "source")
 
-    def __init__(self, data: memoryview, source: Source) -> None:
+    def __init__(self, data: memoryview, source: FileRegion) -> None:
         self.data, self.source = data, source
 
     def __len__(self) -> int:
         return len(self.data)
 
 
-Reply: TypeAlias = list[bytes | memoryview | Stored]
+Reply: TypeAlias = list[bytes | memoryview | FileRecords]
 """What follows the correlation id, in pieces so that records need not be copied. Empty if none is due."""
 Later: TypeAlias = Callable[[], Awaitable[Reply]]
 Starter: TypeAlias = Callable[[Call, Reader], Reply | Later]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from cordwood.config import Change, ConfigEntry, Operation, apply_changes
+from cordwood.config import ConfigChange, ConfigDescription, Operation, apply_changes
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.protocol.messages import Message
 from cordwood.service.pacing import paced
@@ -51,7 +51,7 @@ async def incremental_alter_configs(call: Call, request: Message) -> Message:
     return await _alter(call, request, _changes)
 
 
-def entry_fields(entry: ConfigEntry, *, synonyms: bool = False, documented: bool = False) -> Message:
+def entry_fields(entry: ConfigDescription, *, synonyms: bool = False, documented: bool = False) -> Message:
     return {
         "name": entry.name,
         "value": entry.value,
@@ -90,13 +90,15 @@ async def _alter(call: Call, request: Message, edit_of: Callable[[list[Message]]
 def _replacement(configs: list[Message]) -> Edit:
     # Taken as changes to nothing, so that repeated keys and null values are refused by the same rules.
     return apply_changes(
-        {}, [Change(each["name"], Operation.SET, each["value"]) for each in configs], topic=True
+        {}, [ConfigChange(each["name"], Operation.SET, each["value"]) for each in configs], topic=True
     )
 
 
 def _changes(configs: list[Message]) -> Edit:
     try:
-        return [Change(each["name"], Operation(each["config_operation"]), each["value"]) for each in configs]
+        return [
+            ConfigChange(each["name"], Operation(each["config_operation"]), each["value"]) for each in configs
+        ]
     except ValueError:
         raise InvalidRequest("Unknown config operation. Use SET, DELETE, APPEND or SUBTRACT.") from None
 

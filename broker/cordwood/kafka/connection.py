@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from cordwood.kafka import dispatch, produce
 from cordwood.kafka.api import Later, Reply
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
-from cordwood.kafka.send_queue import Outbox
+from cordwood.kafka.send_queue import SendQueue
 from cordwood.kafka.session import Session
 from cordwood.protocol.wire import BadRequest
 from cordwood.service import Service
@@ -47,10 +47,10 @@ class Connection(asyncio.BufferedProtocol):
         self._max_frame_bytes = config.socket_request_max_bytes
         self._backlog = Backlog()
         self._reported_bytes = 0
-        self._gathered: list[produce.Request] = []
+        self._gathered: list[produce.ProduceRequest] = []
         """Read but not yet started. They point into memory that the next read overwrites."""
         self._owed: deque[dispatch.Started] = deque()
-        self._outbox = Outbox(transport, service.buffers)
+        self._send_queue = SendQueue(transport, service.buffers)
         self._sender: asyncio.Task[None] | None = None
         self._hold: asyncio.Task[None] | None = None
         """What the first request of the backlog waits for. It stays set until that request starts."""
@@ -162,7 +162,7 @@ class Connection(asyncio.BufferedProtocol):
         # A producer with acks=0 may leave as soon as it has sent, and its records must still be written.
         if not self._lost or produce.is_produce(frame):
             started = dispatch.start(frame, self._service, self._session)
-            if not isinstance(started, produce.Request):
+            if not isinstance(started, produce.ProduceRequest):
                 self._answer(*started)
             elif self._hold:
                 self._hold = None
@@ -198,7 +198,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._send(correlation_id, reply if isinstance(reply, list) else await reply())
                 self._owed.popleft()
                 if self._owed:
-                    self._loop.call_soon(self._outbox.flush)  # The next reply may be long in coming.
+                    self._loop.call_soon(self._send_queue.flush)  # The next reply may be long in coming.
                 if self._session.ends:
                     self.close()
                 elif self._backlog:
@@ -222,11 +222,11 @@ class Connection(asyncio.BufferedProtocol):
             self._transport.abort()
             return
         self._active_at = time.monotonic()
-        self._outbox.put(correlation_id, reply)
+        self._send_queue.put(correlation_id, reply)
 
     def _settle(self) -> None:
         """Do whatever the state now calls for."""
-        self._outbox.flush()
+        self._send_queue.flush()
         waiting_bytes = len(self._backlog)
         if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)

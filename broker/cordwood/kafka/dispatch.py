@@ -23,7 +23,7 @@ class Started(NamedTuple):
     """Nothing is lost by cancelling it."""
 
 
-def start(frame: memoryview, service: Service, session: Session) -> Started | produce.Request:
+def start(frame: memoryview, service: Service, session: Session) -> Started | produce.ProduceRequest:
     """A produce request is only read. It is for the caller to start, with any that follow it."""
     if session.bare_tokens:
         return Started(None, answer_bare_token(session, bytes(frame)))

@@ -8,7 +8,7 @@ from itertools import groupby
 from struct import Struct
 from typing import NamedTuple
 
-from cordwood.kafka.api import Api, Call, Later, Reply, Stored, register
+from cordwood.kafka.api import Api, Call, FileRecords, Later, Reply, register
 from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, Encoding, Reader
 from cordwood.service.fetch import Fetched, FetchTarget
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower, StorageError
@@ -120,7 +120,7 @@ def write_reply(
             if fetched.data:
                 reply += (
                     b"".join(parts),
-                    Stored(fetched.data, fetched.source) if fetched.source else fetched.data,
+                    FileRecords(fetched.data, fetched.source) if fetched.source else fetched.data,
                 )
                 parts = []
             parts.append(encoding.end)

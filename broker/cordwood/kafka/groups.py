@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 from cordwood.coordinator.machine import Partition
 from cordwood.groups.coordinator import Refusals
-from cordwood.groups.messages import NO_GENERATION, Caller, Commit, IdOffer, Join, Sync
+from cordwood.groups.messages import NO_GENERATION, Commit, IdOffer, JoinRequest, MemberIdentity, SyncRequest
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.protocol.messages import Message
 from cordwood_client.errors import (
@@ -38,7 +38,7 @@ async def find_coordinator(call: Call, request: Message) -> Message:
 
 @handles("join_group", key=11, versions=(0, 9), long_poll=True)
 async def join_group(call: Call, request: Message) -> Message:
-    terms = Join(
+    terms = JoinRequest(
         request["member_id"],
         request.get("group_instance_id"),
         call.client_id,
@@ -73,7 +73,9 @@ async def join_group(call: Call, request: Message) -> Message:
 @handles("sync_group", key=14, versions=(0, 5), long_poll=True)
 async def sync_group(call: Call, request: Message) -> Message:
     assignments = {each["member_id"]: each["assignment"] for each in request["assignments"]}
-    sync = Sync(caller_of(request), assignments, request.get("protocol_type"), request.get("protocol_name"))
+    sync = SyncRequest(
+        caller_of(request), assignments, request.get("protocol_type"), request.get("protocol_name")
+    )
     if "protocol_type" in request and None in (sync.protocol_type, sync.protocol):
         return {"error_code": InconsistentGroupProtocol.code}
     try:
@@ -216,8 +218,8 @@ async def _outcome(work: Awaitable[None]) -> Message:
     return {}
 
 
-def caller_of(fields: Message) -> Caller:
-    return Caller(
+def caller_of(fields: Message) -> MemberIdentity:
+    return MemberIdentity(
         fields["member_id"], fields.get("generation_id", NO_GENERATION), fields.get("group_instance_id")
     )
 

@@ -48,7 +48,7 @@ Terms: TypeAlias = tuple[str | None, int, int]
 
 
 @dataclass(slots=True)
-class Request:
+class ProduceRequest:
     correlation_id: int
     version: int
     pipelined: bool
@@ -64,7 +64,7 @@ def is_produce(frame: bytearray | memoryview) -> bool:
     return len(frame) >= KEY_BYTES and frame[0] == frame[1] == 0
 
 
-def early_partitions(service: Service, request: Request) -> list[tuple[str, int]]:
+def early_partitions(service: Service, request: ProduceRequest) -> list[tuple[str, int]]:
     """Those for which the request must first await this broker's leadership."""
     is_early = service.writes.is_early
     return [
@@ -75,7 +75,9 @@ def early_partitions(service: Service, request: Request) -> list[tuple[str, int]
     ]
 
 
-def start_all(service: Service, requests: list[Request]) -> Iterator[tuple[Request, Reply | Later]]:
+def start_all(
+    service: Service, requests: list[ProduceRequest]
+) -> Iterator[tuple[ProduceRequest, Reply | Later]]:
     """Write requests that arrived together, so that the batches for one partition can share the work."""
     for terms, run in groupby(requests, _terms_of):
         alike = list(run)
@@ -107,7 +109,7 @@ def _append(
     return outcomes
 
 
-def _answer(request: Request, outcomes: Mapping[tuple[str, int], Iterator[Outcome]]) -> Reply | Later:
+def _answer(request: ProduceRequest, outcomes: Mapping[tuple[str, int], Iterator[Outcome]]) -> Reply | Later:
     version, (_, acks, timeout_ms) = request.version, request.terms
     results: Results = []
     failure, must_wait = None, False
@@ -143,7 +145,7 @@ async def _when_committed(results: Results, version: int, deadline: float) -> Re
     return write_reply(results, version)
 
 
-def read_request(reader: Reader, version: int, correlation_id: int) -> Request:
+def read_request(reader: Reader, version: int, correlation_id: int) -> ProduceRequest:
     """All is read first, so a bad request writes nothing."""
     reader.flexible = version >= _FLEXIBLE_SINCE
     reader.skip_tags()
@@ -159,7 +161,7 @@ def read_request(reader: Reader, version: int, correlation_id: int) -> Request:
         batches.append((topic, partitions))
     reader.skip_tags()
     pipelined = reader.items <= _MAX_PIPELINED_ITEMS
-    return Request(correlation_id, version, pipelined, (transactional_id, acks, timeout_ms), batches)
+    return ProduceRequest(correlation_id, version, pipelined, (transactional_id, acks, timeout_ms), batches)
 
 
 def write_reply(results: Results, version: int) -> Reply:

@@ -7,7 +7,7 @@ from collections import deque
 from struct import Struct
 from typing import cast
 
-from cordwood.kafka.api import Reply, Stored
+from cordwood.kafka.api import FileRecords, Reply
 from cordwood.protocol.wire import INT32
 from cordwood.service.buffers import SMALL_BYTES, Buffers
 
@@ -15,7 +15,7 @@ _HEADER = Struct(">ii")
 _TLS_SLICE_BYTES = 256 << 10
 
 
-class Outbox:
+class SendQueue:
     def __init__(self, transport: asyncio.Transport, buffers: Buffers) -> None:
         self._transport = transport
         self._buffers = buffers
@@ -77,7 +77,7 @@ class Outbox:
             self._socket.fileno() if self._socket and not self._transport.get_write_buffer_size() else None
         )
         for piece in reply:
-            if not isinstance(piece, Stored):
+            if not isinstance(piece, FileRecords):
                 pieces.append(piece)
             elif socket is None:
                 pieces.append(piece.data)
@@ -90,7 +90,7 @@ class Outbox:
                 self._transport.write(pieces[-1])
 
 
-def _send_now(socket: int, before: bytes, stored: Stored) -> list[bytes | memoryview]:
+def _send_now(socket: int, before: bytes, stored: FileRecords) -> list[bytes | memoryview]:
     """Return what the socket did not take. Any error is left for the transport to meet."""
     sent = 0
     with contextlib.suppress(OSError):

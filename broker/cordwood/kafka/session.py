@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cordwood.metadata.cache import Address
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.service.access import Account
 
 SignInStep: TypeAlias = Callable[[bytes], Awaitable[tuple[bytes, Account | None]]]
@@ -27,8 +27,8 @@ class Session:
     """The connection is to be closed after the reply that is being made."""
 
     @property
-    def client(self) -> Address:
-        return Address(self.host, self.port)
+    def client(self) -> BrokerAddress:
+        return BrokerAddress(self.host, self.port)
 
     @property
     def revoked(self) -> bool:

@@ -2,28 +2,28 @@
 
 from collections.abc import Awaitable
 
-from cordwood.coordinator.machine import Identity
+from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.groups.coordinator import Refusals
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.groups import caller_of, commits_of, partition_codes
 from cordwood.protocol.messages import Message
 from cordwood.service.pacing import paced
-from cordwood.storage import Producer
-from cordwood.transactions.state import State
+from cordwood.storage import ProducerState
+from cordwood.transactions.state import TransactionState
 from cordwood_client.errors import CordwoodError, InvalidProducerEpoch, InvalidRequest, ProducerFenced
 
 _FENCED_SINCE, _INIT_FENCED_SINCE = 2, 4
-_STATE_NAMES = {*State, "Dead", "PrepareEpochFence"}
+_STATE_NAMES = {*TransactionState, "Dead", "PrepareEpochFence"}
 
 
 @handles("init_producer_id", key=22, versions=(0, 4))
 async def init_producer_id(call: Call, request: Message) -> Message:
-    claimed = Identity(request.get("producer_id", -1), request.get("producer_epoch", -1))
+    claimed = ProducerIdAndEpoch(request.get("producer_id", -1), request.get("producer_epoch", -1))
     try:
         if (claimed.producer_id == -1) != (claimed.epoch == -1):
             raise InvalidRequest("Give both a producer id and its epoch, or neither.")
         if (name := request["transactional_id"]) is None:
-            producer = Identity(await call.service.writes.new_producer_id(), 0)
+            producer = ProducerIdAndEpoch(await call.service.writes.new_producer_id(), 0)
         else:
             producer = await call.service.transactions.init(
                 name, request["transaction_timeout"], None if claimed.epoch == -1 else claimed
@@ -143,7 +143,7 @@ async def describe_producers(call: Call, request: Message) -> Message:
     return {"topics": topics}
 
 
-def _active(producer_id: int, producer: Producer) -> Message:
+def _active(producer_id: int, producer: ProducerState) -> Message:
     return {
         "producer_id": producer_id,
         "producer_epoch": producer.epoch,
@@ -183,9 +183,9 @@ def _code(error: CordwoodError, knows_fencing: bool) -> int:
     )
 
 
-def _producer(fields: Message) -> Identity:
-    return Identity(fields["producer_id"], fields["producer_epoch"])
+def _producer(fields: Message) -> ProducerIdAndEpoch:
+    return ProducerIdAndEpoch(fields["producer_id"], fields["producer_epoch"])
 
 
-def _sender(request: Message) -> tuple[str, Identity]:
+def _sender(request: Message) -> tuple[str, ProducerIdAndEpoch]:
     return request["transactional_id"], _producer(request)

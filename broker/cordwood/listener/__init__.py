@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
 from cordwood.kafka import KafkaDoor
-from cordwood.listener.admission import Census
+from cordwood.listener.admission import ConnectionLimiter
 from cordwood.listener.late_door import LateHttpDoor, import_http
 from cordwood.listener.listener import Listener
-from cordwood.metadata.cache import Address
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
 from cordwood.platform import Clock, FileSystem
 from cordwood.service import Service
@@ -17,7 +17,7 @@ from cordwood.service.access import Accounts
 
 class RunningBroker(NamedTuple):
     service: Service
-    addresses: list[Address]
+    addresses: list[BrokerAddress]
     """Where each listener is bound."""
 
 
@@ -41,10 +41,10 @@ async def run_broker(
         node.tasks.start(accounts.keep_current())
         service = Service(node, accounts)
         stack.callback(service.stop_waiting)
-        census = Census(config.max_connections)
+        limiter = ConnectionLimiter(config.max_connections)
         for listener in listeners:
             http = LateHttpDoor(service, listener.endpoint)
-            await listener.open(http, KafkaDoor(service, listener.endpoint.name), census)
+            await listener.open(http, KafkaDoor(service, listener.endpoint.name), limiter)
             http.open_soon()
         stack.push_async_callback(node.hand_over)
         yield RunningBroker(service, [listener.address for listener in listeners])

@@ -26,7 +26,7 @@ class Door(Protocol):
     async def close(self) -> None: ...
 
 
-class Census:
+class ConnectionLimiter:
     """The open connections of all listeners."""
 
     def __init__(self, max_connections: int) -> None:
@@ -59,22 +59,27 @@ class Census:
         return has_room
 
 
-class Porter(asyncio.Protocol):
+class ProtocolDetector(asyncio.Protocol):
     def __init__(
-        self, http: Door, kafka: Door, census: Census, idle_seconds: float, waiting: set["Porter"]
+        self,
+        http: Door,
+        kafka: Door,
+        limiter: ConnectionLimiter,
+        idle_seconds: float,
+        waiting: set["ProtocolDetector"],
     ) -> None:
         self._http, self._kafka = http, kafka
-        self._census = census
+        self._limiter = limiter
         self._patience_seconds = min(idle_seconds, _FIRST_BYTES_SECONDS)
         self._waiting = waiting
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
-        self._welcome = self._census.admits(transport)
+        self._welcome = self._limiter.admits(transport)
         self._waiting.add(self)
         seconds = self._patience_seconds if self._welcome else _REFUSAL_SECONDS
         self._timer = asyncio.get_running_loop().call_later(seconds, transport.abort)
-        if not (self._welcome or self._census.may_await_refusal(transport)):
+        if not (self._welcome or self._limiter.may_await_refusal(transport)):
             transport.abort()
 
     def data_received(self, data: bytes) -> None:

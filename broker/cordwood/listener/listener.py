@@ -9,8 +9,8 @@ import socket
 import sys
 
 from cordwood.config import BrokerConfig, Endpoint
-from cordwood.listener.admission import Census, Door, Porter
-from cordwood.metadata.cache import Address
+from cordwood.listener.admission import ConnectionLimiter, Door, ProtocolDetector
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.platform.tls import server_context
 from cordwood_client.errors import InvalidConfig
 
@@ -36,20 +36,20 @@ class Listener:
                 config.ssl_client_auth,
             )
         self._socket = _bind(endpoint)
-        self.address = Address(endpoint.host or "0.0.0.0", self._socket.getsockname()[1])
+        self.address = BrokerAddress(endpoint.host or "0.0.0.0", self._socket.getsockname()[1])
         self._server: asyncio.Server | None = None
         self._doors: list[Door] = []
-        self._waiting: set[Porter] = set()
+        self._waiting: set[ProtocolDetector] = set()
 
     @property
-    def advertised(self) -> Address:
+    def advertised(self) -> BrokerAddress:
         own = next(
             (each for each in self._config.advertised_listeners if each.name == self.endpoint.name), None
         )
         host, port = (own.host, own.port or self.address.port) if own else self.address
-        return Address(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
+        return BrokerAddress(socket.gethostname() if host in _EVERY_INTERFACE else host, port)
 
-    async def open(self, http: Door, kafka: Door, census: Census) -> None:
+    async def open(self, http: Door, kafka: Door, limiter: ConnectionLimiter) -> None:
         http, kafka = _Closable(http), _Closable(kafka)
         self._doors = [http, kafka]
         if warning := exposure(self.endpoint, self._socket.getsockname()[0], self._config.ssl_client_auth):
@@ -59,7 +59,7 @@ class Listener:
             # Connections inherit it. It ends one whose client has stopped reading, in any door.
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(idle_seconds * 1000))
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Porter(http, kafka, census, idle_seconds, self._waiting),
+            lambda: ProtocolDetector(http, kafka, limiter, idle_seconds, self._waiting),
             sock=self._socket,
             backlog=_BACKLOG,
             ssl=self._tls,
@@ -68,8 +68,8 @@ class Listener:
 
     async def close(self) -> None:
         (self._server or self._socket).close()
-        for porter in list(self._waiting):
-            porter.transport.abort()
+        for detector in list(self._waiting):
+            detector.transport.abort()
         await asyncio.gather(*(door.close() for door in self._doors))
 
 
@@ -115,6 +115,6 @@ def _bind(endpoint: Endpoint) -> socket.socket:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         remedy = "Stop what is using it, or choose" if error.errno == errno.EADDRINUSE else "Choose"
         raise InvalidConfig(
-            f"Cannot listen on {Address(host, endpoint.port)}: {why}. "
+            f"Cannot listen on {BrokerAddress(host, endpoint.port)}: {why}. "
             f"{remedy} another address with --listen HOST:PORT."
         ) from None

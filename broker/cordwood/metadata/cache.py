@@ -9,8 +9,8 @@ from cordwood.config import NEVER, BrokerLayers, TopicConfig, resolve_broker, re
 from cordwood.metadata import keys
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.metadata.similar_names import SimilarNames
-from cordwood.metadata.store import Store
-from cordwood.platform.waiting import Alarm
+from cordwood.metadata.store import MetadataStore
+from cordwood.platform.waiting import Waiter
 from cordwood.storage import new_id
 from cordwood_client.errors import UnknownTopicOrPartition
 
@@ -21,7 +21,7 @@ _MAX_QUOTED = 260
 
 
 @dataclass(frozen=True, slots=True)
-class Topic:
+class TopicMetadata:
     name: str
     id: str
     assignment: tuple[tuple[int, ...], ...]
@@ -44,7 +44,7 @@ class Topic:
         }
 
 
-class Address(NamedTuple):
+class BrokerAddress(NamedTuple):
     host: str
     port: int
 
@@ -53,7 +53,7 @@ class Address(NamedTuple):
 
 
 @dataclass(slots=True)
-class Change:
+class MetadataDelta:
     partitions: set[PartitionId] = field(default_factory=set)
     """Those whose topic, state, start or settings changed. Some may no longer exist."""
     kinds: set[str] = field(default_factory=set)
@@ -73,15 +73,15 @@ class _MissingTopic(UnknownTopicOrPartition):
         return f"Topic {self._shown!r} does not exist. {remedy}"
 
 
-class Metadata:
-    def __init__(self, store: Store, node_id: int, static: Mapping[str, str]) -> None:
+class MetadataCache:
+    def __init__(self, store: MetadataStore, node_id: int, static: Mapping[str, str]) -> None:
         self.store = store
         self.node_id = node_id
-        self.topics: dict[str, Topic] = {}
-        self.topics_by_id: dict[str, Topic] = {}
+        self.topics: dict[str, TopicMetadata] = {}
+        self.topics_by_id: dict[str, TopicMetadata] = {}
         self.layers = BrokerLayers(static)
         self.broker_config = resolve_broker(self.layers)
-        self.listeners: list[Callable[[Change], None]] = []
+        self.listeners: list[Callable[[MetadataDelta], None]] = []
         """Called on the event loop after each change. They must not raise."""
         self.process_id = new_id()
         self.own_incarnations: set[int] = set()
@@ -116,13 +116,13 @@ class Metadata:
     def has_full_disk(self, node_id: int) -> bool:
         return bool(self.store.get(keys.full(node_id)))
 
-    def address(self, node_id: int, listener: str | None) -> Address | None:
+    def address(self, node_id: int, listener: str | None) -> BrokerAddress | None:
         """Where clients of that listener reach the broker. None is the listener for other brokers."""
         node = self.store.get(keys.node(node_id))
         found = node and node["listeners"].get(listener or node["peer_listener"])
-        return Address(*found) if found else None
+        return BrokerAddress(*found) if found else None
 
-    def topic(self, name: str) -> Topic:
+    def topic(self, name: str) -> TopicMetadata:
         if topic := self.topics.get(name):
             return topic
         raise _MissingTopic(name[:_MAX_QUOTED], self._topic_names)
@@ -178,12 +178,12 @@ class Metadata:
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
-            with Alarm() as alarm:
-                alarm.watch(self._watchers)
-                await alarm.wait(None)
+            with Waiter() as waiter:
+                waiter.watch(self._watchers)
+                await waiter.wait(None)
 
     def _apply(self, changed: Collection[str]) -> None:
-        change = Change()
+        change = MetadataDelta()
         for key in changed:
             kind, _, rest = key.partition("/")
             change.kinds.add(kind)
@@ -219,7 +219,9 @@ class Metadata:
             self._configs.pop(old.id, None)
             touched += old.partitions
         if stored := self.store.get(keys.topic(name)):
-            topic = Topic(name, stored["id"], tuple(map(tuple, stored["assignment"])), stored["config"])
+            topic = TopicMetadata(
+                name, stored["id"], tuple(map(tuple, stored["assignment"])), stored["config"]
+            )
             self.topics[name] = self.topics_by_id[topic.id] = topic
             touched += topic.partitions
         return touched

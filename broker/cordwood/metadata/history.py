@@ -7,32 +7,34 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cordwood.cleaner import PartitionId
-from cordwood.cleaner.entries import Entry, merged, with_removal
+from cordwood.cleaner.entries import HistoryEntry, merged, with_removal
 from cordwood.metadata import keys
-from cordwood.metadata.store import Store
+from cordwood.metadata.store import MetadataStore
 
 REMOVAL_SLOTS = 16
 CHANGE_SLOTS = 256
 _COMPACTION_SLOT = REMOVAL_SLOTS
 
 
-def removals(store: Store, partition: PartitionId) -> list[Entry]:
+def removals(store: MetadataStore, partition: PartitionId) -> list[HistoryEntry]:
     """The moves of the partition's start, oldest first."""
     return list(_removals_by_key(store, partition).values())
 
 
-def compaction(store: Store, partition: PartitionId) -> Entry | None:
+def compaction(store: MetadataStore, partition: PartitionId) -> HistoryEntry | None:
     """All the partition's rounds that removed something, as one entry."""
     stored = store.get(keys.history(partition, _COMPACTION_SLOT))
-    return Entry.of(stored) if stored else None
+    return HistoryEntry.of(stored) if stored else None
 
 
-def changes(store: Store) -> list[Entry]:
+def changes(store: MetadataStore) -> list[HistoryEntry]:
     """The latest changes of settings and deletions of topics, oldest first."""
-    return [Entry.of(each) for each in sorted(_stored_changes(store), key=lambda each: each["number"])]
+    return [HistoryEntry.of(each) for each in sorted(_stored_changes(store), key=lambda each: each["number"])]
 
 
-def note_removals(store: Store, partition: PartitionId, new: Iterable[Entry]) -> dict[str, Any]:
+def note_removals(
+    store: MetadataStore, partition: PartitionId, new: Iterable[HistoryEntry]
+) -> dict[str, Any]:
     """Writes at most two keys for each new entry."""
     before = _removals_by_key(store, partition)
     after = list(before.values())
@@ -44,14 +46,14 @@ def note_removals(store: Store, partition: PartitionId, new: Iterable[Entry]) ->
     return dict.fromkeys(outdated) | dict(zip(outdated + unused, written, strict=False))
 
 
-def note_compaction(store: Store, partition: PartitionId, entry: Entry) -> dict[str, Any]:
+def note_compaction(store: MetadataStore, partition: PartitionId, entry: HistoryEntry) -> dict[str, Any]:
     earlier = compaction(store, partition)
     return {
         keys.history(partition, _COMPACTION_SLOT): (merged(earlier, entry) if earlier else entry).stored()
     }
 
 
-def note_change(store: Store, entry: Entry) -> dict[str, Any]:
+def note_change(store: MetadataStore, entry: HistoryEntry) -> dict[str, Any]:
     """For `Node.amend`, where commits take turns, so that two cannot take one number."""
     number = 1 + max((each["number"] for each in _stored_changes(store)), default=-1)
     return {keys.change(number % CHANGE_SLOTS): {**entry.stored(), "number": number}}
@@ -61,10 +63,10 @@ def _removal_keys(partition: PartitionId) -> list[str]:
     return [keys.history(partition, slot) for slot in range(REMOVAL_SLOTS)]
 
 
-def _removals_by_key(store: Store, partition: PartitionId) -> dict[str, Entry]:
-    found = [(key, Entry.of(stored)) for key in _removal_keys(partition) if (stored := store.get(key))]
+def _removals_by_key(store: MetadataStore, partition: PartitionId) -> dict[str, HistoryEntry]:
+    found = [(key, HistoryEntry.of(stored)) for key in _removal_keys(partition) if (stored := store.get(key))]
     return dict(sorted(found, key=lambda pair: (pair[1].start_offset, pair[1].at_ms)))
 
 
-def _stored_changes(store: Store) -> list[Mapping[str, Any]]:
+def _stored_changes(store: MetadataStore) -> list[Mapping[str, Any]]:
     return [stored for slot in range(CHANGE_SLOTS) if (stored := store.get(keys.change(slot)))]

@@ -76,7 +76,7 @@ def with_isr(state: PartitionState, isr: Collection[int], config: TopicConfig) -
     return replace(state, isr=members, eligible=eligible, offers=())
 
 
-def distrusted(state: PartitionState, offer: Offer, *, withheld: bool = False) -> PartitionState:
+def without_replica(state: PartitionState, offer: Offer, *, withheld: bool = False) -> PartitionState:
     """Without a replica that may have lost data. Its offer counts only if no trusted replica remains."""
     node = offer.node_id
     leader = None if state.leader == node else state.leader
@@ -106,7 +106,7 @@ def without_full_disks(
     return replace(with_isr(state, isr, config), leader=state.leader if state.leader in isr else None)
 
 
-def governed(
+def elect(
     state: PartitionState, live: Mapping[int, int], config: TopicConfig, *, rebalance: bool
 ) -> PartitionState:
     """What the controller makes of a partition, given the live brokers and their incarnations."""

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from cordwood.metadata import keys
-from cordwood.metadata.store import ABSENT, Entry, Store
+from cordwood.metadata.store import ABSENT, Entry, MetadataStore
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 Counters: TypeAlias = Mapping[str, int]
@@ -53,7 +53,7 @@ def backward_change(entries: Mapping[str, Entry], changes: Mapping[str, Entry | 
     return None
 
 
-class SharedStore(Store):
+class SharedStore(MetadataStore):
     def __init__(self, halt: Callable[[CordwoodError], None]) -> None:
         super().__init__()
         self.counters: dict[str, int] = {}

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     revision: int
 
 
-class Store(ABC):
+class MetadataStore(ABC):
     max_operations: int
     """How many changes, and how many expectations, one commit may hold."""
     max_bytes: int
@@ -75,7 +75,7 @@ class Store(ABC):
         self.on_change(entries.keys())
 
 
-class LedgerStore(Store):
+class LedgerStore(MetadataStore):
     """A lone broker's metadata, in its own data directory."""
 
     max_operations = max_bytes = 1 << 30

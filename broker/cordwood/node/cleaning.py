@@ -13,7 +13,7 @@ _CLEAN = "clean"
 _CATCH_UP_SECONDS = 5
 
 
-class CleanResult(NamedTuple):
+class ReplicaCleaned(NamedTuple):
     partition: int
     node_id: int
     records_removed: int
@@ -27,7 +27,7 @@ class Cleaning:
         self._node = node
         node.peers.serve(_CLEAN, self._clean_here)
 
-    async def clean(self, name: str, warn: Callable[[str], None]) -> list[CleanResult]:
+    async def clean(self, name: str, warn: Callable[[str], None]) -> list[ReplicaCleaned]:
         """Leaders go first, since they move the start of the log and say how far followers must catch up."""
         metadata = self._node.metadata
         await self._node.refresh()
@@ -51,7 +51,7 @@ class Cleaning:
 
     async def _ask(
         self, name: str, work: Sequence[tuple[int, int | None, int]]
-    ) -> tuple[list[CleanResult], list[BrokerNotAvailable]]:
+    ) -> tuple[list[ReplicaCleaned], list[BrokerNotAvailable]]:
         """The results, and an error for each broker that did not answer."""
         by_node: dict[int, list[tuple[int, int]]] = {}
         for index, node_id, end_offset in work:
@@ -63,7 +63,7 @@ class Cleaning:
             self._node.peers.call_while_alive(node_id, _CLEAN, [name, part])
             for node_id, part in by_node.items()
         )
-        results: list[CleanResult] = []
+        results: list[ReplicaCleaned] = []
         silent = []
         # A failure waits for the other brokers, so that none is still at work when the caller hears of it.
         for answer in await asyncio.gather(*calls, return_exceptions=True):
@@ -72,10 +72,10 @@ class Cleaning:
             elif isinstance(answer, BaseException):
                 raise answer
             else:
-                results += (CleanResult(*result) for result in answer)
+                results += (ReplicaCleaned(*result) for result in answer)
         return results, silent
 
-    async def _clean_here(self, request: list[Any]) -> list[CleanResult]:
+    async def _clean_here(self, request: list[Any]) -> list[ReplicaCleaned]:
         node = self._node
         name, work = request
         await node.refresh()
@@ -95,12 +95,12 @@ class Cleaning:
             require_caller()
             index = replica.partition.partition
             try:
-                cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.ward))
+                cleaned = await asyncio.wrap_future(node.cleaner.clean(replica.cleaner_state))
             except StaleView:
                 raise RequestTimedOut(f"{replica.log.name} changed hands meanwhile. Try again.") from None
             offsets = replica.log.start_offset, replica.log.end_offset
             results.append(
-                CleanResult(index, node.node_id, cleaned.records_removed, cleaned.bytes_removed, *offsets)
+                ReplicaCleaned(index, node.node_id, cleaned.records_removed, cleaned.bytes_removed, *offsets)
             )
         await node.report_compaction()
         return results

@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
-from cordwood.platform.tasks import Chore
+from cordwood.metadata.cache import MetadataCache
+from cordwood.platform.tasks import Reconciler
 from cordwood.storage import DataDirectory
 
 logger = logging.getLogger(__name__)
@@ -13,14 +13,14 @@ logger = logging.getLogger(__name__)
 _LOOK_SECONDS = 1
 
 
-class DiskWatch:
-    def __init__(self, metadata: Metadata, directory: DataDirectory, *, clustered: bool) -> None:
+class DiskMonitor:
+    def __init__(self, metadata: MetadataCache, directory: DataDirectory, *, clustered: bool) -> None:
         self._store = metadata.store
         self._key = keys.full(metadata.node_id) if clustered else None
         self._directory = directory
         self._reported = False
-        self._chore = Chore("Reporting on the disk", self._report)
-        directory.reserve.on_full = self._chore.request
+        self._reconciler = Reconciler("Reporting on the disk", self._report)
+        directory.reserve.on_full = self._reconciler.request
         if metadata.has_full_disk(metadata.node_id) or directory.reserve.is_short:
             directory.reserve.note_refusal(0)  # A restart frees nothing.
 
@@ -29,7 +29,7 @@ class DiskWatch:
         return self._directory.reserve.disk_is_full
 
     async def run(self) -> None:
-        await self._chore.run(lambda: _LOOK_SECONDS if self.is_full else None)
+        await self._reconciler.run(lambda: _LOOK_SECONDS if self.is_full else None)
 
     async def _report(self) -> None:
         self._log()

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Address, Change, Metadata
-from cordwood.metadata.store import ABSENT, Store
-from cordwood.platform.tasks import Chore
-from cordwood.storage import Identity, new_id
+from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
+from cordwood.metadata.store import ABSENT, MetadataStore
+from cordwood.platform.tasks import Reconciler
+from cordwood.storage import MetaProperties, new_id
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 
-def check_fits(identity: Identity, config: BrokerConfig, path: Path) -> None:
+def check_fits(identity: MetaProperties, config: BrokerConfig, path: Path) -> None:
     """Refuse a data directory that was made for another broker, or for another way of running."""
     if identity.node_id != config.node_id:
         raise InvalidConfig(
@@ -27,7 +27,7 @@ def check_fits(identity: Identity, config: BrokerConfig, path: Path) -> None:
         )
 
 
-async def agree_on_cluster(store: Store, identity: Identity | None, path: Path) -> str:
+async def agree_on_cluster(store: MetadataStore, identity: MetaProperties | None, path: Path) -> str:
     """The id of the cluster in etcd, founding one if neither etcd nor this broker has been part of any."""
     if identity is None and store.get(keys.CLUSTER_ID) is None:
         await store.commit({keys.CLUSTER_ID: new_id()}, {keys.CLUSTER_ID: ABSENT})
@@ -41,17 +41,17 @@ async def agree_on_cluster(store: Store, identity: Identity | None, path: Path) 
     return cluster_id
 
 
-class Membership:
+class BrokerRegistration:
     """Two leased keys. One reserves the node id; the other says that the broker may lead and be in sync."""
 
-    def __init__(self, metadata: Metadata, halt: Callable[[CordwoodError], None]) -> None:
+    def __init__(self, metadata: MetadataCache, halt: Callable[[CordwoodError], None]) -> None:
         self._metadata = metadata
         self._store = metadata.store
         self._halt = halt
         self._claim, self._ready = keys.claim(metadata.node_id), keys.ready(metadata.node_id)
         self._leaving = False
-        self._identity: Identity | None = None
-        self.chore = Chore("Joining the cluster", self._rejoin)
+        self._identity: MetaProperties | None = None
+        self.reconciler = Reconciler("Joining the cluster", self._rejoin)
         metadata.listeners.append(self._note)
 
     async def claim(self) -> None:
@@ -60,11 +60,11 @@ class Membership:
             if await self._store.is_kept_alive(self._claim):
                 raise self._duplicate()
 
-    def has_new_disk(self, identity: Identity) -> bool:
+    def has_new_disk(self, identity: MetaProperties) -> bool:
         known = self._store.get(keys.node(identity.node_id))
         return known is not None and known["directory_id"] != identity.directory_id
 
-    async def announce(self, identity: Identity, advertised: Mapping[str, Address]) -> None:
+    async def announce(self, identity: MetaProperties, advertised: Mapping[str, BrokerAddress]) -> None:
         record = {
             "directory_id": identity.directory_id,
             "listeners": {name: list(address) for name, address in advertised.items()},
@@ -82,11 +82,11 @@ class Membership:
 
     async def leave(self) -> None:
         self._leaving = True
-        await self.chore.done()
+        await self.reconciler.done()
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         if change.kinds & {keys.CLAIMS, keys.READY, keys.CONTROLLER}:
-            self.chore.request()
+            self.reconciler.request()
 
     async def _rejoin(self) -> None:
         store = self._store

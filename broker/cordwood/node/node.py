@@ -10,18 +10,18 @@ from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.config import BrokerLayers, check_topic, resolve_broker
 from cordwood.controller.controller import Controller
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Address, Change, Metadata
+from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
 from cordwood.metadata.store import Changes
-from cordwood.node.disk_monitor import DiskWatch
+from cordwood.node.disk_monitor import DiskMonitor
 from cordwood.node.recorder import MetadataRecorder
-from cordwood.node.startup import Home, open_home, patiently
+from cordwood.node.startup import NodeStorage, open_storage, retry_while_etcd_is_down
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import BrokerClock, Clock, FileSystem
-from cordwood.platform.tasks import Tasks
-from cordwood.replica.folders import Folders
-from cordwood.replica.manager import Replicas
-from cordwood.replica.outdated import Outdated
-from cordwood.storage import Identity
+from cordwood.platform.tasks import BackgroundTasks
+from cordwood.replica.folders import LogManager
+from cordwood.replica.manager import ReplicaManager
+from cordwood.replica.outdated import OutdatedReplicas
+from cordwood.storage import MetaProperties
 from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ _HAND_OVER_SECONDS = 3
 
 
 class Node:
-    metadata: Metadata
-    replicas: Replicas
+    metadata: MetadataCache
+    replicas: ReplicaManager
     cleaner: Cleaner
-    identity: Identity
+    identity: MetaProperties
     peers: Peers
-    disk: DiskWatch
-    _home: Home
+    disk: DiskMonitor
+    _storage: NodeStorage
     _replication: "Replication | None" = None
 
     def __init__(
@@ -48,7 +48,7 @@ class Node:
     ) -> None:
         self.clock = BrokerClock(wall)
         self.simulated_clock = simulated_clock
-        self.tasks = Tasks()
+        self.tasks = BackgroundTasks()
         self.recorder = MetadataRecorder(self)
         self.static_config = resolve_broker(BrokerLayers(static))
         self.node_id = self.static_config.node_id
@@ -60,7 +60,7 @@ class Node:
         self._static = static
         self._fs = fs
         self._cleanup = contextlib.AsyncExitStack()
-        self._admin_turn = asyncio.Lock()
+        self._admin_lock = asyncio.Lock()
         self._producer_ids = iter(range(0))
 
     @property
@@ -75,30 +75,30 @@ class Node:
             return "It is joining or leaving the cluster."
         return None
 
-    async def start(self, advertised: Mapping[str, Address]) -> None:
+    async def start(self, advertised: Mapping[str, BrokerAddress]) -> None:
         """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
         cleanup = self._cleanup
-        home = self._home = await open_home(self._fs, self.path, self._static, self._halt, cleanup)
-        self.identity, self.metadata = home.identity, home.metadata
+        storage = self._storage = await open_storage(self._fs, self.path, self._static, self._halt, cleanup)
+        self.identity, self.metadata = storage.identity, storage.metadata
         self._check_metadata()
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
         self.peers = Peers(self.metadata)
         self.cleaner = Cleaner(self.clock, self.metadata.broker_config, self.recorder)
-        folders = Folders(home.directory, home.ledger, self.clock)
-        self.replicas = Replicas(self.metadata, folders, self.clock, self.cleaner)
+        folders = LogManager(storage.directory, storage.ledger, self.clock)
+        self.replicas = ReplicaManager(self.metadata, folders, self.clock, self.cleaner)
         self._controller = Controller(self.metadata)
-        self.disk = DiskWatch(self.metadata, home.directory, clustered=self.identity.clustered)
+        self.disk = DiskMonitor(self.metadata, storage.directory, clustered=self.identity.clustered)
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
         cleanup.push_async_callback(self.peers.close)
         cleanup.push_async_callback(self.tasks.cancel)
         cleanup.push_async_callback(asyncio.to_thread, self.cleaner.stop)
 
-        self.tasks.start(self.replicas.chore.run())
+        self.tasks.start(self.replicas.reconciler.run())
         if self.identity.clustered:
             await self._prepare_replication()
-        await patiently(lambda: home.membership.announce(self.identity, advertised))
-        self.tasks.start(home.membership.chore.run())
+        await retry_while_etcd_is_down(lambda: storage.membership.announce(self.identity, advertised))
+        self.tasks.start(storage.membership.reconciler.run())
         self.tasks.start(self._controller.run())
         self.tasks.start(self.disk.run())
         await self.settled()
@@ -110,7 +110,7 @@ class Node:
             return
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_SECONDS):
-                await self._home.membership.leave()
+                await self._storage.membership.leave()
                 await self.metadata.until(
                     lambda: not any(map(self._is_counted_on, self.metadata.all_partitions()))
                 )
@@ -120,17 +120,17 @@ class Node:
 
     def note_compaction(self, partition: PartitionId) -> None:
         if self._replication and len(self.metadata.known_nodes) > 1:
-            self._replication.reports.chore.request()
+            self._replication.reports.reconciler.request()
 
     async def report_compaction(self) -> None:
         """Return once the other replicas can know how far this broker has compacted."""
         if self._replication:
-            await self._replication.reports.chore.done()
+            await self._replication.reports.reconciler.done()
 
     async def settled(self) -> None:
         """Wait until this broker has acted on the metadata as it is now."""
-        await self._controller.chore.done()
-        await self.replicas.chore.done()
+        await self._controller.reconciler.done()
+        await self.replicas.reconciler.done()
 
     async def catch_up_with_clock(self) -> None:
         """Return once this broker's cleaner has done all that the stored clock offset makes due."""
@@ -149,7 +149,7 @@ class Node:
         """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race."""
         store = self.metadata.store
         await store.catch_up()
-        async with self._admin_turn:
+        async with self._admin_lock:
             for _ in range(_AMEND_ATTEMPTS):
                 changes = decide()
                 if not changes:
@@ -175,13 +175,16 @@ class Node:
         # Only here, so that a lone broker starts sooner.
         from cordwood.replication import Replication
 
-        await patiently(self.peers.agree_on_secret)
-        guard, outdated = self._home.guard, Outdated(self._home.ledger, self.metadata, self.replicas)
+        await retry_while_etcd_is_down(self.peers.agree_on_secret)
+        guard, outdated = (
+            self._storage.guard,
+            OutdatedReplicas(self._storage.ledger, self.metadata, self.replicas),
+        )
         assert guard is not None
         self._replication = Replication(self.metadata, self.replicas, outdated, self.peers, self.tasks)
         while not self.replicas.all_tried:
-            await patiently(self.metadata.store.catch_up)
-            await self.replicas.chore.done()
+            await retry_while_etcd_is_down(self.metadata.store.catch_up)
+            await self.replicas.reconciler.done()
         for replica in self.replicas.held.values():
             if replica.log.epochs.latest > max(replica.state.epoch, 0):
                 raise InvalidConfig(
@@ -190,12 +193,12 @@ class Node:
                     "Bring back etcd's data."
                 )
         await outdated.find(whole_directory=guard.is_old_copy)
-        if self._home.may_have_lost_writes:
+        if self._storage.may_have_lost_writes:
             self.replicas.lost.update(self.replicas.held, self.replicas.offline)
-        await patiently(self._replication.reports.send)
-        await self._home.note_running()
+        await retry_while_etcd_is_down(self._replication.reports.send)
+        await self._storage.note_running()
         # Claimed now, so that new producers can start while etcd is away.
-        await patiently(self.new_producer_id)
+        await retry_while_etcd_is_down(self.new_producer_id)
         self._replication.start()
         self.tasks.start(guard.keep_stamping(self._log_ends))
 
@@ -203,7 +206,7 @@ class Node:
         return [replica.log.end_offset for replica in self.replicas.held.values()]
 
     async def _close_logs(self) -> None:
-        await self._home.note_stop(logs_saved=await self.replicas.close())
+        await self._storage.note_stop(logs_saved=await self.replicas.close())
 
     def _is_counted_on(self, partition: PartitionId) -> bool:
         state = self.metadata.state(partition)
@@ -228,7 +231,7 @@ class Node:
                     "old settings, and alter the topic first."
                 ) from None
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         if keys.SETTINGS in change.kinds:
             self.cleaner.reconfigure(self.metadata.broker_config)
         if keys.CLOCK_OFFSET in change.kinds and self.simulated_clock:

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from cordwood.cleaner import PartitionId, Removal, RoundResult
-from cordwood.cleaner.entries import Arrival, Cause, Entry, Kind
+from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
 from cordwood.cleaner.planner.verdicts import Requested
 from cordwood.metadata import history, keys
 from cordwood.storage import StaleView
@@ -36,7 +36,7 @@ class Holdings(NamedTuple):
 
 class MetadataRecorder:
     def __init__(self, node: "Node") -> None:
-        self.listeners: list[Callable[[Entry], None]] = []
+        self.listeners: list[Callable[[HistoryEntry], None]] = []
         """Called on the leader's event loop with each removal, before it is merged with others."""
         self.find_positions: Callable[[str], Awaitable[Positions]] | None = None
         self.find_holdings: Callable[[str], Awaitable[Holdings | None]] | None = None
@@ -59,7 +59,7 @@ class MetadataRecorder:
         if any(removal.partition.topic_id not in topics for removal in removals):
             raise StaleView
 
-        def entry_of(removal: Removal) -> Entry:
+        def entry_of(removal: Removal) -> HistoryEntry:
             topic_id, index = removal.partition
             groups = self._positions.get(topic_id, {})
             positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
@@ -72,7 +72,7 @@ class MetadataRecorder:
         while at < len(by_partition):
             at += await self._commit(by_partition[at : at + size])
 
-    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, Entry]]]) -> int:
+    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, HistoryEntry]]]) -> int:
         """Commit the moves of as many of the first partitions as fit, and return how many that was."""
         store = self._node.metadata.store
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
@@ -115,8 +115,8 @@ class MetadataRecorder:
         replica, topic = node.replicas.held.get(partition), node.metadata.topics_by_id.get(partition.topic_id)
         if not (result.records_removed and topic and replica and replica.leadership and store.has_lease):
             return
-        entry = Entry(
-            Kind.COMPACTION.value,
+        entry = HistoryEntry(
+            EntryKind.COMPACTION.value,
             node.clock.now_ms(),
             node.clock.now_ms(),
             topic.name,
@@ -134,7 +134,7 @@ class MetadataRecorder:
         except CordwoodError as error:
             logger.warning("A compaction of %s is missing from the history: %s", replica.log.name, error)
 
-    def _announce(self, entry: Entry) -> None:
+    def _announce(self, entry: HistoryEntry) -> None:
         for listener in self.listeners:
             listener(entry)
 
@@ -160,7 +160,7 @@ class MetadataRecorder:
             del self._lookups[topic_id]
 
 
-def _warn_once(entry: Entry, recorded: Sequence[Entry]) -> None:
+def _warn_once(entry: HistoryEntry, recorded: Sequence[HistoryEntry]) -> None:
     if entry in recorded:  # Else it was merged into an entry that has had its warning.
         cause = "look like seconds" if entry.on_arrival == Arrival.SECONDS else "lie too far back"
         logger.warning(

@@ -18,7 +18,7 @@ from cordwood.metadata.shared_store import (
     missing_revisions,
 )
 from cordwood.metadata.store import Entry
-from cordwood.platform.tasks import Chore
+from cordwood.platform.tasks import Reconciler
 from cordwood.storage import Ledger
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
@@ -51,10 +51,10 @@ class RestoreGuard:
         self._saw_change = False
         self._unsaved: dict[str, int] = {}
         self._disk_is_slow = False
-        self.chore = Chore("Noting etcd's commits in the ledger", self._save_floor)
+        self.reconciler = Reconciler("Noting etcd's commits in the ledger", self._save_floor)
 
     async def start(self) -> None:
-        """Keep the floor from now on. `chore` must be running."""
+        """Keep the floor from now on. `reconciler` must be running."""
         self._store.before_change = self._before_change
         await self._before_change(self._store.mirrored_revision, self._store.entries)
 
@@ -117,11 +117,11 @@ class RestoreGuard:
 
     async def _await_floor(self) -> None:
         """A disk that fails or hangs must not stop elections, or the removals that would free it."""
-        self.chore.request()
+        self.reconciler.request()
         if not self._disk_is_slow:
             try:
                 async with asyncio.timeout(_DISK_SECONDS):
-                    await self.chore.done()
+                    await self.reconciler.done()
             except TimeoutError:
                 self._disk_is_slow = True
 

@@ -11,14 +11,14 @@ from typing import TypeVar
 
 from cordwood.config import BrokerLayers, resolve_broker
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.etcd.errors import EtcdRefused, EtcdUnavailable
 from cordwood.metadata.store import LedgerStore
-from cordwood.node.membership import Membership, agree_on_cluster, check_fits
+from cordwood.node.membership import BrokerRegistration, agree_on_cluster, check_fits
 from cordwood.node.restore_guard import RestoreGuard, check_store
 from cordwood.platform import FileSystem
-from cordwood.platform.tasks import RETRY_SECONDS, Tasks
-from cordwood.storage import DataDirectory, Identity, Ledger, new_id
+from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
+from cordwood.storage import DataDirectory, Ledger, MetaProperties, new_id
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
@@ -32,24 +32,24 @@ _UNSYNCED_ACKS = "unsynced-acks"
 
 
 @dataclass
-class Home:
+class NodeStorage:
     directory: DataDirectory
     ledger: Ledger
-    identity: Identity
-    metadata: Metadata
-    membership: Membership
+    identity: MetaProperties
+    metadata: MetadataCache
+    membership: BrokerRegistration
     guard: RestoreGuard | None = None
     """A lone broker has none: its metadata and its logs are copied together."""
     may_have_lost_writes: bool = False
-    _owned_up: bool = False
+    _losses_reported: bool = False
 
     async def note_running(self) -> None:
         """Call it once the cluster knows of any loss, and before the first write."""
-        self._owned_up = True
+        self._losses_reported = True
         unsynced = not self.metadata.broker_config.ack_fsync
         await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: unsynced or None})
         if self.guard:
-            await patiently(self.guard.begin_stamps)
+            await retry_while_etcd_is_down(self.guard.begin_stamps)
 
     async def note_stop(self, *, logs_saved: bool) -> None:
         """Call it last, once every log is closed."""
@@ -57,17 +57,17 @@ class Home:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_STAMP_SECONDS):
                     await self.guard.stamp()
-        if self._owned_up and logs_saved:
+        if self._losses_reported and logs_saved:
             await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: None})
 
 
-async def open_home(
+async def open_storage(
     fs: FileSystem,
     path: Path,
     static: Mapping[str, str],
     halt: Callable[[CordwoodError], None],
     cleanup: contextlib.AsyncExitStack,
-) -> Home:
+) -> NodeStorage:
     """The directory is written to only after everything that could refuse it has passed."""
     config = resolve_broker(BrokerLayers(static))
     directory = await asyncio.to_thread(DataDirectory, fs, path)
@@ -75,34 +75,34 @@ async def open_home(
     if directory.identity:
         check_fits(directory.identity, config, path)
     if not config.etcd_endpoints:
-        identity = directory.identity or Identity(new_id(), config.node_id, new_id(), clustered=False)
+        identity = directory.identity or MetaProperties(new_id(), config.node_id, new_id(), clustered=False)
         ledger = await asyncio.to_thread(directory.open_ledger, identity)
-        metadata = Metadata(LedgerStore(ledger), config.node_id, static)
-        return Home(directory, ledger, identity, metadata, Membership(metadata, halt))
+        metadata = MetadataCache(LedgerStore(ledger), config.node_id, static)
+        return NodeStorage(directory, ledger, identity, metadata, BrokerRegistration(metadata, halt))
 
     from cordwood.metadata.etcd.store import EtcdStore  # Only here, so that a lone broker starts sooner.
 
     store = EtcdStore(config, halt)
     cleanup.push_async_callback(store.close)
-    await patiently(store.open)
-    cluster_id = await patiently(lambda: agree_on_cluster(store, directory.identity, path))
+    await retry_while_etcd_is_down(store.open)
+    cluster_id = await retry_while_etcd_is_down(lambda: agree_on_cluster(store, directory.identity, path))
     remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
     check_store(store, remembered)
-    identity = directory.identity or Identity(cluster_id, config.node_id, new_id(), clustered=True)
+    identity = directory.identity or MetaProperties(cluster_id, config.node_id, new_id(), clustered=True)
     store.own_counter = keys.commits(identity.directory_id)
-    metadata = Metadata(store, config.node_id, static)
-    membership = Membership(metadata, halt)
-    await patiently(membership.claim)
+    metadata = MetadataCache(store, config.node_id, static)
+    membership = BrokerRegistration(metadata, halt)
+    await retry_while_etcd_is_down(membership.claim)
     ledger = await asyncio.to_thread(directory.open_ledger, identity)
-    guard, tasks = RestoreGuard(store, ledger, halt), Tasks()
+    guard, tasks = RestoreGuard(store, ledger, halt), BackgroundTasks()
     cleanup.push_async_callback(tasks.cancel)
-    tasks.start(guard.chore.run())
+    tasks.start(guard.reconciler.run())
     await guard.start()
     lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
-    return Home(directory, ledger, identity, metadata, membership, guard, lost)
+    return NodeStorage(directory, ledger, identity, metadata, membership, guard, lost)
 
 
-async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_etcd_is_down(step: Callable[[], Awaitable[T]]) -> T:
     """Repeat a step of the start while etcd is away. It is often starting at the same moment."""
     deadline = None
     while True:

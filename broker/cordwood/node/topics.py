@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from cordwood.cleaner.entries import Entry, Kind, worst_affected
+from cordwood.cleaner.entries import EntryKind, HistoryEntry, worst_affected
 from cordwood.controller.topics import NewTopic, plan_growth, plan_topic
 from cordwood.metadata import history, keys
-from cordwood.metadata.cache import Topic
+from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
 from cordwood_client.errors import TopicAlreadyExists
@@ -22,7 +22,7 @@ _ELECTION_SECONDS = 5
 
 
 class Created(NamedTuple):
-    topic: Topic
+    topic: TopicMetadata
     warnings: tuple[str, ...]
 
 
@@ -44,7 +44,7 @@ async def create_topic(
     return plans[-1]
 
 
-async def ensure_topic(node: Node, request: NewTopic) -> Topic:
+async def ensure_topic(node: Node, request: NewTopic) -> TopicMetadata:
     """The topic of that name, created first if it does not exist."""
     if request.name not in node.metadata.topics:
         with contextlib.suppress(TopicAlreadyExists):
@@ -74,7 +74,7 @@ async def delete_topic(node: Node, name: str, client: str | None) -> None:
 
     def decide() -> Changes:
         topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
-        entry = Entry(Kind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
+        entry = HistoryEntry(EntryKind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
         if held:
             unread = worst_affected(held.unread)
             entry = replace(entry, records=held.records, size_bytes=held.size_bytes, unread=unread)
@@ -107,4 +107,4 @@ async def await_leaders(node: Node, names: Iterable[str]) -> None:
 
 async def _await_usable(node: Node, name: str) -> None:
     await await_leaders(node, [name])
-    await node.replicas.chore.done()
+    await node.replicas.reconciler.done()

@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import msgpack
 
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.platform.tls import client_context
 from cordwood_client.errors import BrokerNotAvailable, error_named
 
@@ -16,7 +16,7 @@ _FAILURES = aiohttp.ClientError, OSError, ValueError
 
 
 class PeerClient:
-    def __init__(self, metadata: Metadata, authorization: Callable[[], str]) -> None:
+    def __init__(self, metadata: MetadataCache, authorization: Callable[[], str]) -> None:
         self._metadata = metadata
         self._authorization = authorization
         config, tls = metadata.broker_config, None
@@ -48,7 +48,7 @@ class PeerClient:
             raise error_named(body["error"], body["message"])
         return body
 
-    def line(self, node_id: int, path: str) -> "PeerLine":
+    def line(self, node_id: int, path: str) -> "PeerConnection":
         async def connect() -> aiohttp.ClientWebSocketResponse:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 return await self._session.ws_connect(
@@ -58,13 +58,13 @@ class PeerClient:
                     max_msg_size=0,
                 )
 
-        return PeerLine(node_id, connect)
+        return PeerConnection(node_id, connect)
 
     async def close(self) -> None:
         await self._session.close()
 
 
-class PeerLine:
+class PeerConnection:
     """A WebSocket for one call after another, each of which costs a fraction of an HTTP request.
 
     For one task at a time. It connects when it is called, and hangs up after any failure.

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.store import ABSENT
 from cordwood.peers.abandonment import require_caller
 from cordwood_client.errors import BrokerNotAvailable, ClusterAuthorizationFailed, UnsupportedVersion
 
 if TYPE_CHECKING:
-    from cordwood.peers.client import PeerClient, PeerLine
+    from cordwood.peers.client import PeerClient, PeerConnection
 
 PEER_ROUTE = "/peer/v1/{operation}"
 _PING = "ping"
@@ -28,7 +28,7 @@ Handler = Callable[[Any], Awaitable[Any]]
 class Peers:
     """Brokers sign in to each other with a secret that is kept in etcd, so it is as safe as the metadata."""
 
-    def __init__(self, metadata: Metadata) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
         self._metadata = metadata
         self._handlers: dict[str, Handler] = {_PING: _pong}
         self._client: PeerClient | None = None
@@ -87,7 +87,7 @@ class Peers:
             pings.cancel()
             await asyncio.gather(call, pings, return_exceptions=True)
 
-    def line(self, node_id: int, operation: str) -> "PeerLine":
+    def line(self, node_id: int, operation: str) -> "PeerConnection":
         """For frequent calls to another broker, of an operation that raises no errors."""
         assert self._client is not None
         return self._client.line(node_id, PEER_ROUTE.format(operation=operation))

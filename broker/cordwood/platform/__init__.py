@@ -3,7 +3,7 @@
 from cordwood.platform.clock import BrokerClock, Clock, SystemClock
 from cordwood.platform.descriptors import FileClosed, lacks_descriptors
 from cordwood.platform.filesystem import File, FileSystem, LocalFileSystem, Readable
-from cordwood.platform.syncer import Sync, Syncer
+from cordwood.platform.syncer import Syncer, SyncJob
 
 __all__ = [
     "BrokerClock",
@@ -13,7 +13,7 @@ __all__ = [
     "FileSystem",
     "LocalFileSystem",
     "Readable",
-    "Sync",
+    "SyncJob",
     "Syncer",
     "SystemClock",
     "lacks_descriptors",

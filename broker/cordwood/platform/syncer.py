@@ -31,7 +31,7 @@ _RESULT = Struct("=ii")
 _NO_MARK = -1
 
 
-class Sync(NamedTuple):
+class SyncJob(NamedTuple):
     """Sync `file`, and only then overwrite the start of `mark_file`, which may fail unnoticed."""
 
     file: File
@@ -54,7 +54,7 @@ class Syncer:
     def run(self, job: Callable[[], None], done: Done) -> None:
         self._in_python.run(job, done)
 
-    def sync(self, sync: Sync, done: Done) -> None:
+    def sync(self, sync: SyncJob, done: Done) -> None:
         if self._compiled and type(sync.file) is type(sync.mark_file) is LocalFile:
             self._compiled.sync(sync, done)
         else:
@@ -122,11 +122,11 @@ class _CompiledThreads:
         self._threads: list[threading.Thread] = []
         self._free_tickets: list[int] = []
         self._under_way: dict[int, tuple[Descriptor, Descriptor | None, Done]] = {}
-        self._waiting: deque[tuple[Sync, Done]] = deque()
+        self._waiting: deque[tuple[SyncJob, Done]] = deque()
         self._unsent = b""
         self._idle: asyncio.Future[None] | None = None
 
-    def sync(self, sync: Sync, done: Done) -> None:
+    def sync(self, sync: SyncJob, done: Done) -> None:
         if not self._free_tickets:
             if len(self._threads) == _THREADS:
                 self._waiting.append((sync, done))

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 RETRY_SECONDS = 0.25
 
 
-class Tasks:
+class BackgroundTasks:
     """Holds running tasks, logs the ones that fail, and cancels the rest at the end."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Tasks:
             logger.error("A background task failed", exc_info=task.exception())
 
 
-class Chore:
+class Reconciler:
     """Runs `work` after each `request`, never twice at once, and again after a pause if it fails."""
 
     def __init__(self, name: str, work: Callable[[], Awaitable[None]]) -> None:

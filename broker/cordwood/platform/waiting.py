@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Callable
 
 
-class Alarm:
+class Waiter:
     """Start watching before looking, and no change between the look and the wait is missed."""
 
-    __slots__ = ("_future", "_rung", "_watched")
+    __slots__ = ("_future", "_watched", "_woken")
 
     def __init__(self) -> None:
-        self._rung = False
+        self._woken = False
         self._future: asyncio.Future[None] | None = None
         self._watched: list[tuple[set[Callable[[], None]], Callable[[], None]]] = []
 
-    def __enter__(self) -> "Alarm":
+    def __enter__(self) -> "Waiter":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -23,27 +23,27 @@ class Alarm:
 
     def watch(self, watchers: set[Callable[[], None]], watcher: Callable[[], None] | None = None) -> None:
         """`watcher` is called in place of `ring`, and may ring."""
-        watcher = watcher or self.ring
+        watcher = watcher or self.wake
         watchers.add(watcher)
         self._watched.append((watchers, watcher))
 
     def reset(self) -> None:
         """Forget that it has rung, to wait again."""
-        self._rung = False
+        self._woken = False
 
-    def ring(self) -> None:
-        self._rung = True
+    def wake(self) -> None:
+        self._woken = True
         if self._future and not self._future.done():
             self._future.set_result(None)
 
     async def wait(self, seconds: float | None) -> None:
-        if self._rung:
+        if self._woken:
             await asyncio.sleep(0)
             return
         loop = asyncio.get_running_loop()
         self._future = loop.create_future()
         # The event loop counts in whole milliseconds, and would otherwise wake just too early.
-        timer = None if seconds is None else loop.call_later(seconds + 0.001, self.ring)
+        timer = None if seconds is None else loop.call_later(seconds + 0.001, self.wake)
         try:
             await self._future
         finally:

@@ -58,7 +58,7 @@ def fits_string(text: str) -> bool:
         return False
 
 
-class Reader:
+class RecordReader:
     """Raises ValueError for anything that is cut short or malformed."""
 
     def __init__(self, data: bytes) -> None:

@@ -22,7 +22,7 @@ from cordwood.records.twin.compaction import horizon_passed, rebuilt
 from cordwood.records.values import CompactionRules
 
 
-class Fate(Enum):
+class BatchDecision(Enum):
     ORDINARY = auto()
     """Data is compacted like any other; a marker stays as it is."""
     ABORTED = auto()
@@ -31,7 +31,7 @@ class Fate(Enum):
     """A marker whose data is gone. It gets a delete horizon, and goes once that has passed."""
 
 
-Judge: TypeAlias = Callable[[BatchHeader, memoryview], Fate]
+Judge: TypeAlias = Callable[[BatchHeader, memoryview], BatchDecision]
 """Sees each transactional or control batch, in order."""
 
 
@@ -55,7 +55,7 @@ def compact_batches(
         elif judge is not None and (header.is_transactional or header.is_control):
             parts.append(rewrite.batch(header, piece, judge(header, piece)))
         else:
-            parts.append(rewrite.batch(header, piece, Fate.ORDINARY))
+            parts.append(rewrite.batch(header, piece, BatchDecision.ORDINARY))
     removed = rewrite.sieve.records_removed + rewrite.removed_unread
     return Compacted(b"".join(parts), removed, rewrite.sieve.tombstones_removed)
 
@@ -69,16 +69,16 @@ class _Rewrite:
         self.sieve = engine.loops.Sieve(self._table, rules)
         self.removed_unread = 0
 
-    def batch(self, header: BatchHeader, batch: memoryview, fate: Fate) -> Buffer:
+    def batch(self, header: BatchHeader, batch: memoryview, fate: BatchDecision) -> Buffer:
         if header.last_offset >= self._rules.end_offset:
             straddles = header.base_offset < self._rules.end_offset
-            is_data = fate is Fate.ORDINARY and not header.is_control
+            is_data = fate is BatchDecision.ORDINARY and not header.is_control
             return self._sifted(header, batch) if straddles and is_data else batch
         if header.record_count == 0:
             return self._without_records(header)
         if header.is_control:
-            return self._spent_marker(header, batch) if fate is Fate.SPENT else batch
-        survivors = 0 if fate is Fate.ABORTED else self._known_survivors(header)
+            return self._spent_marker(header, batch) if fate is BatchDecision.SPENT else batch
+        survivors = 0 if fate is BatchDecision.ABORTED else self._known_survivors(header)
         if survivors == 0:
             self.removed_unread += header.record_count
             return self._without_records(header)

@@ -57,7 +57,7 @@ class SegmentSummary(NamedTuple):
         return cls(0, base_offset, 0, -1, -1, -1, -1, 0, 0, -1, 0, 0)
 
 
-class Survey(NamedTuple):
+class BatchScan(NamedTuple):
     """What a look at every record of one batch found."""
 
     max_timestamp: int

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cordwood.config import NEVER, BrokerConfig
 from cordwood.platform import Clock, Syncer
-from cordwood.platform.waiting import Alarm
+from cordwood.platform.waiting import Waiter
 from cordwood.storage import Log
 from cordwood.storage.log import CHECKPOINT_BYTES
 
@@ -57,9 +57,9 @@ class Flusher:
     async def caught_up(self) -> None:
         """Wait for any sync that is under way or wanted, until this replica can vouch for its whole log."""
         while self._running and self.durable_offset < self._log.end_offset:
-            with Alarm() as alarm:
-                alarm.watch(self._watchers)
-                await alarm.wait(None)
+            with Waiter() as waiter:
+                waiter.watch(self._watchers)
+                await waiter.wait(None)
 
     def stop(self) -> None:
         self._sync_wanted = self._checkpoint_wanted = False

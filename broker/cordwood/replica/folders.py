@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _LOST = "lost"
 
 
-class Wanted(NamedTuple):
+class LogRequest(NamedTuple):
     partition: PartitionId
     topic: str
     config: TopicConfig
@@ -31,7 +31,7 @@ class Opened(NamedTuple):
     """The folder was found gone, and the cluster has not been told."""
 
 
-class Folders:
+class LogManager:
     """The ledger notes each folder once it is durable, which tells a lost one from one never made."""
 
     def __init__(self, directory: DataDirectory, ledger: Ledger, clock: BrokerClock) -> None:
@@ -39,7 +39,7 @@ class Folders:
         self._ledger = ledger
         self._clock = clock
 
-    def open(self, wanted: Sequence[Wanted]) -> dict[PartitionId, Opened | str]:
+    def open(self, wanted: Sequence[LogRequest]) -> dict[PartitionId, Opened | str]:
         """Each partition's log, or why it cannot be had."""
         known = self._ledger.values()
         results: dict[PartitionId, Opened | str] = {}
@@ -85,7 +85,7 @@ class Folders:
     def set_aside(self, log: Log, why: str) -> None:
         self._directory.set_aside(log.directory.path, why)
 
-    def _open(self, wanted: Wanted, noted: object) -> Opened:
+    def _open(self, wanted: LogRequest, noted: object) -> Opened:
         topic_id, index = wanted.partition
         folder = self._directory.find(wanted.topic, index)
         if folder and folder.topic_id not in (None, topic_id):

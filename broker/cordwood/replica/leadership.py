@@ -14,7 +14,7 @@ A fetch may be delayed for any time. It admits its sender only while neither has
 
 
 @dataclass(slots=True)
-class Progress:
+class FollowerProgress:
     credential: Credential
     offset: int
     caught_up_at: float
@@ -28,7 +28,7 @@ class Leadership:
     start_offset: int
     """Where the log ended when the epoch began. An earlier leader may have committed up to here."""
     began_at: float
-    followers: dict[int, Progress] = field(default_factory=dict)
+    followers: dict[int, FollowerProgress] = field(default_factory=dict)
     proposed: PartitionState | None = None
     """A change of the in-sync set that may or may not have been stored."""
 
@@ -43,7 +43,7 @@ class Leadership:
         elif before and offset >= before.log_end_then:
             # Under steady writes a follower is never at the end, only where the end was.
             caught_up_at = before.fetched_at
-        self.followers[node] = Progress(credential, offset, caught_up_at, now, log_end)
+        self.followers[node] = FollowerProgress(credential, offset, caught_up_at, now, log_end)
 
     def high_watermark(self, state: PartitionState, own_offset: int, config: TopicConfig) -> int:
         """What may be committed now. 0 if nothing more may."""

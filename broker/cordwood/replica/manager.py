@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.platform import BrokerClock, Syncer
-from cordwood.platform.tasks import Chore
-from cordwood.platform.waiting import Alarm
-from cordwood.replica.folders import Folders, Opened, Wanted
-from cordwood.replica.replica import Replica, Surroundings
+from cordwood.platform.tasks import Reconciler
+from cordwood.platform.waiting import Waiter
+from cordwood.replica.folders import LogManager, LogRequest, Opened
+from cordwood.replica.replica import Replica, ReplicaContext
 from cordwood_client.errors import (
     FencedLeaderEpoch,
     LeaderNotAvailable,
@@ -29,19 +29,21 @@ _LOGS_PER_SLICE = 25
 _SLICES_AT_ONCE = 3  # Their syncs overlap. The other threads of the pool are left for reads and metadata.
 
 
-class Replicas:
-    def __init__(self, metadata: Metadata, folders: Folders, clock: BrokerClock, cleaner: Cleaner) -> None:
+class ReplicaManager:
+    def __init__(
+        self, metadata: MetadataCache, folders: LogManager, clock: BrokerClock, cleaner: Cleaner
+    ) -> None:
         self.held: dict[PartitionId, Replica] = {}
         self.offline: dict[PartitionId, str] = {}
         self.lost: set[PartitionId] = set()
         """Partitions whose copy here was found gone, until the cluster has been told."""
         self.listeners: list[Callable[[], None]] = []
         """Called after a replica has appeared, gone, changed role or met trouble."""
-        self.chore = Chore("Opening and removing logs", self.reconcile)
+        self.reconciler = Reconciler("Opening and removing logs", self.reconcile)
         self._metadata = metadata
         self._folders = folders
         self._syncer = Syncer()
-        self._around = Surroundings(metadata, clock, cleaner, self._syncer, self._announce)
+        self._context = ReplicaContext(metadata, clock, cleaner, self._syncer, self._announce)
         self._stale = set(metadata.all_partitions())
         self._under_way: set[PartitionId] = set()
         self._failed: set[PartitionId] = set()
@@ -76,9 +78,9 @@ class Replicas:
         deadline = time.monotonic() + _OPENING_SECONDS
         for partition in list(partitions):
             while self.is_opening(partition) and (left := deadline - time.monotonic()) > 0:
-                with Alarm() as alarm:
-                    alarm.watch(self._watchers)
-                    await alarm.wait(left)
+                with Waiter() as waiter:
+                    waiter.watch(self._watchers)
+                    await waiter.wait(left)
 
     def leader(self, partition: PartitionId, epoch: int = -1) -> Replica:
         """The replica, if this broker leads it. `epoch` is the one that the caller believes in, if any."""
@@ -110,7 +112,7 @@ class Replicas:
             await self._remove_deleted(stale)
             missing = [each for each in stale if self._is_ours(each) and each not in self.held]
             held = [each for each in stale if each in self.held]
-            await _finish_all(self._take_office(held), *self._open(missing))
+            await _finish_all(self._become_leader(held), *self._open(missing))
             self._failed = set()
         except BaseException:
             self._stale |= stale
@@ -134,7 +136,7 @@ class Replicas:
         await asyncio.to_thread(self._folders.set_aside, replica.log, why)
         self.held.pop(replica.partition, None)
         self._stale.add(replica.partition)
-        self.chore.request()
+        self.reconciler.request()
 
     async def close(self) -> bool:
         """Save and close every log. Return whether all of them are now wholly on disk."""
@@ -160,7 +162,7 @@ class Replicas:
         for watcher in self._watchers:
             watcher()
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         for partition in change.partitions:
             if replica := self.held.get(partition):
                 if self._metadata.exists(partition):
@@ -170,7 +172,7 @@ class Replicas:
         self._sweep |= keys.DELETED in change.kinds
         if change.kinds & {keys.TOPICS, keys.PARTITIONS, keys.DELETED}:
             self._stale |= change.partitions
-            self.chore.request()
+            self.reconciler.request()
 
     def _deleted_topic_ids(self) -> set[str]:
         metadata = self._metadata
@@ -197,10 +199,10 @@ class Replicas:
             self._sweep = True
             raise
 
-    async def _take_office(self, partitions: Iterable[PartitionId]) -> None:
+    async def _become_leader(self, partitions: Iterable[PartitionId]) -> None:
         held = filter(None, map(self.held.get, partitions))
         elected = [replica for replica in held if replica.is_elected and not replica.leadership]
-        await asyncio.gather(*(replica.take_office() for replica in elected))
+        await asyncio.gather(*(replica.become_leader() for replica in elected))
         self._wake_waiters()
 
     def _open(self, partitions: list[PartitionId]) -> list[Awaitable[None]]:
@@ -209,7 +211,7 @@ class Replicas:
         async def open_in_turn() -> None:
             for each in slices:
                 await self._open_slice(each)
-                await self._take_office(each)
+                await self._become_leader(each)
 
         starts, in_order = range(0, len(partitions), _LOGS_PER_SLICE), sorted(partitions)
         slices = (in_order[at : at + _LOGS_PER_SLICE] for at in starts)
@@ -222,7 +224,7 @@ class Replicas:
             self._stale.update(partitions)
             return
         wanted = [
-            Wanted(
+            LogRequest(
                 each,
                 metadata.topics_by_id[each.topic_id].name,
                 metadata.config(each.topic_id),
@@ -249,7 +251,7 @@ class Replicas:
                 self._stale.add(partition)
             elif metadata.exists(partition):
                 self.offline.pop(partition, None)
-                replica = self.held[partition] = Replica(partition, result.log, self._around)
+                replica = self.held[partition] = Replica(partition, result.log, self._context)
                 replica.damaged = result.damaged
                 if result.lost:
                     self.lost.add(partition)

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
-from cordwood.replica.manager import Replicas
+from cordwood.metadata.cache import MetadataCache
+from cordwood.replica.manager import ReplicaManager
 from cordwood.storage import Ledger
 
 logger = logging.getLogger(__name__)
@@ -20,10 +20,10 @@ logger = logging.getLogger(__name__)
 _OUTDATED = "outdated/"
 
 
-class Outdated:
+class OutdatedReplicas:
     """The ledger lists them, since the evidence is gone once the broker has joined."""
 
-    def __init__(self, ledger: Ledger, metadata: Metadata, replicas: Replicas) -> None:
+    def __init__(self, ledger: Ledger, metadata: MetadataCache, replicas: ReplicaManager) -> None:
         self._ledger = ledger
         self._metadata = metadata
         self._replicas = replicas

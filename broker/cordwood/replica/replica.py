@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from cordwood.cleaner import Cleaner, PartitionId, Ward
-from cordwood.metadata.cache import Metadata
+from cordwood.cleaner import Cleaner, CleanerState, PartitionId
+from cordwood.metadata.cache import MetadataCache
 from cordwood.platform import BrokerClock, Syncer
-from cordwood.platform.waiting import Alarm
+from cordwood.platform.waiting import Waiter
 from cordwood.records import Writable
 from cordwood.replica.flusher import Flusher
 from cordwood.replica.leadership import Leadership
@@ -34,10 +34,10 @@ _INLINE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class ReplicaContext:
     """What all the replicas of a broker share."""
 
-    metadata: Metadata
+    metadata: MetadataCache
     clock: BrokerClock
     cleaner: Cleaner
     syncer: Syncer
@@ -46,24 +46,24 @@ class Surroundings:
 
 
 class Replica:
-    def __init__(self, partition: PartitionId, log: Log, around: Surroundings) -> None:
+    def __init__(self, partition: PartitionId, log: Log, context: ReplicaContext) -> None:
         self.partition = partition
         self.log = log
-        self.state = around.metadata.state(partition)
+        self.state = context.metadata.state(partition)
         self.leadership: Leadership | None = None
         self.damaged = False
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
-        self._around = around
-        self.ward = self._adopt()
+        self._context = context
+        self.cleaner_state = self._adopt()
         self.flusher = Flusher(
-            log, around.metadata.broker_config, around.clock.wall, around.syncer, self.advance
+            log, context.metadata.broker_config, context.clock.wall, context.syncer, self.advance
         )
         self.commit_watchers: set[Callable[[], None]] = set()
         """Called when the high watermark rises or the role changes."""
         self.append_watchers: set[Callable[[], None]] = set()
         self.offered_starts: dict[int, float] = {}
         """Offsets lately given out as the earliest, and until when each stays fetchable."""
-        self.disk_turn = asyncio.Lock()
+        self.disk_lock = asyncio.Lock()
         """Held across each change of role or of the log's end that has to wait for the disk."""
         self._acks: list[tuple[int, int, asyncio.Future[None]]] = []
         self._ack_order = itertools.count()
@@ -75,13 +75,13 @@ class Replica:
 
     @property
     def is_elected(self) -> bool:
-        metadata = self._around.metadata
+        metadata = self._context.metadata
         elected = self.state.leader == metadata.node_id
         return elected and self.state.incarnation in metadata.own_incarnations and not self.log.failure
 
     def observe(self) -> None:
         """Take in the metadata as it is now. Whatever must stop, stops before this returns."""
-        metadata, log, ward = self._around.metadata, self.log, self.ward
+        metadata, log, cleaner_state = self._context.metadata, self.log, self.cleaner_state
         self.state = metadata.state(self.partition)
         self.flusher.configure(metadata.broker_config)
         config, removable_below = (
@@ -90,23 +90,23 @@ class Replica:
         )
         start_offset = log.start_offset
         log.advance_start(metadata.start_offset(self.partition))
-        follows_a_move = log.start_offset > start_offset and not ward.leading
-        if config != log.config or removable_below != ward.removable_below or follows_a_move:
+        follows_a_move = log.start_offset > start_offset and not cleaner_state.leading
+        if config != log.config or removable_below != cleaner_state.removable_below or follows_a_move:
             log.configure(config)
-            ward.removable_below, ward.swept_ms = removable_below, -1
-            self._around.cleaner.wake(ward)
+            cleaner_state.removable_below, cleaner_state.swept_ms = removable_below, -1
+            self._context.cleaner.wake(cleaner_state)
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(config)
         if self.leadership and not (self.is_elected and self.leadership.epoch == self.state.epoch):
             self.resign()
         self.advance()
 
-    async def take_office(self) -> None:
+    async def become_leader(self) -> None:
         """Start to lead, if elected. The new epoch is on disk before the first record that bears it."""
-        async with self.disk_turn:
+        async with self.disk_lock:
             epoch = self.state.epoch
             if self.leadership or not self.is_elected:
                 return
-            if self.log.end_offset < (start := self._around.metadata.start_offset(self.partition)):
+            if self.log.end_offset < (start := self._context.metadata.start_offset(self.partition)):
                 # Only after an unclean election. Offsets that were removed must not be given out again.
                 async with self.cleaner_paused():
                     await asyncio.to_thread(self.log.reset, start, {}, self.log.epochs)
@@ -114,25 +114,25 @@ class Replica:
                 await asyncio.to_thread(self.log.begin_epoch, epoch)
             if self.is_elected and self.state.epoch == epoch:
                 self.leadership = Leadership(epoch, self.log.end_offset, time.monotonic())
-                self.ward.leading = True
+                self.cleaner_state.leading = True
                 self.advance()
-                self._around.cleaner.wake(self.ward)
+                self._context.cleaner.wake(self.cleaner_state)
 
     @contextlib.asynccontextmanager
     async def cleaner_paused(self) -> AsyncIterator[None]:
-        """For changes that would pull segments from under the cleaner. Hold `disk_turn`."""
-        await asyncio.wrap_future(self._around.cleaner.release(self.ward))
+        """For changes that would pull segments from under the cleaner. Hold `disk_lock`."""
+        await asyncio.wrap_future(self._context.cleaner.release(self.cleaner_state))
         try:
             yield
         finally:
-            self.ward = self._adopt()
-            if self._around.metadata.exists(self.partition):
+            self.cleaner_state = self._adopt()
+            if self._context.metadata.exists(self.partition):
                 self.observe()
-            self._around.on_news()
+            self._context.on_news()
 
     def resign(self, error: CordwoodError | None = None) -> None:
         self.leadership = None
-        self.ward.leading = False
+        self.cleaner_state.leading = False
         self._fail_acks(error or self._not_leader())
         for watcher in (*self.commit_watchers, *self.append_watchers):
             watcher()
@@ -174,9 +174,9 @@ class Replica:
         """Wait for the high watermark to reach `offset`, in any role. Gives up quietly."""
         deadline = time.monotonic() + seconds
         while self.log.high_watermark < offset and (left := deadline - time.monotonic()) > 0:
-            with Alarm() as alarm:
-                alarm.watch(self.commit_watchers)
-                await alarm.wait(left)
+            with Waiter() as waiter:
+                waiter.watch(self.commit_watchers)
+                await waiter.wait(left)
 
     def advance(self) -> None:
         """Raise the high watermark as far as the in-sync replicas allow."""
@@ -184,7 +184,7 @@ class Replica:
         if log.failure:
             if self.leadership:
                 self.resign(StorageError(log.failure))
-            self._around.on_news()
+            self._context.on_news()
         elif self.leadership:
             self.commit_to(
                 self.leadership.high_watermark(self.state, self.flusher.durable_offset, log.config)
@@ -202,7 +202,7 @@ class Replica:
             if not future.done():
                 future.set_result(None)
         if rises:
-            self._around.cleaner.note_commit(self.ward)
+            self._context.cleaner.note_commit(self.cleaner_state)
             for watcher in tuple(self.commit_watchers):
                 watcher()
 
@@ -236,7 +236,7 @@ class Replica:
                 continue
             except DamagedLog:
                 self.damaged = True
-                self._around.on_news()
+                self._context.on_news()
                 raise
             except OSError as error:
                 raise StorageError(
@@ -247,13 +247,13 @@ class Replica:
     async def close(self, reason: str, *, save: bool) -> None:
         self.resign()
         self.flusher.stop()
-        async with self.disk_turn:
-            await asyncio.wrap_future(self._around.cleaner.release(self.ward))
+        async with self.disk_lock:
+            await asyncio.wrap_future(self._context.cleaner.release(self.cleaner_state))
             await asyncio.to_thread(self._close_log, reason, save)
 
-    def _adopt(self) -> Ward:
+    def _adopt(self) -> CleanerState:
         """Until `observe` says how far the other replicas are, no tombstone may go."""
-        return self._around.cleaner.adopt(self.partition, self.log, removable_below=0)
+        return self._context.cleaner.adopt(self.partition, self.log, removable_below=0)
 
     def _close_log(self, reason: str, save: bool) -> None:
         try:
@@ -276,7 +276,7 @@ class Replica:
     def _not_leader(self) -> CordwoodError:
         if self.log.failure:
             return StorageError(self.log.failure)
-        node_id = self._around.metadata.node_id
+        node_id = self._context.metadata.node_id
         return NotLeaderOrFollower(
             f"Broker {node_id} does not lead {self.log.name}. Ask for the metadata again."
         )

@@ -1,31 +1,36 @@
 """Copying logs between brokers. docs/cluster.md gives the rules, and why they keep acknowledged records."""
 
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.peers.dispatch import Peers
-from cordwood.platform.tasks import Tasks
-from cordwood.replica.manager import Replicas
-from cordwood.replica.outdated import Outdated
-from cordwood.replication.fetcher_manager import Followers
-from cordwood.replication.gossip import Hearsay
-from cordwood.replication.isr import InSyncKeeper
-from cordwood.replication.leader import Feed
+from cordwood.platform.tasks import BackgroundTasks
+from cordwood.replica.manager import ReplicaManager
+from cordwood.replica.outdated import OutdatedReplicas
+from cordwood.replication.fetcher_manager import ReplicaFetcherManager
+from cordwood.replication.gossip import MetadataGossip
+from cordwood.replication.isr import IsrManager
+from cordwood.replication.leader import FetchResponder
 from cordwood.replication.messages import REPLICATE
-from cordwood.replication.reports import Reports
+from cordwood.replication.reports import ReplicaReporter
 
 
 class Replication:
     def __init__(
-        self, metadata: Metadata, replicas: Replicas, outdated: Outdated, peers: Peers, tasks: Tasks
+        self,
+        metadata: MetadataCache,
+        replicas: ReplicaManager,
+        outdated: OutdatedReplicas,
+        peers: Peers,
+        tasks: BackgroundTasks,
     ) -> None:
-        self.reports = Reports(metadata, replicas, outdated)
+        self.reports = ReplicaReporter(metadata, replicas, outdated)
         self._tasks = tasks
-        self._keeper = InSyncKeeper(metadata, replicas)
-        self._followers = Followers(metadata, replicas, outdated, peers, tasks)
-        self._hearsay = Hearsay(metadata, peers)
-        peers.serve(REPLICATE, Feed(metadata, replicas, self._keeper.chore.request).answer)
+        self._keeper = IsrManager(metadata, replicas)
+        self._followers = ReplicaFetcherManager(metadata, replicas, outdated, peers, tasks)
+        self._gossip = MetadataGossip(metadata, peers)
+        peers.serve(REPLICATE, FetchResponder(metadata, replicas, self._keeper.reconciler.request).answer)
 
     def start(self) -> None:
-        self._tasks.start(self.reports.chore.run())
+        self._tasks.start(self.reports.reconciler.run())
         self._tasks.start(self._keeper.run())
-        self._tasks.start(self._hearsay.run())
+        self._tasks.start(self._gossip.run())
         self._followers.start()

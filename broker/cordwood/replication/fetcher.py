@@ -14,11 +14,11 @@ from typing import TypeAlias
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
-from cordwood.peers.client import PeerLine
+from cordwood.metadata.cache import MetadataCache
+from cordwood.peers.client import PeerConnection
 from cordwood.peers.dispatch import Peers
-from cordwood.platform.tasks import RETRY_SECONDS, Tasks
-from cordwood.replication.follower import Copier
+from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
+from cordwood.replication.follower import Follower
 from cordwood.replication.messages import REPLICATE
 from cordwood_client.errors import CordwoodError
 
@@ -40,48 +40,50 @@ def poll_seconds(partitions: int, config: BrokerConfig) -> float:
     return max(usual_ms, longer_ms) / 1000
 
 
-class Sides:
+class FetchSets:
     """Which poll names a partition. One lets it go only once the other has taken it on."""
 
     def __init__(self) -> None:
-        self._busy: set[Copier] = set()
-        self._quiet: set[Copier] = set()
+        self._busy: set[Follower] = set()
+        self._quiet: set[Follower] = set()
 
-    def choose_busy(self, copiers: list[Copier], now: float) -> list[Copier]:
+    def choose_busy(self, followers: list[Follower], now: float) -> list[Follower]:
         since, only_here = now - _BUSY_SECONDS, self._busy - self._quiet
-        chosen = [copier for copier in copiers if copier.appended_at > since or copier in only_here]
+        chosen = [follower for follower in followers if follower.appended_at > since or follower in only_here]
         self._busy = set(chosen)
         return chosen
 
-    def choose_quiet(self, copiers: list[Copier], now: float) -> list[Copier]:
+    def choose_quiet(self, followers: list[Follower], now: float) -> list[Follower]:
         since = now - _BUSY_SECONDS
-        chosen = [copier for copier in copiers if copier.appended_at <= since or copier not in self._busy]
+        chosen = [
+            follower for follower in followers if follower.appended_at <= since or follower not in self._busy
+        ]
         self._quiet = set(chosen)
         return chosen
 
 
-_Choice: TypeAlias = Callable[[list[Copier], float], list[Copier]]
+_Choice: TypeAlias = Callable[[list[Follower], float], list[Follower]]
 
 
-class Puller:
-    def __init__(self, leader: int, metadata: Metadata, peers: Peers, tasks: Tasks) -> None:
+class ReplicaFetcher:
+    def __init__(self, leader: int, metadata: MetadataCache, peers: Peers, tasks: BackgroundTasks) -> None:
         self._leader = leader
         self._metadata = metadata
         self._peers = peers
-        self._copiers: list[Copier] = []
+        self._followers: list[Follower] = []
         self._terms: set[object] = set()
         self._waits: set[asyncio.Timeout] = set()
         self._is_failing = False
-        sides = Sides()
+        sides = FetchSets()
         for choose in (sides.choose_busy, sides.choose_quiet):
             tasks.start(self._run(choose))
 
-    def assign(self, copiers: list[Copier]) -> None:
+    def assign(self, followers: list[Follower]) -> None:
         """Cut the current waits short if the next requests would say something new."""
         incarnation = self._metadata.store.revision(keys.ready(self._metadata.node_id))
-        terms: set[object] = {(each, each.replica.state, each.checked, incarnation) for each in copiers}
+        terms: set[object] = {(each, each.replica.state, each.checked, incarnation) for each in followers}
         if terms != self._terms:
-            self._terms, self._copiers = terms, copiers
+            self._terms, self._followers = terms, followers
             for wait in self._waits:
                 if not wait.expired():
                     wait.reschedule(0)
@@ -93,11 +95,11 @@ class Puller:
         finally:
             await line.hang_up()
 
-    async def _pull_forever(self, line: PeerLine, choose: _Choice) -> None:
+    async def _pull_forever(self, line: PeerConnection, choose: _Choice) -> None:
         turn = 0
         while True:
             try:
-                chosen = choose(self._copiers, time.monotonic())
+                chosen = choose(self._followers, time.monotonic())
                 # A reply has limited room, so the partitions take turns to be first.
                 turn = (turn + 1) % max(1, len(chosen))
                 await self._pull(line, chosen[turn:] + chosen[:turn])
@@ -121,14 +123,14 @@ class Puller:
                 finally:
                     self._waits.discard(wait)
 
-    async def _pull(self, line: PeerLine, chosen: list[Copier]) -> None:
+    async def _pull(self, line: PeerConnection, chosen: list[Follower]) -> None:
         metadata, now = self._metadata, time.monotonic()
-        ours = [copier for copier in chosen if copier.leader == self._leader]
-        copiers = [copier for copier in ours if copier.resume_at <= now]
-        paused = [copier.resume_at - now for copier in ours if copier.resume_at > now]
-        may_rest = all(metadata.node_id in copier.replica.state.isr for copier in copiers)
-        seconds = min([poll_seconds(len(copiers) if may_rest else 0, metadata.broker_config), *paused])
-        positions = [copier.position() for copier in copiers]
+        ours = [follower for follower in chosen if follower.leader == self._leader]
+        followers = [follower for follower in ours if follower.resume_at <= now]
+        paused = [follower.resume_at - now for follower in ours if follower.resume_at > now]
+        may_rest = all(metadata.node_id in follower.replica.state.isr for follower in followers)
+        seconds = min([poll_seconds(len(followers) if may_rest else 0, metadata.broker_config), *paused])
+        positions = [follower.position() for follower in followers]
         if any(position.durable_offset < position.end_offset for position in positions):
             seconds = min(seconds, _BRIEF_WAIT_SECONDS)  # The leader awaits word of the sync.
         request = {
@@ -139,14 +141,14 @@ class Puller:
         }
         answers = []
         async with self._interruptible():
-            if copiers:
+            if followers:
                 answers = await line.call(request, seconds=seconds + _CALL_SECONDS)
                 self._is_failing = False
             else:
                 await line.hang_up()
                 await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
         for index, answer in answers:
-            await copiers[index].apply(positions[index], answer)
+            await followers[index].apply(positions[index], answer)
         # The next request is the acknowledgement, so it waits for the disk.
         for index, _ in answers:
-            await copiers[index].replica.flusher.caught_up()
+            await followers[index].replica.flusher.caught_up()

@@ -6,14 +6,14 @@ from functools import partial
 
 from cordwood.cleaner.worker import COMPACTION
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.peers.dispatch import Peers
-from cordwood.platform.tasks import Chore, Tasks
-from cordwood.replica.manager import Replicas
-from cordwood.replica.outdated import Outdated
+from cordwood.platform.tasks import BackgroundTasks, Reconciler
+from cordwood.replica.manager import ReplicaManager
+from cordwood.replica.outdated import OutdatedReplicas
 from cordwood.replica.replica import Replica
-from cordwood.replication.fetcher import Puller
-from cordwood.replication.follower import Copier
+from cordwood.replication.fetcher import ReplicaFetcher
+from cordwood.replication.follower import Follower
 from cordwood.storage import DamagedLog, LogView
 from cordwood_client.errors import StorageError
 
@@ -23,19 +23,24 @@ _CHECK_BYTES = 64 << 20
 _SUSPICION_SECONDS = 2
 
 
-class Followers:
+class ReplicaFetcherManager:
     def __init__(
-        self, metadata: Metadata, replicas: Replicas, outdated: Outdated, peers: Peers, tasks: Tasks
+        self,
+        metadata: MetadataCache,
+        replicas: ReplicaManager,
+        outdated: OutdatedReplicas,
+        peers: Peers,
+        tasks: BackgroundTasks,
     ) -> None:
         self._metadata = metadata
         self._replicas = replicas
         self._outdated = outdated
         self._peers = peers
         self._tasks = tasks
-        self._copiers: dict[Replica, Copier] = {}
-        self._pullers: dict[int, Puller] = {}
-        self._assigning = Chore("Following leaders", self._assign)
-        self._checking = Chore("Checking logs", self._check_logs)
+        self._followers: dict[Replica, Follower] = {}
+        self._fetchers: dict[int, ReplicaFetcher] = {}
+        self._assigning = Reconciler("Following leaders", self._assign)
+        self._checking = Reconciler("Checking logs", self._check_logs)
 
     def start(self) -> None:
         self._replicas.listeners.append(self._assigning.request)
@@ -45,24 +50,24 @@ class Followers:
         self._tasks.start(self._checking.run(lambda: _SUSPICION_SECONDS))
         self._assigning.request()
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         if change.kinds & {keys.PARTITIONS, keys.CLEANED, keys.READY}:
             self._assigning.request()
 
     async def _assign(self) -> None:
-        self._copiers = {
-            replica: self._copiers.get(replica) or Copier(replica, self._metadata)
+        self._followers = {
+            replica: self._followers.get(replica) or Follower(replica, self._metadata)
             for replica in self._replicas.held.values()
             if len(replica.state.replicas) > 1 and replica.partition not in self._outdated.partitions
         }
-        by_leader: dict[int, list[Copier]] = defaultdict(list)
-        for copier in self._copiers.values():
-            if (leader := copier.leader) is not None:
-                by_leader[leader].append(copier)
-        for leader in by_leader.keys() - self._pullers.keys():
-            self._pullers[leader] = Puller(leader, self._metadata, self._peers, self._tasks)
-        for leader, puller in self._pullers.items():
-            puller.assign(by_leader[leader])
+        by_leader: dict[int, list[Follower]] = defaultdict(list)
+        for follower in self._followers.values():
+            if (leader := follower.leader) is not None:
+                by_leader[leader].append(follower)
+        for leader in by_leader.keys() - self._fetchers.keys():
+            self._fetchers[leader] = ReplicaFetcher(leader, self._metadata, self._peers, self._tasks)
+        for leader, fetcher in self._fetchers.items():
+            fetcher.assign(by_leader[leader])
         self._checking.request()
 
     async def _check_logs(self) -> None:
@@ -72,18 +77,18 @@ class Followers:
         """
         unreported_bytes = None
         try:
-            for replica, copier in list(self._copiers.items()):
-                setback = replica.ward.setbacks.get(COMPACTION)
-                suspicion = setback.message if setback else None
-                counted_on = copier.checked or self._metadata.node_id in replica.state.isr
-                if replica.damaged or (counted_on and suspicion in (None, copier.cleared_of)):
+            for replica, follower in list(self._followers.items()):
+                backoff = replica.cleaner_state.backoffs.get(COMPACTION)
+                suspicion = backoff.message if backoff else None
+                counted_on = follower.checked or self._metadata.node_id in replica.state.isr
+                if replica.damaged or (counted_on and suspicion in (None, follower.cleared_of)):
                     continue
                 # A report costs both sides time for every partition, so small logs share one.
                 if unreported_bytes is not None and unreported_bytes + replica.log.size >= _CHECK_BYTES:
                     self._assigning.request()
                     unreported_bytes = None
                 if await _is_sound(replica):
-                    copier.checked, copier.cleared_of = True, suspicion
+                    follower.checked, follower.cleared_of = True, suspicion
                     unreported_bytes = (unreported_bytes or 0) + replica.log.size
         finally:
             if unreported_bytes is not None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.records import verify
 from cordwood.replica.replica import Replica
-from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, Position
+from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.storage import Epochs
 from cordwood.storage.checkpoint import decode_producer
 from cordwood_client.errors import CordwoodError, CorruptMessage, StorageError
@@ -22,8 +22,8 @@ _BRIEF_PAUSE_SECONDS = 0.05
 _LONG_PAUSE_SECONDS = 1
 
 
-class Copier:
-    def __init__(self, replica: Replica, metadata: Metadata) -> None:
+class Follower:
+    def __init__(self, replica: Replica, metadata: MetadataCache) -> None:
         self.replica = replica
         self.resume_at = 0.0
         self.appended_at = -math.inf
@@ -49,14 +49,14 @@ class Copier:
             return None
         return None if replica.state.leader == metadata.node_id else replica.state.leader
 
-    def position(self) -> Position:
+    def position(self) -> FetchPosition:
         replica, log = self.replica, self.replica.log
         # One that is trusted holds all that is committed, and must never be told to start again.
         self._needs_restart &= self._metadata.node_id not in replica.state.trusted
         is_needed = len(replica.state.isr) < replica.state.min_isr(log.config)
         has_room = not self._metadata.has_full_disk(self._metadata.node_id)
         fit = self.checked and not replica.damaged and (has_room or is_needed)
-        return Position(
+        return FetchPosition(
             *replica.partition,
             leader_epoch=replica.state.epoch,
             end_offset=log.end_offset,
@@ -69,10 +69,10 @@ class Copier:
             wants_restart=self._needs_restart,
         )
 
-    async def apply(self, asked: Position, answer: list[Any]) -> None:
+    async def apply(self, asked: FetchPosition, answer: list[Any]) -> None:
         kind, *details = answer
         try:
-            async with self.replica.disk_turn:
+            async with self.replica.disk_lock:
                 if not self._still_stands(asked):
                     return
                 if kind == Answer.LATER:
@@ -90,12 +90,12 @@ class Copier:
             self._pause(str(error))
             self.replica.advance()
 
-    def _still_stands(self, asked: Position) -> bool:
+    def _still_stands(self, asked: FetchPosition) -> bool:
         """Two answers may be under way at once. The second must not undo what followed the first."""
         replica, log = self.replica, self.replica.log
         now = replica.state.epoch, log.end_offset, log.epochs.at(log.end_offset - 1), self._needs_restart
         then = asked.leader_epoch, asked.end_offset, asked.last_epoch, asked.wants_restart
-        return now == then and self.leader is not None and not replica.ward.released
+        return now == then and self.leader is not None and not replica.cleaner_state.released
 
     def _pause(self, why: str) -> None:
         """Briefly at first, since a new leader may simply not have heard of its election yet."""
@@ -122,7 +122,7 @@ class Copier:
                 replica.observe()
         replica.commit_to(high_watermark)
 
-    async def _cut(self, asked: Position, epoch: int, leader_end: int) -> None:
+    async def _cut(self, asked: FetchPosition, epoch: int, leader_end: int) -> None:
         """Cut back to where the two logs last had an epoch in common. The next fetch checks again."""
         log, state = self.replica.log, self.replica.state
         offset = min(leader_end, log.epochs.end_of(epoch, log.end_offset)[1])
@@ -140,7 +140,7 @@ class Copier:
         await self._rewind(asked, lambda: log.truncate(offset))
 
     async def _restart(
-        self, asked: Position, offset: int, producers: list[Any], starts: list[list[int]]
+        self, asked: FetchPosition, offset: int, producers: list[Any], starts: list[list[int]]
     ) -> None:
         log = self.replica.log
         known = {producer_id: decode_producer(producer) for producer_id, producer in producers}
@@ -148,7 +148,7 @@ class Copier:
         if await self._rewind(asked, lambda: log.reset(offset, known, _epochs(starts))):
             self._needs_restart, self.checked = False, True
 
-    async def _rewind(self, asked: Position, change: Callable[[], None]) -> bool:
+    async def _rewind(self, asked: FetchPosition, change: Callable[[], None]) -> bool:
         async with self.replica.cleaner_paused():
             if self.replica.state.epoch != asked.leader_epoch:
                 return False

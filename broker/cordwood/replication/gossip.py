@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from typing import Any
 
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.shared_store import SharedStore
 from cordwood.metadata.store import Entry
 from cordwood.peers.dispatch import Peers
@@ -18,8 +18,8 @@ _PAUSE_SECONDS = 0.5
 _CALL_SECONDS = 2
 
 
-class Hearsay:
-    def __init__(self, metadata: Metadata, peers: Peers) -> None:
+class MetadataGossip:
+    def __init__(self, metadata: MetadataCache, peers: Peers) -> None:
         assert isinstance(metadata.store, SharedStore)
         self._store = metadata.store
         self._metadata = metadata

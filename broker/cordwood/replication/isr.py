@@ -5,11 +5,11 @@ import time
 from typing import NamedTuple
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Metadata
+from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.partition_state import PartitionState
-from cordwood.platform.tasks import Chore
+from cordwood.platform.tasks import Reconciler
 from cordwood.replica.leadership import Leadership
-from cordwood.replica.manager import Replicas
+from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
 
 logger = logging.getLogger(__name__)
@@ -22,15 +22,15 @@ class _Proposal(NamedTuple):
     expect: dict[str, int]
 
 
-class InSyncKeeper:
-    def __init__(self, metadata: Metadata, replicas: Replicas) -> None:
+class IsrManager:
+    def __init__(self, metadata: MetadataCache, replicas: ReplicaManager) -> None:
         self._metadata = metadata
         self._replicas = replicas
         self._in_flight: list[_Proposal] = []
-        self.chore = Chore("Changing in-sync replicas", self._keep)
+        self.reconciler = Reconciler("Changing in-sync replicas", self._keep)
 
     async def run(self) -> None:
-        await self.chore.run(lambda: min(1, self._metadata.broker_config.replica_lag_time_max_ms / 2000))
+        await self.reconciler.run(lambda: min(1, self._metadata.broker_config.replica_lag_time_max_ms / 2000))
 
     async def _keep(self) -> None:
         # A commit that timed out may still land. Only an answer to the very same commit rules that out, so it
@@ -49,7 +49,7 @@ class InSyncKeeper:
             replica.advance()
             if stored:
                 logger.info("%s: in sync %s", replica.log.name, state.isr)
-        self.chore.request()
+        self.reconciler.request()
 
     def _propose(self) -> list[_Proposal]:
         metadata, store = self._metadata, self._metadata.store

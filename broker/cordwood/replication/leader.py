@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from cordwood.cleaner import PartitionId
-from cordwood.metadata.cache import Metadata
-from cordwood.platform.waiting import Alarm
-from cordwood.replica.manager import Replicas
+from cordwood.metadata.cache import MetadataCache
+from cordwood.platform.waiting import Waiter
+from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
-from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, Position
+from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower
 
@@ -18,8 +18,10 @@ _WATERMARK_SECONDS = 0.02
 """How long news of the high watermark alone waits for records to travel with."""
 
 
-class Feed:
-    def __init__(self, metadata: Metadata, replicas: Replicas, on_candidate: Callable[[], None]) -> None:
+class FetchResponder:
+    def __init__(
+        self, metadata: MetadataCache, replicas: ReplicaManager, on_candidate: Callable[[], None]
+    ) -> None:
         self._metadata = metadata
         self._replicas = replicas
         self._on_candidate = on_candidate
@@ -27,8 +29,8 @@ class Feed:
     async def answer(self, request: dict[str, Any]) -> list[Any]:
         """Pairs of an index into the request's positions and an answer, for those that have news."""
         answers: list[Any] = []
-        agreeing: list[tuple[int, Position, Replica]] = []
-        for index, position in enumerate(Position(*fields) for fields in request["positions"]):
+        agreeing: list[tuple[int, FetchPosition, Replica]] = []
+        for index, position in enumerate(FetchPosition(*fields) for fields in request["positions"]):
             try:
                 replica = self._leader(position)
                 if correction := await _correction(replica, position):
@@ -52,13 +54,13 @@ class Feed:
                 answers.append((index, (Answer.LATER, str(error))))
         return answers
 
-    def _leader(self, position: Position) -> Replica:
+    def _leader(self, position: FetchPosition) -> Replica:
         partition = PartitionId(position.topic_id, position.partition)
         if not self._metadata.exists(partition):
             raise NotLeaderOrFollower("The leader does not know the partition.")
         return self._replicas.leader(partition, position.leader_epoch)
 
-    def _note_progress(self, replica: Replica, position: Position, node: int, incarnation: int) -> None:
+    def _note_progress(self, replica: Replica, position: FetchPosition, node: int, incarnation: int) -> None:
         if replica.leadership and node in replica.state.replicas:
             replica.leadership.note_fetch(
                 node,
@@ -72,7 +74,7 @@ class Feed:
             if may_join and position.durable_offset >= replica.log.high_watermark:
                 self._on_candidate()
 
-    async def _records(self, replica: Replica, position: Position, room: int) -> tuple[Any, ...] | None:
+    async def _records(self, replica: Replica, position: FetchPosition, room: int) -> tuple[Any, ...] | None:
         offset, data = position.end_offset, memoryview(b"")
         if offset < replica.log.end_offset and room > 0:
             max_bytes = self._metadata.broker_config.replica_fetch_max_bytes
@@ -91,7 +93,7 @@ class Feed:
         return None
 
 
-async def _correction(replica: Replica, position: Position) -> tuple[Any, ...] | None:
+async def _correction(replica: Replica, position: FetchPosition) -> tuple[Any, ...] | None:
     """What the follower must do before its log is a prefix of ours, if anything."""
     log = replica.log
     if position.wants_restart or position.end_offset < log.start_offset:
@@ -113,16 +115,16 @@ async def _correction(replica: Replica, position: Position) -> tuple[Any, ...] |
     return None
 
 
-async def _await_news(agreeing: list[tuple[int, Position, Replica]], seconds: float) -> None:
+async def _await_news(agreeing: list[tuple[int, FetchPosition, Replica]], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with Alarm() as alarm:
+        with Waiter() as waiter:
             for _, position, replica in agreeing:
                 if replica.log.end_offset > position.end_offset or replica.leadership is None:
                     return
                 if replica.log.high_watermark > position.high_watermark:
                     deadline = min(deadline, time.monotonic() + _WATERMARK_SECONDS)
                 else:
-                    alarm.watch(replica.commit_watchers)
-                alarm.watch(replica.append_watchers)
-            await alarm.wait(deadline - time.monotonic())
+                    waiter.watch(replica.commit_watchers)
+                waiter.watch(replica.append_watchers)
+            await waiter.wait(deadline - time.monotonic())

@@ -7,7 +7,7 @@ REPLICATE = "replicate"
 NOT_FIT_TO_JOIN = -1
 
 
-class Position(NamedTuple):
+class FetchPosition(NamedTuple):
     """Where one follower's copy of one partition stands."""
 
     topic_id: str

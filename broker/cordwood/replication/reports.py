@@ -7,28 +7,28 @@ from typing import Any
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.metadata.partition_state import (
     Offer,
     PartitionState,
-    distrusted,
     has_unheard_replica,
     without_full_disks,
+    without_replica,
 )
-from cordwood.platform.tasks import Chore
-from cordwood.replica.manager import Replicas
-from cordwood.replica.outdated import Outdated
+from cordwood.platform.tasks import Reconciler
+from cordwood.replica.manager import ReplicaManager
+from cordwood.replica.outdated import OutdatedReplicas
 
 logger = logging.getLogger(__name__)
 
 
-class Reports:
-    def __init__(self, metadata: Metadata, replicas: Replicas, outdated: Outdated) -> None:
+class ReplicaReporter:
+    def __init__(self, metadata: MetadataCache, replicas: ReplicaManager, outdated: OutdatedReplicas) -> None:
         self._metadata = metadata
         self._replicas = replicas
         self._outdated = outdated
-        self.chore = Chore("Reporting on replicas", self.send)
-        replicas.listeners.append(self.chore.request)
+        self.reconciler = Reconciler("Reporting on replicas", self.send)
+        replicas.listeners.append(self.reconciler.request)
         metadata.listeners.append(self._note)
 
     async def send(self) -> None:
@@ -45,18 +45,18 @@ class Reports:
             if replica.damaged and can_heal and self._metadata.exists(replica.partition):
                 if await store.commit({key: state.stored()}, store.unchanged(key)):
                     await replicas.start_afresh(replica, "it is damaged, and will be copied from its leader")
-                self.chore.request()
+                self.reconciler.request()
         await self._replace_outdated()
         while progress := dict(islice(self._compaction_progress(), store.max_operations)):
             await store.commit(progress, store.unchanged(*progress))
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         if keys.READY in change.kinds and self._outdated.partitions:
-            self.chore.request()
+            self.reconciler.request()
         if change.kinds & {keys.FULL, keys.PARTITIONS} and self._metadata.has_full_disk(
             self._metadata.node_id
         ):
-            self.chore.request()
+            self.reconciler.request()
 
     async def _leave_while_full(self) -> None:
         """Writes would fail with this broker as leader, and wait for it as a follower."""
@@ -111,7 +111,7 @@ class Reports:
                 or (unfit and node in state.trusted and any(other != node for other in state.isr))
                 or (not state.trusted and not withheld and offer not in state.offers)
             ):
-                yield partition, distrusted(state, offer, withheld=withheld)
+                yield partition, without_replica(state, offer, withheld=withheld)
 
     def _compaction_progress(self) -> Iterator[tuple[str, Any]]:
         for partition, replica in self._replicas.held.items():

@@ -6,11 +6,11 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
-from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.config import Mode
 from cordwood.node.node import Node
 from cordwood.platform import Readable
-from cordwood.platform.waiting import Alarm
+from cordwood.platform.waiting import Waiter
 from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
 from cordwood.replica.replica import Replica
 from cordwood.service.buffers import Buffers
@@ -48,7 +48,7 @@ class FetchTarget(NamedTuple):
     leader_epoch: int = -1
 
 
-class Source(NamedTuple):
+class FileRegion(NamedTuple):
     """Where the same bytes lie in the page cache, never to change."""
 
     file: Readable
@@ -66,7 +66,7 @@ class Fetched(NamedTuple):
     aborted: Sequence[AbortedTransaction]
     """Only for `read_committed`: the aborted transactions that overlap the data."""
     has_more: bool
-    source: Source | None = None
+    source: FileRegion | None = None
 
     def decode(self) -> tuple[list[Row], int]:
         """The records from `offset` on, without those of `aborted`, and the offset to read next."""
@@ -79,7 +79,7 @@ class Fetched(NamedTuple):
     def _skip_aborted(self) -> Skip | None:
         if not self.aborted:
             return None
-        return TransactionJudge(self.aborted, self.next_offset, sees_whole_log=False).is_aborted
+        return TransactionFilter(self.aborted, self.next_offset, sees_whole_log=False).is_aborted
 
 
 class _Position(NamedTuple):
@@ -98,7 +98,7 @@ class Reads:
         self.traffic = Traffic(node.metadata)
         """Counts the reads of a partition that returned data."""
         self._closing = False
-        self._alarms: set[Alarm] = set()
+        self._waiters: set[Waiter] = set()
 
     async def fetch(
         self,
@@ -138,8 +138,8 @@ class Reads:
     def stop_waiting(self) -> None:
         """Answer all long polls now, and later ones at once."""
         self._closing = True
-        for alarm in self._alarms:
-            alarm.ring()
+        for waiter in self._waiters:
+            waiter.wake()
 
     def earliest(self, topic: str, partition: int, leader_epoch: int = -1) -> TimedOffset:
         replica = self._leader(topic, partition, leader_epoch)
@@ -204,18 +204,18 @@ class Reads:
 
         def note(at: int) -> None:
             changed.add(at)
-            alarm.ring()
+            waiter.wake()
 
-        with Alarm() as alarm:
+        with Waiter() as waiter:
             for at, (replica, _, _, high_watermark) in enumerate(positions):
-                alarm.watch(replica.commit_watchers, partial(note, at))
+                waiter.watch(replica.commit_watchers, partial(note, at))
                 if replica.log.high_watermark != high_watermark or not replica.leadership:
                     note(at)  # It changed while another target was being read.
-            self._alarms.add(alarm)
+            self._waiters.add(waiter)
             try:
                 while not self._closing and (left := deadline - time.monotonic()) > 0:
-                    await alarm.wait(left)
-                    alarm.reset()
+                    await waiter.wait(left)
+                    waiter.reset()
                     while changed:
                         before = positions[at := changed.pop()]
                         after = await self._count_on(targets[at], before, missing, read_committed)
@@ -223,7 +223,7 @@ class Reads:
                             return
                         positions[at] = after
             finally:
-                self._alarms.discard(alarm)
+                self._waiters.discard(waiter)
 
     async def _count_on(
         self, target: FetchTarget, position: _Position, missing: int, read_committed: bool
@@ -316,7 +316,7 @@ class Reads:
                     data, next_offset = chunk.data, chunk.next_offset
                     # A log with other replicas may be cut back and overwritten, after an unclean election.
                     if chunk.file and len(data) >= _MIN_SOURCE_BYTES and len(replica.state.replicas) == 1:
-                        source = Source(chunk.file, chunk.position)
+                        source = FileRegion(chunk.file, chunk.position)
             aborted = (
                 aborted_between(view.aborted, start, next_offset) if read_committed and len(data) else ()
             )

@@ -9,24 +9,24 @@ from typing import Any, TypeAlias, TypeVar
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import Partition, Step
 from cordwood.coordinator.replay import Contents
-from cordwood.coordinator.runtime import Shards, segment_size
+from cordwood.coordinator.runtime import CoordinatorRuntime, segment_size
 from cordwood.coordinator.shard import Shard
-from cordwood.groups.coordinator import Coordinator, Refusals
+from cordwood.groups.coordinator import GroupCoordinator, Refusals
 from cordwood.groups.messages import (
-    Caller,
     Commit,
     Committed,
+    GroupState,
+    GroupSummary,
     GroupView,
     IdOffer,
-    Join,
-    Joined,
-    Listing,
-    State,
-    Sync,
-    Synced,
+    JoinRequest,
+    JoinResult,
+    MemberIdentity,
+    SyncRequest,
+    SyncResult,
 )
 from cordwood.metadata import keys
-from cordwood.metadata.cache import OFFSETS_TOPIC, Address, Change
+from cordwood.metadata.cache import OFFSETS_TOPIC, BrokerAddress, MetadataDelta
 from cordwood.node.node import Node
 from cordwood.service.access import Role, require
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
@@ -55,7 +55,9 @@ class Groups:
             config.offsets_topic_replication_factor,
             config=settings,
         )
-        self._shards = Shards(node, topic, self._restore, commit_timeout_ms=config.offsets_commit_timeout_ms)
+        self._shards = CoordinatorRuntime(
+            node, topic, self._restore, commit_timeout_ms=config.offsets_commit_timeout_ms
+        )
         self._topic_ids = set(node.metadata.topics_by_id)
         node.metadata.listeners.append(self._note)
         node.clock_listeners.append(self._expire)
@@ -65,7 +67,7 @@ class Groups:
     def stop_waiting(self) -> None:
         self._shards.stop()
 
-    async def coordinator(self, group_id: str, listener: str) -> tuple[int, Address]:
+    async def coordinator(self, group_id: str, listener: str) -> tuple[int, BrokerAddress]:
         """The broker that answers for a group, and where a client of that listener reaches it."""
         return await self._shards.locate(group_id, listener)
 
@@ -73,37 +75,41 @@ class Groups:
         """The partition of `__consumer_offsets` that holds a group."""
         return await self._shards.index_of(group_id)
 
-    async def join(self, group_id: str, request: Join) -> Joined | IdOffer:
+    async def join(self, group_id: str, request: JoinRequest) -> JoinResult | IdOffer:
         """Returns when the other members have joined too."""
         shard = await self._shards.serving(group_id)
-        outcome: Joined | IdOffer = await shard.ask(
+        outcome: JoinResult | IdOffer = await shard.ask(
             lambda groups, step, ticket: groups.join(step, group_id, request, ticket)
         )
         return outcome
 
-    async def sync(self, group_id: str, request: Sync) -> Synced:
+    async def sync(self, group_id: str, request: SyncRequest) -> SyncResult:
         """Returns when the leader's assignment is stored."""
         shard = await self._shards.serving(group_id)
-        synced: Synced = await shard.ask(
+        synced: SyncResult = await shard.ask(
             lambda groups, step, ticket: groups.sync(step, group_id, request, ticket)
         )
         return synced
 
-    async def heartbeat(self, group_id: str, caller: Caller) -> None:
+    async def heartbeat(self, group_id: str, caller: MemberIdentity) -> None:
         shard = await self._shards.serving(group_id)
         shard.apply(lambda groups, step: groups.heartbeat(step, group_id, caller))
 
-    async def leave(self, group_id: str, callers: Sequence[Caller]) -> list[CordwoodError | None]:
+    async def leave(self, group_id: str, callers: Sequence[MemberIdentity]) -> list[CordwoodError | None]:
         return await self._decide(group_id, lambda groups, step: groups.leave(step, group_id, callers))
 
-    async def commit(self, group_id: str, caller: Caller, offsets: Mapping[Partition, Commit]) -> Refusals:
+    async def commit(
+        self, group_id: str, caller: MemberIdentity, offsets: Mapping[Partition, Commit]
+    ) -> Refusals:
         """Returns once the offsets are durable, with the reason for each that was not stored."""
         if caller.generation < 0:
             require(Role.READ_WRITE, "set a group's offsets from outside it", GroupAuthorizationFailed)
         shard = await self.shard_for_commit(group_id, offsets)
         return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
 
-    async def shard_for_commit(self, group_id: str, partitions: Iterable[Partition]) -> Shard[Coordinator]:
+    async def shard_for_commit(
+        self, group_id: str, partitions: Iterable[Partition]
+    ) -> Shard[GroupCoordinator]:
         await self._learn_of(partitions)
         shard = await self._shards.serving(group_id)
         shard.require_quorum()
@@ -114,7 +120,7 @@ class Groups:
     ) -> None:
         """Have a marker written to a partition of `__consumer_offsets`, in step with its coordinator."""
 
-        def end(groups: Coordinator, _: Step) -> None:
+        def end(groups: GroupCoordinator, _: Step) -> None:
             if mark():
                 groups.end_transaction(producer_id, commit=commit)
 
@@ -144,14 +150,14 @@ class Groups:
             group_id, lambda groups, step: groups.delete_offsets(step, group_id, partitions)
         )
 
-    async def list_here(self) -> list[Listing]:
+    async def list_here(self) -> list[GroupSummary]:
         """The groups that this broker coordinates."""
         return await self._list_of(self._shards.led_here())
 
-    async def list_all(self) -> list[Listing]:
+    async def list_all(self) -> list[GroupSummary]:
         """Every group of the cluster. It fails rather than leave some out."""
         rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
-        return sorted(Listing(name, kind, State(state)) for name, kind, state in rows)
+        return sorted(GroupSummary(name, kind, GroupState(state)) for name, kind, state in rows)
 
     async def positions(self, topic: str | None = None) -> Positions:
         """Each group's committed offsets, in one topic or all. Brokers that do not answer are left out."""
@@ -200,10 +206,10 @@ class Groups:
         answers += await asyncio.gather(*map(ask, busy))
         return [row for rows in answers for row in rows]
 
-    async def _list_of(self, indexes: list[int]) -> list[Listing]:
-        return await self._shards.collect(indexes, Coordinator.listing)
+    async def _list_of(self, indexes: list[int]) -> list[GroupSummary]:
+        return await self._shards.collect(indexes, GroupCoordinator.listing)
 
-    async def _decide(self, group_id: str, event: Callable[[Coordinator, Step], T]) -> T:
+    async def _decide(self, group_id: str, event: Callable[[GroupCoordinator, Step], T]) -> T:
         return await (await self._shards.serving(group_id)).decide(event)
 
     async def _learn_of(self, partitions: Iterable[Partition]) -> None:
@@ -212,22 +218,22 @@ class Groups:
             await self._node.refresh()
 
     async def _expire(self) -> None:
-        async def expire(shard: Shard[Coordinator]) -> None:
+        async def expire(shard: Shard[GroupCoordinator]) -> None:
             with contextlib.suppress(CordwoodError):  # Whoever loads the shard next starts by expiring.
-                await shard.decide(Coordinator.expire)
+                await shard.decide(GroupCoordinator.expire)
 
         await asyncio.gather(*map(expire, self._shards.open.values()))
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: MetadataDelta) -> None:
         if keys.TOPICS in change.kinds:
             before, self._topic_ids = self._topic_ids, set(self._node.metadata.topics_by_id)
             for shard in self._shards.open.values() if before - self._topic_ids else ():
                 with contextlib.suppress(CordwoodError):  # Loading does the same.
-                    shard.apply(Coordinator.drop_deleted_topics)
+                    shard.apply(GroupCoordinator.drop_deleted_topics)
 
-    def _restore(self, contents: Contents) -> Coordinator:
+    def _restore(self, contents: Contents) -> GroupCoordinator:
         config = self._node.metadata.broker_config
-        return Coordinator(
+        return GroupCoordinator(
             contents.latest, config, self._topic_id, lambda: str(uuid.uuid4()), contents.undecided
         )
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from cordwood.cleaner import Removal
 from cordwood.cleaner.planner.verdicts import Remove, Requested
-from cordwood.node.cleaning import Cleaning, CleanResult
+from cordwood.node.cleaning import Cleaning, ReplicaCleaned
 from cordwood.node.node import Node
 from cordwood.replica.replica import Replica
 from cordwood.service.access import Role, require
@@ -45,13 +45,13 @@ class Removals:
                 if removal := await replica.examine(partial(_requested, replica, before)):
                     await node.recorder.commit_moves([removal], describe_caller())
                     replica.offered_starts.clear()
-                    node.cleaner.wake(replica.ward)
+                    node.cleaner.wake(replica.cleaner_state)
                 return replica.log.start_offset
             except StaleView:
                 continue
         raise RequestTimedOut(f"The start of {topic}-{partition} kept moving. Try again.")
 
-    async def clean(self, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[CleanResult]:
+    async def clean(self, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[ReplicaCleaned]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
         require(Role.ADMIN, "run the cleaner", TopicAuthorizationFailed)
         return await self._cleaning.clean(topic, warn)

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from cordwood.cleaner.entries import Entry, Kind
+from cordwood.cleaner.entries import EntryKind, HistoryEntry
 from cordwood.config import (
     BrokerLayers,
-    Change,
     Checked,
-    ConfigEntry,
+    ConfigChange,
+    ConfigDescription,
     apply_changes,
     check_broker,
     check_topic,
@@ -21,7 +21,7 @@ from cordwood.config import (
 from cordwood.config.table import BROKER, TOPIC
 from cordwood.controller.topics import check_name
 from cordwood.metadata import history, keys
-from cordwood.metadata.cache import Topic
+from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
 from cordwood.service.access import Role, require
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 _MAX_NOTED_LENGTH = 200
 
-Edit: TypeAlias = Sequence[Change] | Mapping[str, str | None]
+Edit: TypeAlias = Sequence[ConfigChange] | Mapping[str, str | None]
 """Changes to named keys, or a map that replaces all the overrides."""
 
 
@@ -41,15 +41,15 @@ class Settings:
         self._node = node
         self._metadata = node.metadata
 
-    async def describe_topic(self, name: str) -> list[ConfigEntry]:
+    async def describe_topic(self, name: str) -> list[ConfigDescription]:
         check_name(name)
         await self._node.refresh()
         return self.entries_of(self._metadata.topic(name))
 
-    def entries_of(self, topic: Topic) -> list[ConfigEntry]:
+    def entries_of(self, topic: TopicMetadata) -> list[ConfigDescription]:
         return describe_topic(topic.overrides, self._metadata.layers, internal=topic.internal)
 
-    async def describe_broker(self, node_id: int | None) -> list[ConfigEntry]:
+    async def describe_broker(self, node_id: int | None) -> list[ConfigDescription]:
         """None stands for the defaults of all brokers."""
         self._require_self(node_id)
         await self._node.refresh()
@@ -133,7 +133,9 @@ class Settings:
             if before.get(name) != after.get(name)
         }
         now_ms, client = self._node.clock.now_ms(), describe_caller()
-        entry = Entry(Kind.CONFIG.value, now_ms, now_ms, topic, broker=broker, client=client, changes=changes)
+        entry = HistoryEntry(
+            EntryKind.CONFIG.value, now_ms, now_ms, topic, broker=broker, client=client, changes=changes
+        )
         return history.note_change(self._metadata.store, entry) if changes else {}
 
     def _require_self(self, node_id: int | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cordwood.controller.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
-from cordwood.metadata.cache import INTERNAL_TOPICS, Address, Topic
+from cordwood.metadata.cache import INTERNAL_TOPICS, BrokerAddress, TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node import topics as catalog
 from cordwood.node.node import Node
@@ -21,7 +21,7 @@ from cordwood_client.errors import (
 
 
 class TopicDescription(NamedTuple):
-    topic: Topic
+    topic: TopicMetadata
     partitions: list[PartitionState]
 
 
@@ -30,7 +30,7 @@ class ClusterDescription(NamedTuple):
     node_id: int
     controller_id: int
     """Any broker takes admin requests, so without a controller this is the one that answers."""
-    brokers: dict[int, Address]
+    brokers: dict[int, BrokerAddress]
     stale: bool
     """This broker has lost touch with etcd, so another may know better."""
 
@@ -130,7 +130,7 @@ class Topics:
             if topic_id in topics
         )
 
-    def description_of(self, topic: Topic) -> TopicDescription:
+    def description_of(self, topic: TopicMetadata) -> TopicDescription:
         metadata = self._metadata
         return TopicDescription(
             topic, [metadata.state(each) for each in topic.partitions if metadata.exists(each)]

@@ -6,22 +6,22 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cordwood.controller.topics import NewTopic
-from cordwood.coordinator.machine import Identity, Partition, Step
-from cordwood.coordinator.runtime import Shards, segment_size
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step
+from cordwood.coordinator.runtime import CoordinatorRuntime, segment_size
 from cordwood.coordinator.shard import LogPoint
 from cordwood.groups.coordinator import Refusals, no_partition
-from cordwood.groups.messages import Caller, Commit
-from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Address
+from cordwood.groups.messages import Commit, MemberIdentity
+from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
 from cordwood.node.node import Node
 from cordwood.records import HEADER_SIZE, Buffer, read_header
 from cordwood.service.access import Role, require
 from cordwood.service.groups import Groups
 from cordwood.service.produce import Produced, Writes
-from cordwood.storage import Producer
-from cordwood.transactions.coordinator import Coordinator
-from cordwood.transactions.markers import Markers
-from cordwood.transactions.state import Listing, State, Transaction
-from cordwood.transactions.verifier import Gates
+from cordwood.storage import ProducerState
+from cordwood.transactions.coordinator import TransactionCoordinator
+from cordwood.transactions.markers import MarkerWriter
+from cordwood.transactions.state import TransactionListing, TransactionMetadata, TransactionState
+from cordwood.transactions.verifier import TransactionVerifiers
 from cordwood_client.errors import (
     ConcurrentTransactions,
     CoordinatorNotAvailable,
@@ -50,8 +50,8 @@ class Transactions:
         self._node = node
         self._writes = writes
         self._groups = groups
-        self._gates = Gates()
-        self._markers = Markers(node, self._gates, groups.end_transaction)
+        self._verifiers = TransactionVerifiers()
+        self._markers = MarkerWriter(node, self._verifiers, groups.end_transaction)
         config = node.metadata.broker_config
         settings = {
             "cleanup.policy": "compact",
@@ -66,25 +66,27 @@ class Transactions:
             config.transaction_state_log_replication_factor,
             config=settings,
         )
-        self._shards = Shards(
+        self._shards = CoordinatorRuntime(
             node,
             topic,
-            lambda contents: Coordinator(contents.latest, config),
+            lambda contents: TransactionCoordinator(contents.latest, config),
             commit_timeout_ms=config.offsets_commit_timeout_ms,
             errand=self._markers.finish,
         )
-        node.replicas.listeners.append(self._gates.drop_unused)
+        node.replicas.listeners.append(self._verifiers.drop_unused)
         node.peers.serve(_VERIFY, self._verify_here)
         node.peers.serve(_LIST, self._list_of)
 
     def stop_waiting(self) -> None:
         self._shards.stop()
 
-    async def coordinator(self, name: str, listener: str) -> tuple[int, Address]:
+    async def coordinator(self, name: str, listener: str) -> tuple[int, BrokerAddress]:
         """The broker that answers for a transactional id, and where a client of that listener reaches it."""
         return await self._shards.locate(name, listener)
 
-    async def init(self, name: str, timeout_ms: int, claimed: Identity | None = None) -> Identity:
+    async def init(
+        self, name: str, timeout_ms: int, claimed: ProducerIdAndEpoch | None = None
+    ) -> ProducerIdAndEpoch:
         """Take over a transactional id, aborting any transaction that it has open."""
         _require_writer()
         await self._shards.serving(name)
@@ -97,7 +99,7 @@ class Transactions:
         )
 
     async def add_partitions(
-        self, name: str, producer: Identity, partitions: Collection[Partition]
+        self, name: str, producer: ProducerIdAndEpoch, partitions: Collection[Partition]
     ) -> Refusals:
         """Add all of them, or else none and return why for each."""
         _require_writer()
@@ -111,13 +113,15 @@ class Transactions:
         await self._change(name, lambda machine, step: machine.add(step, name, producer, partitions))
         return {}
 
-    async def add_group(self, name: str, producer: Identity, group_id: str) -> None:
+    async def add_group(self, name: str, producer: ProducerIdAndEpoch, group_id: str) -> None:
         """Let the transaction commit offsets of this group."""
         _require_writer()
         partition = OFFSETS_TOPIC, await self._groups.partition_of(group_id)
         await self._change(name, lambda machine, step: machine.add(step, name, producer, [partition]))
 
-    async def end(self, name: str, producer: Identity, *, commit: bool, new_epoch: bool) -> Identity:
+    async def end(
+        self, name: str, producer: ProducerIdAndEpoch, *, commit: bool, new_epoch: bool
+    ) -> ProducerIdAndEpoch:
         """Returns once the outcome is durable and, unless a partition is slow, visible to readers."""
         _require_writer()
         shard = await self._shards.serving(name)
@@ -135,21 +139,21 @@ class Transactions:
         header = read_header(batch) if len(batch) >= HEADER_SIZE else None
         if header is None or not header.is_transactional or header.producer_id < 0:
             return self._writes.append(topic, partition, batch, acks)
-        gate = self._gates.of(self._writes.leader(topic, partition, acks))
-        producer = Identity(header.producer_id, header.producer_epoch)
-        if gate.is_open_to(producer):
+        verifier = self._verifiers.of(self._writes.leader(topic, partition, acks))
+        producer = ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
+        if verifier.is_open_to(producer):
             return self._writes.append(topic, partition, batch, acks, in_transaction=True)
         # Kafka's producers know the errors of a coordinator only from requests that they send to one.
         verify = partial(self._verify, name, producer, (topic, partition), NotEnoughReplicas)
         write = partial(self._writes.append, topic, partition, bytearray(batch), acks, in_transaction=True)
-        return gate.enter(producer, header.base_sequence, verify, write)
+        return verifier.enter(producer, header.base_sequence, verify, write)
 
     async def commit_offsets(
         self,
         name: str,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         group_id: str,
-        caller: Caller,
+        caller: MemberIdentity,
         offsets: Mapping[Partition, Commit],
     ) -> Refusals:
         """Like `Groups.commit`, but the offsets count only once the transaction commits."""
@@ -161,33 +165,36 @@ class Transactions:
             shard.begin, lambda groups, step: groups.commit(step, group_id, caller, offsets, producer)
         )
         try:
-            refusals, committed = await self._gates.of(shard.replica).enter(producer, -1, verify, write)
+            refusals, committed = await self._verifiers.of(shard.replica).enter(producer, -1, verify, write)
         except NotLeaderOrFollower as error:
             raise NotCoordinator(str(error)) from None
         await committed()
         return refusals
 
-    async def describe(self, name: str) -> Transaction:
+    async def describe(self, name: str) -> TransactionMetadata:
         return await (await self._shards.serving(name)).decide(lambda machine, _: machine.describe(name))
 
-    async def list_here(self) -> list[Listing]:
+    async def list_here(self) -> list[TransactionListing]:
         """The transactional ids that this broker coordinates."""
         return await self._list_of(self._shards.led_here())
 
-    async def list_all(self) -> list[Listing]:
+    async def list_all(self) -> list[TransactionListing]:
         rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
-        return sorted(Listing(name, key, State(state), started) for name, key, state, started in rows)
+        return sorted(
+            TransactionListing(name, key, TransactionState(state), started)
+            for name, key, state, started in rows
+        )
 
-    def producers(self, topic: str, partition: int) -> dict[int, Producer]:
+    def producers(self, topic: str, partition: int) -> dict[int, ProducerState]:
         """Those that the partition remembers, by id."""
         replica = self._node.replicas.leader(self._node.metadata.partition(topic, partition))
         return dict(replica.log.producers.by_id)
 
-    async def abort_by_hand(self, partition: Partition, producer: Identity) -> None:
+    async def abort_by_hand(self, partition: Partition, producer: ProducerIdAndEpoch) -> None:
         require(Role.ADMIN, "abort a transaction in one partition")
         await self._markers.abort_by_hand(partition, producer)
 
-    async def _change(self, name: str, event: Callable[[Coordinator, Step], T]) -> T:
+    async def _change(self, name: str, event: Callable[[TransactionCoordinator, Step], T]) -> T:
         shard = await self._shards.serving(name)
         shard.require_quorum()
         try:
@@ -207,7 +214,7 @@ class Transactions:
         return refusals
 
     async def _verify(
-        self, name: str, producer: Identity, partition: Partition, unavailable: type[CordwoodError]
+        self, name: str, producer: ProducerIdAndEpoch, partition: Partition, unavailable: type[CordwoodError]
     ) -> LogPoint:
         try:
             owner, request = await self._shards.owner(name), [name, producer, partition]
@@ -223,14 +230,14 @@ class Transactions:
         name, producer, (topic, index) = request
         shard = await self._shards.serving(name)
 
-        def verify(machine: Coordinator, _: Step) -> LogPoint:
-            machine.verify(name, Identity(*producer), (topic, index))
+        def verify(machine: TransactionCoordinator, _: Step) -> LogPoint:
+            machine.verify(name, ProducerIdAndEpoch(*producer), (topic, index))
             return shard.point
 
         return await shard.decide(verify)
 
-    async def _list_of(self, indexes: list[int]) -> list[Listing]:
-        return await self._shards.collect(indexes, Coordinator.listing)
+    async def _list_of(self, indexes: list[int]) -> list[TransactionListing]:
+        return await self._shards.collect(indexes, TransactionCoordinator.listing)
 
 
 def _require_writer() -> None:

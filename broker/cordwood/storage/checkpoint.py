@@ -10,7 +10,13 @@ from cordwood.records.header import INT64_MAX, MAX_BASE_OFFSET
 from cordwood.storage.durable import frame, unframe
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.index import IndexStamp
-from cordwood.storage.producers import AbortedTransaction, Producer, Producers, RememberedBatch, Undo
+from cordwood.storage.producers import (
+    AbortedTransaction,
+    ProducerState,
+    ProducerStates,
+    RememberedBatch,
+    Undo,
+)
 from cordwood.storage.segment import LogDirectory, Segment, SegmentFiles
 
 STATE_FILE = "log.state"
@@ -25,7 +31,7 @@ class LogState:
     high_watermark: int = 0
     cleaned_to: int = 0
     epochs: Epochs = field(default_factory=Epochs)
-    producers: Producers = field(default_factory=Producers)
+    producers: ProducerStates = field(default_factory=ProducerStates)
 
     @property
     def end_offset(self) -> int:
@@ -107,7 +113,7 @@ def _decode(stored: dict[str, Any], directory: LogDirectory) -> LogState:
         high_watermark=stored["high_watermark"],
         cleaned_to=stored["cleaned_to"],
         epochs=Epochs(tuple((start, epoch) for start, epoch in stored["epochs"])),
-        producers=Producers(
+        producers=ProducerStates(
             {key: decode_producer(producer) for key, producer in stored["producers"]},
             (AbortedTransaction(*each) for each in stored["aborted"]),
             (Undo(offset, key, before and decode_producer(before)) for offset, key, before in stored["undo"]),
@@ -115,6 +121,6 @@ def _decode(stored: dict[str, Any], directory: LogDirectory) -> LogState:
     )
 
 
-def decode_producer(stored: list[Any]) -> Producer:
+def decode_producer(stored: list[Any]) -> ProducerState:
     epoch, batches, *rest = stored
-    return Producer(epoch, tuple(RememberedBatch(*batch) for batch in batches), *rest)
+    return ProducerState(epoch, tuple(RememberedBatch(*batch) for batch in batches), *rest)

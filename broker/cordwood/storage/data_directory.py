@@ -41,7 +41,7 @@ def new_id() -> str:
     return text
 
 
-class Identity(NamedTuple):
+class MetaProperties(NamedTuple):
     cluster_id: str
     node_id: int
     directory_id: str
@@ -91,7 +91,7 @@ class DataDirectory:
         """Close the ledger and the reserve, and give up the lock."""
         self._open.close()
 
-    def open_ledger(self, identity: Identity) -> Ledger:
+    def open_ledger(self, identity: MetaProperties) -> Ledger:
         """Open the ledger, first setting the directory up as `identity` if it is new."""
         ledger = Ledger(self.fs, self.path / _LEDGER_FILE, create=self.identity is None, reserve=self.reserve)
         self._open.callback(ledger.close)
@@ -191,7 +191,7 @@ class DataDirectory:
             with contextlib.suppress(FileExistsError):
                 self.fs.make_directory(path)
 
-    def _read_identity(self) -> Identity | None:
+    def _read_identity(self) -> MetaProperties | None:
         meta = self.path / _META_FILE
         if not self.fs.exists(meta):
             self._require_unused()
@@ -213,7 +213,9 @@ class DataDirectory:
             if int(version) < 1:
                 raise ValueError
             clustered = {"etcd": True, "ledger": False}[values["cordwood.metadata"]]
-            return Identity(values["cluster.id"], int(values["node.id"]), values["directory.id"], clustered)
+            return MetaProperties(
+                values["cluster.id"], int(values["node.id"]), values["directory.id"], clustered
+            )
         except (KeyError, ValueError):
             raise StorageError(f"{meta} is damaged. Restore it from a backup. Nothing was changed.") from None
 

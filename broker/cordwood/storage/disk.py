@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cordwood.platform import File, Sync, lacks_descriptors
+from cordwood.platform import File, SyncJob, lacks_descriptors
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, encode_state
 from cordwood.storage.durable import (
     Synced,
@@ -22,7 +22,7 @@ from cordwood_client.errors import StorageError
 logger = logging.getLogger(__name__)
 
 
-class DiskTurn:
+class DiskLock:
     """A re-entrant lock that can also be had without waiting, though never ahead of somebody who waits."""
 
     def __init__(self) -> None:
@@ -138,7 +138,7 @@ class LogDisk:
             self._unsynced_files[:0] = files
             self._unsynced_names |= names
 
-    def take_plain_sync(self, offset: int) -> Sync | None:
+    def take_plain_sync(self, offset: int) -> SyncJob | None:
         """What `sync` and `note_synced` would do, if that concerns one file only. The caller must do it."""
         with self._lock:
             if self.failure or self._unsynced_names or len(self._unsynced_files) != 1:

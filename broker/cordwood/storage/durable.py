@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from cordwood.platform import File, FileSystem, Sync, lacks_descriptors
+from cordwood.platform import File, FileSystem, SyncJob, lacks_descriptors
 from cordwood.records import crc32c
 from cordwood.records.header import MAX_BASE_OFFSET
 
@@ -120,9 +120,9 @@ class SyncedMark:
         if sync:
             self._file.sync()
 
-    def after_sync_of(self, file: File, sequence: int, point: int) -> Sync | None:
+    def after_sync_of(self, file: File, sequence: int, point: int) -> SyncJob | None:
         """A sync that then writes this mark. None until `write` has opened the mark's file."""
-        return Sync(file, self._file, _encode_mark(sequence, point)) if self._file else None
+        return SyncJob(file, self._file, _encode_mark(sequence, point)) if self._file else None
 
     def close(self) -> None:
         if self._file:

@@ -12,7 +12,7 @@ from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.disk import LogDisk
 from cordwood.storage.epochs import Epochs
-from cordwood.storage.producers import Producers, are_new_and_in_turn, find_duplicate
+from cordwood.storage.producers import ProducerStates, are_new_and_in_turn, find_duplicate
 from cordwood.storage.replay import note_producers
 from cordwood.storage.rolling import RollLimits
 from cordwood.storage.segment import LogDirectory, Segment
@@ -164,7 +164,7 @@ class LiveLog:
             self.high_watermark = max(self.high_watermark, self.start_offset)
             self.stable_offset = max(self.stable_offset, self.start_offset)
 
-    def producer_snapshot(self) -> Producers:
+    def producer_snapshot(self) -> ProducerStates:
         with self._lock:
             return self.producers.copy()
 

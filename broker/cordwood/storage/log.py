@@ -7,12 +7,12 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
 from cordwood.config import TopicConfig
-from cordwood.platform import BrokerClock, Sync
+from cordwood.platform import BrokerClock, SyncJob
 from cordwood.storage.checkpoint import LogState
-from cordwood.storage.disk import DiskTurn
+from cordwood.storage.disk import DiskLock
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.live_log import LiveLog
-from cordwood.storage.producers import Producer, Producers
+from cordwood.storage.producers import ProducerState, ProducerStates
 from cordwood.storage.reserve import is_full
 from cordwood.storage.segment import LogDirectory, Segment, StaleView
 from cordwood.storage.truncation import state_before
@@ -26,19 +26,19 @@ class Log(LiveLog):
         self, directory: LogDirectory, state: LogState, config: TopicConfig, clock: BrokerClock
     ) -> None:
         super().__init__(directory, state, config, clock)
-        self._disk_turn = DiskTurn()
+        self._disk_lock = DiskLock()
         self._syncing_to = 0
-        self._syncing: Sync | None = None
+        self._syncing: SyncJob | None = None
 
     def mark_cleaned(self, offset: int) -> None:
         """Record the end of a round of compaction. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             self.cleaned_to = min(offset, self.end_offset)
             self.checkpoint()
 
     def begin_epoch(self, epoch: int) -> None:
         """Stamp later batches with `epoch`. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             with self._lock:
                 if epoch != self.epochs.latest:
                     self.epochs = self.epochs.beginning(epoch, self.end_offset)
@@ -52,7 +52,7 @@ class Log(LiveLog):
 
     def sync(self) -> None:
         """Make all that was appended so far durable. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             with self._lock:
                 end_offset, needs_state = self.end_offset, self.unrecoverable_tail
             if needs_state:
@@ -62,18 +62,18 @@ class Log(LiveLog):
                 self._disk.note_synced(end_offset)
                 self.synced_offset = end_offset
 
-    def begin_sync(self) -> Sync | None:
+    def begin_sync(self) -> SyncJob | None:
         """The work of `sync`, if it is of the plainest kind, for the appending thread to have done elsewhere.
 
         That thread must then call `end_sync`. Until it does, the methods that block wait.
         """
-        if not self._disk_turn.take_if_free():
+        if not self._disk_lock.take_if_free():
             return None
         self._syncing_to = self.end_offset
         if not self.unrecoverable_tail and (sync := self._disk.take_plain_sync(self._syncing_to)):
             self._syncing = sync
             return sync
-        self._disk_turn.give_back()
+        self._disk_lock.give_back()
         return None
 
     def end_sync(self, error: Exception | None) -> None:
@@ -82,17 +82,17 @@ class Log(LiveLog):
             self._disk.sync_failed(error, [self._syncing.file])
         else:
             self.synced_offset = self._syncing_to
-        self._disk_turn.give_back()
+        self._disk_lock.give_back()
 
     def checkpoint(self) -> None:
         """Sync, and save the state so that a restart need not read what precedes it. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             state = self._capture()
             self._save(state, urgent=self.unrecoverable_tail and self.synced_offset < state.end_offset)
 
     def drop_segments(self, count: int) -> None:
         """Unlink up to `count` of the oldest closed segments, as far as they precede the start. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             state = self._capture()
             count = sum(each.base_offset <= state.start_offset for each in state.segments[1 : count + 1])
             dropped, state.segments = state.segments[:count], state.segments[count:]
@@ -111,7 +111,7 @@ class Log(LiveLog):
 
     def swap(self, old: Sequence[Segment], new: Segment, spent_markers: Collection[int] = ()) -> None:
         """Replace adjacent closed segments with the cleaner's synced output. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             state = self._capture()
             first = next((at for at, each in enumerate(self._closed) if each.files is old[0].files), None)
             if first is None or self._closed[first : first + len(old)] != tuple(old):
@@ -136,24 +136,27 @@ class Log(LiveLog):
 
     def truncate(self, offset: int) -> None:
         """Remove the batches that end at or after `offset`. Only a follower may. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             view = self.view()
             if offset < view.end_offset:
                 state = state_before(offset, view, self.epochs, self.producer_snapshot())
                 self._restart_from(state, view.segments[view.slot_of(offset) :])
 
-    def reset(self, offset: int, producers: Mapping[int, Producer], epochs: Epochs) -> None:
+    def reset(self, offset: int, producers: Mapping[int, ProducerState], epochs: Epochs) -> None:
         """Discard everything and go on from `offset`. Only a follower may. Blocks."""
-        with self._disk_turn:
+        with self._disk_lock:
             empty = Segment.empty(self.directory, offset, self._clock.now_ms())
             state = LogState(
-                [empty], start_offset=offset, epochs=epochs.cut_at(offset), producers=Producers(producers)
+                [empty],
+                start_offset=offset,
+                epochs=epochs.cut_at(offset),
+                producers=ProducerStates(producers),
             )
             self._restart_from(state, self.view().segments)
 
     def close(self, reason: str) -> None:
         """Refuse all further use, without saving anything. Blocks until the disk is idle."""
-        with self._disk_turn, self._lock:
+        with self._disk_lock, self._lock:
             self._disk.close(reason)
             for segment in (*self._closed, self._active):
                 segment.files.retire()

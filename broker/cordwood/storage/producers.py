@@ -26,7 +26,7 @@ class RememberedBatch(NamedTuple):
     timestamp: int
 
 
-class Producer(NamedTuple):
+class ProducerState(NamedTuple):
     epoch: int
     batches: tuple[RememberedBatch, ...]
     last_offset: int
@@ -48,10 +48,10 @@ class AbortedTransaction(NamedTuple):
 class Undo(NamedTuple):
     offset: int
     producer_id: int
-    before: Producer | None
+    before: ProducerState | None
 
 
-def find_duplicate(producer: Producer | None, header: BatchHeader) -> RememberedBatch | None:
+def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> RememberedBatch | None:
     """The earlier copy of a retried batch, or None for a new one. Raises if it is out of turn."""
     if producer is None:
         return None
@@ -79,7 +79,7 @@ def find_duplicate(producer: Producer | None, header: BatchHeader) -> Remembered
     return None
 
 
-def are_new_and_in_turn(by_id: Mapping[int, Producer], headers: Sequence[BatchHeader]) -> bool:
+def are_new_and_in_turn(by_id: Mapping[int, ProducerState], headers: Sequence[BatchHeader]) -> bool:
     """True only if `find_duplicate` would pass each of these batches, once those before it are recorded."""
     first = headers[0]
     if first.producer_id < 0:
@@ -106,12 +106,12 @@ def aborted_between(aborted: Sequence[AbortedTransaction], start: int, end: int)
     return found
 
 
-class Producers:
+class ProducerStates:
     """Follows the log. Changes past the high watermark can be undone, since a replica may be truncated."""
 
     def __init__(
         self,
-        by_id: Mapping[int, Producer] | None = None,
+        by_id: Mapping[int, ProducerState] | None = None,
         aborted: Iterable[AbortedTransaction] = (),
         undo: Iterable[Undo] = (),
     ) -> None:
@@ -123,14 +123,14 @@ class Producers:
             key: each.transaction_start for key, each in self.by_id.items() if each.transaction_start >= 0
         }
 
-    def copy(self) -> "Producers":
-        return Producers(self.by_id, self.aborted, self.undo)
+    def copy(self) -> "ProducerStates":
+        return ProducerStates(self.by_id, self.aborted, self.undo)
 
     def record(self, header: BatchHeader, marker: Marker | None, wall_ms: int) -> None:
         """Take note of a batch that is now in the log."""
         before = self.by_id.get(header.producer_id)
         self.undo.append(Undo(header.base_offset, header.producer_id, before))
-        known = before or Producer(header.producer_epoch, (), -1, wall_ms)
+        known = before or ProducerState(header.producer_epoch, (), -1, wall_ms)
         batches = known.batches if known.epoch == header.producer_epoch else ()
         start, coordinator_epoch = known.transaction_start, known.coordinator_epoch
         if header.is_control:
@@ -150,7 +150,9 @@ class Producers:
                 start = header.base_offset
         self._set(
             header.producer_id,
-            Producer(header.producer_epoch, batches, header.last_offset, wall_ms, start, coordinator_epoch),
+            ProducerState(
+                header.producer_epoch, batches, header.last_offset, wall_ms, start, coordinator_epoch
+            ),
         )
         if marker and not marker.commit and known.transaction_start >= 0:
             stable = min(self._open.values(), default=header.next_offset)
@@ -180,7 +182,7 @@ class Producers:
                 self._set(key, earlier.get(key))
         self.aborted = [each for each in self.aborted if each.marker_offset < offset]
 
-    def before(self, offset: int) -> dict[int, Producer]:
+    def before(self, offset: int) -> dict[int, ProducerState]:
         """The producers as far as a replica that starts at `offset` could not learn them from the log."""
         earlier = {}
         for key, producer in self.by_id.items():
@@ -208,7 +210,7 @@ class Producers:
             if each.seen_ms > seen_before_ms or key in self._open
         }
 
-    def _set(self, producer_id: int, producer: Producer | None) -> None:
+    def _set(self, producer_id: int, producer: ProducerState | None) -> None:
         self._open.pop(producer_id, None)
         if producer is None:
             self.by_id.pop(producer_id, None)

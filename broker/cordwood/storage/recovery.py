@@ -9,7 +9,7 @@ from cordwood.platform import BrokerClock, File
 from cordwood.storage.log import Log
 from cordwood.storage.scanner import CHUNK_BYTES, Damage, DamagedLog
 from cordwood.storage.segment import LogDirectory
-from cordwood.storage.survey import Survey, Tail, survey_log
+from cordwood.storage.survey import LogScan, Tail, scan_log
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def open_log(
     directory: LogDirectory, config: TopicConfig, clock: BrokerClock, start_offset: int
 ) -> Recovered:
     """Blocks. `start_offset` is the durable start of the log, which the metadata holds."""
-    survey = survey_log(directory, config.index_interval_bytes, clock, start_offset)
+    survey = scan_log(directory, config.index_interval_bytes, clock, start_offset)
     if survey.rebuilding:
         logger.warning("The state of %s was lost or out of date, so its whole log was read", directory.path)
     for damage in survey.damage:
@@ -54,7 +54,7 @@ def _checkpoint(log: Log) -> None:
         log.unrecoverable_tail = True
 
 
-def _tidy(directory: LogDirectory, survey: Survey) -> None:
+def _tidy(directory: LogDirectory, survey: LogScan) -> None:
     fs = directory.fs
     # The state may so far be only in the page cache, and must outlast what it replaced.
     fs.sync_directory(directory.path)

@@ -18,7 +18,7 @@ from cordwood.storage.recovery import open_log
 from cordwood.storage.rewrite import Rewrite
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage
 from cordwood.storage.segment import REBUILT_INDEX_INTERVAL_BYTES, LogDirectory, Segment
-from cordwood.storage.survey import survey_log
+from cordwood.storage.survey import scan_log
 
 _DAMAGED_SUFFIX = ".damaged"
 
@@ -26,7 +26,7 @@ _DAMAGED_SUFFIX = ".damaged"
 def find_damage(directory: LogDirectory, clock: BrokerClock, start_offset: int) -> list[Damage]:
     """Read every byte of a log that is not open, and change none. A torn tail is not damage."""
     untouchable = replace(directory, fs=_ReadOnly(directory.fs))
-    state = survey_log(untouchable, REBUILT_INDEX_INTERVAL_BYTES, clock, start_offset).state
+    state = scan_log(untouchable, REBUILT_INDEX_INTERVAL_BYTES, clock, start_offset).state
     return [damage for segment in state.segments for damage in _damage_in(segment, state.epochs)]
 
 

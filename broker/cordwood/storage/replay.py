@@ -2,10 +2,10 @@
 
 from cordwood.records import iter_headers, read_marker
 from cordwood.storage.epochs import Epochs
-from cordwood.storage.producers import Producers
+from cordwood.storage.producers import ProducerStates
 
 
-def note_producers(data: memoryview, producers: Producers, wall_ms: int) -> None:
+def note_producers(data: memoryview, producers: ProducerStates, wall_ms: int) -> None:
     for position, header in iter_headers(data):
         if header.producer_id >= 0:
             marker = read_marker(data[position : position + header.size]) if header.is_control else None

@@ -34,7 +34,7 @@ class Tail(NamedTuple):
 
 
 @dataclass
-class Survey:
+class LogScan:
     state: LogState
     rebuilding: bool
     """There is no usable state, so nothing vouches for gaps and epochs."""
@@ -53,7 +53,7 @@ class Survey:
     """Those of segments before the start of the log, which may go once the state is saved."""
 
 
-def survey_log(directory: LogDirectory, index_interval: int, clock: BrokerClock, start_offset: int) -> Survey:
+def scan_log(directory: LogDirectory, index_interval: int, clock: BrokerClock, start_offset: int) -> LogScan:
     fs = directory.fs
     names = fs.names(directory.path)
     found = (_SEGMENT_FILE.fullmatch(name) for name in names)
@@ -71,8 +71,8 @@ def survey_log(directory: LogDirectory, index_interval: int, clock: BrokerClock,
     state.start_offset = max(state.start_offset, start_offset)
     # Without a state even the mark is in doubt, and doubt is no reason to cut any segment but the last.
     synced_offset = max(synced.point if synced else 0, state.end_offset, *(bases if rebuilding else ()))
-    survey = Survey(state, rebuilding, changed=rebuilding or state.sequence > expected)
-    surveyor = _Surveyor(directory, index_interval, clock, survey, synced_offset, bases)
+    survey = LogScan(state, rebuilding, changed=rebuilding or state.sequence > expected)
+    surveyor = _LogScanner(directory, index_interval, clock, survey, synced_offset, bases)
     surveyor.sort_files(names)
     surveyor.read_tail()
     surveyor.finish()
@@ -80,11 +80,11 @@ def survey_log(directory: LogDirectory, index_interval: int, clock: BrokerClock,
 
 
 @dataclass
-class _Surveyor:
+class _LogScanner:
     directory: LogDirectory
     index_interval: int
     clock: BrokerClock
-    survey: Survey
+    survey: LogScan
     synced_offset: int
     bases: list[int]
 

@@ -2,11 +2,11 @@
 
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.epochs import Epochs
-from cordwood.storage.producers import Producers
+from cordwood.storage.producers import ProducerStates
 from cordwood.storage.view import LogView
 
 
-def state_before(offset: int, view: LogView, epochs: Epochs, producers: Producers) -> LogState:
+def state_before(offset: int, view: LogView, epochs: Epochs, producers: ProducerStates) -> LogState:
     """Without the batches that end at or after `offset`. Rolls `producers` back, and changes no file."""
     slot = view.slot_of(offset)
     cut = view.segments[slot]

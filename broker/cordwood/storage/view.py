@@ -19,7 +19,7 @@ from cordwood.storage.segment import Segment
 _PROBE_BYTES = 16 << 10
 
 
-class Place(NamedTuple):
+class BatchPosition(NamedTuple):
     """A batch's place in the log. A damaged stretch counts as one batch, and the end as an empty one."""
 
     offset: int
@@ -110,14 +110,14 @@ class LogView:
         segment = self.segments[self.slot_of(offset)]
         return offset < segment.summary.next_offset and segment.is_cached(offset, max_bytes)
 
-    def place_of(self, offset: int) -> Place:
+    def place_of(self, offset: int) -> BatchPosition:
         """The first batch that ends at or after `offset`."""
         for slot in range(self.slot_of(offset), len(self.segments)):
             for part in self.segments[slot].walk(offset, self._packed_epochs, _PROBE_BYTES):
                 return self._place(slot, part, 0)
         return self._end_place()
 
-    def place_after_bytes(self, count: int) -> Place:
+    def place_after_bytes(self, count: int) -> BatchPosition:
         """The first batch that has at least `count` bytes of the log before it."""
         for slot in range(max(0, bisect_right(self._bytes_before, count) - 1), len(self.segments)):
             position = max(0, count - self._bytes_before[slot])
@@ -130,8 +130,8 @@ class LogView:
                         return self._place(slot, part, at)
         return self._end_place()
 
-    def first_as_new_as(self, timestamp_ms: int, start: int) -> Place:
-        """The first batch from offset `start` on whose `Place.timestamp_ms` is at least `timestamp_ms`."""
+    def first_as_new_as(self, timestamp_ms: int, start: int) -> BatchPosition:
+        """The first batch from offset `start` on whose `BatchPosition.timestamp_ms` is at least `timestamp_ms`."""
         for slot in range(self.slot_of(start), len(self.segments)):
             segment = self.segments[slot]
             untimed_match = segment.summary.untimed > 0 and segment.last_write_ms >= timestamp_ms
@@ -215,24 +215,24 @@ class LogView:
                 break
         return count
 
-    def _find_record(self, place: Place, matches: Callable[[int], bool]) -> TimedOffset | None:
+    def _find_record(self, place: BatchPosition, matches: Callable[[int], bool]) -> TimedOffset | None:
         for chunk in self.batches(place.offset, place.next_offset, _PROBE_BYTES):
             for offset, timestamp, *_, leader_epoch in decode_batches(chunk.data, self.start_offset)[0]:
                 if matches(timestamp):
                     return TimedOffset(offset, timestamp, leader_epoch)
         return None
 
-    def _place(self, slot: int, part: Chunk | Damage, at: int) -> Place:
+    def _place(self, slot: int, part: Chunk | Damage, at: int) -> BatchPosition:
         segment = self.segments[slot]
         bytes_before = self._bytes_before[slot] + part.position + at
         if isinstance(part, Damage):
-            return Place(part.first_offset, part.next_offset, bytes_before, segment.newest_ms)
+            return BatchPosition(part.first_offset, part.next_offset, bytes_before, segment.newest_ms)
         header = read_header(part.data, at)
         timestamp = header.max_timestamp if header.max_timestamp >= 0 else segment.last_write_ms
-        return Place(header.base_offset, header.next_offset, bytes_before, timestamp)
+        return BatchPosition(header.base_offset, header.next_offset, bytes_before, timestamp)
 
-    def _end_place(self) -> Place:
-        return Place(self.end_offset, self.end_offset, self.size, -1)
+    def _end_place(self) -> BatchPosition:
+        return BatchPosition(self.end_offset, self.end_offset, self.size, -1)
 
 
 def _records_below(data: memoryview, position: int, offset: int) -> int:

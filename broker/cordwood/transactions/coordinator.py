@@ -8,10 +8,10 @@ import math
 from collections.abc import Collection, Mapping
 
 from cordwood.config import BrokerConfig
-from cordwood.coordinator.machine import Identity, Partition, Step
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step
 from cordwood.protocol import records as wire
 from cordwood.transactions import stored
-from cordwood.transactions.state import LAST_EPOCH, Listing, State, Transaction
+from cordwood.transactions.state import LAST_EPOCH, TransactionListing, TransactionMetadata, TransactionState
 from cordwood_client.errors import (
     ConcurrentTransactions,
     InvalidProducerEpoch,
@@ -24,7 +24,7 @@ from cordwood_client.errors import (
 )
 
 
-class Coordinator:
+class TransactionCoordinator:
     def __init__(self, records: Mapping[bytes, bytes], config: BrokerConfig) -> None:
         self._config = config
         self._known = stored.read_all(records)
@@ -36,7 +36,7 @@ class Coordinator:
         for name, transaction in self._known.items():
             if transaction.state.is_ending:
                 step.errands.append(name)
-            elif transaction.state is State.ONGOING:
+            elif transaction.state is TransactionState.ONGOING:
                 # The last coordinator's clock may have been ahead of this one.
                 spent_ms = max(0, step.wall_ms - transaction.started_ms)
                 self._times_out_at[name] = step.now + (transaction.timeout_ms - spent_ms) / 1000
@@ -52,24 +52,24 @@ class Coordinator:
         self.deadline = min((self._expiry_at, *self._times_out_at.values()))
 
     def init(
-        self, step: Step, name: str, timeout_ms: int, claimed: Identity | None, spare_id: int
-    ) -> Identity:
+        self, step: Step, name: str, timeout_ms: int, claimed: ProducerIdAndEpoch | None, spare_id: int
+    ) -> ProducerIdAndEpoch:
         """Fence whoever had the id. A producer that only wants a new epoch says who it has been."""
         self._check_init(name, timeout_ms)
         known = self._known.get(name)
-        producer = Identity(spare_id, 0)
+        producer = ProducerIdAndEpoch(spare_id, 0)
         if known:
             if claimed and claimed not in (known.producer, known.previous):
                 raise _fenced(name, known, claimed)
-            if claimed and claimed == known.previous and known.state is State.EMPTY:
+            if claimed and claimed == known.previous and known.state is TransactionState.EMPTY:
                 return known.producer  # The first reply was lost.
-            if known.state is State.ONGOING:
+            if known.state is TransactionState.ONGOING:
                 self._decide(step, name, _in_next_epoch(known, claimed), commit=False)
             if known.state.is_open:
                 raise _still_ending(name)
             if known.producer.epoch + 1 < LAST_EPOCH:
                 producer = _in_next_epoch(known, claimed).producer
-        self._store(step, name, Transaction(producer, timeout_ms, previous=claimed))
+        self._store(step, name, TransactionMetadata(producer, timeout_ms, previous=claimed))
         return producer
 
     def _check_init(self, name: str, timeout_ms: int) -> None:
@@ -82,7 +82,9 @@ class Coordinator:
                 "Change it, or the broker's transaction.max.timeout.ms."
             )
 
-    def add(self, step: Step, name: str, producer: Identity, partitions: Collection[Partition]) -> None:
+    def add(
+        self, step: Step, name: str, producer: ProducerIdAndEpoch, partitions: Collection[Partition]
+    ) -> None:
         """The first partitions begin a transaction, and start its timeout."""
         known = self._owned(name, producer)
         if known.state.is_ending:
@@ -90,33 +92,35 @@ class Coordinator:
         _require_spare_epoch(name, producer)
         if known.partitions.issuperset(partitions):
             return
-        if known.state is not State.ONGOING:
-            known = known._replace(state=State.ONGOING, started_ms=step.wall_ms, previous=None)
+        if known.state is not TransactionState.ONGOING:
+            known = known._replace(state=TransactionState.ONGOING, started_ms=step.wall_ms, previous=None)
             self._times_out_at[name] = step.now + known.timeout_ms / 1000
             self.deadline = min(self.deadline, self._times_out_at[name])
         self._store(step, name, known._replace(partitions=known.partitions.union(partitions)))
 
-    def verify(self, name: str, producer: Identity, partition: Partition) -> None:
+    def verify(self, name: str, producer: ProducerIdAndEpoch, partition: Partition) -> None:
         """Raise unless a marker is sure to follow what this producer writes to the partition now."""
         known = self._owned(name, producer)
-        if known.state is not State.ONGOING or partition not in known.partitions:
+        if known.state is not TransactionState.ONGOING or partition not in known.partitions:
             raise InvalidTxnState(
                 f"Partition {partition[0]}-{partition[1]} is not in an open transaction of {name[:200]!r}. "
                 "Add it to one before writing."
             )
 
-    def end(self, step: Step, name: str, producer: Identity, *, commit: bool, new_epoch: bool) -> Identity:
+    def end(
+        self, step: Step, name: str, producer: ProducerIdAndEpoch, *, commit: bool, new_epoch: bool
+    ) -> ProducerIdAndEpoch:
         """Decide the outcome. `new_epoch` shuts out whatever of this transaction is still on its way."""
         known = self._known.get(name)
-        if new_epoch and known and producer == known.previous and known.state is not State.EMPTY:
+        if new_epoch and known and producer == known.previous and known.state is not TransactionState.EMPTY:
             return _repeated(name, known, commit=commit)
         known = self._owned(name, producer)
         if not new_epoch:
-            if known.state is not State.ONGOING:
+            if known.state is not TransactionState.ONGOING:
                 return _repeated(name, known, commit=commit)
         elif known.state.is_ending:
             raise _still_ending(name)
-        elif commit and known.state is not State.ONGOING:
+        elif commit and known.state is not TransactionState.ONGOING:
             raise _nothing_open(name)
         else:  # An abort needs no open transaction: the request that would open it may be late.
             _require_spare_epoch(name, producer)
@@ -127,23 +131,23 @@ class Coordinator:
     def complete(self, step: Step, name: str) -> None:
         """Every partition has committed its marker."""
         known = self._known[name]
-        state = State.COMPLETE_COMMIT if known.state.committed else State.COMPLETE_ABORT
+        state = TransactionState.COMPLETE_COMMIT if known.state.committed else TransactionState.COMPLETE_ABORT
         self._store(step, name, known._replace(state=state, partitions=frozenset()))
 
-    def describe(self, name: str) -> Transaction:
+    def describe(self, name: str) -> TransactionMetadata:
         if known := self._known.get(name):
             return known
         raise TransactionalIdNotFound(
             f"No producer has used the transactional id {name[:200]!r} lately. Check its spelling."
         )
 
-    def listing(self) -> list[Listing]:
+    def listing(self) -> list[TransactionListing]:
         return [
-            Listing(name, each.producer.producer_id, each.state, each.started_ms)
+            TransactionListing(name, each.producer.producer_id, each.state, each.started_ms)
             for name, each in self._known.items()
         ]
 
-    def _owned(self, name: str, producer: Identity) -> Transaction:
+    def _owned(self, name: str, producer: ProducerIdAndEpoch) -> TransactionMetadata:
         known = self._known.get(name)
         if known is None or known.producer.producer_id != producer.producer_id:
             raise InvalidProducerIdMapping(
@@ -154,13 +158,13 @@ class Coordinator:
             raise _fenced(name, known, producer)
         return known
 
-    def _decide(self, step: Step, name: str, transaction: Transaction, *, commit: bool) -> None:
+    def _decide(self, step: Step, name: str, transaction: TransactionMetadata, *, commit: bool) -> None:
         self._times_out_at.pop(name, None)
-        state = State.PREPARE_COMMIT if commit else State.PREPARE_ABORT
+        state = TransactionState.PREPARE_COMMIT if commit else TransactionState.PREPARE_ABORT
         self._store(step, name, transaction._replace(state=state))
         step.errands.append(name)
 
-    def _store(self, step: Step, name: str, transaction: Transaction) -> None:
+    def _store(self, step: Step, name: str, transaction: TransactionMetadata) -> None:
         transaction = self._known[name] = transaction._replace(updated_ms=step.wall_ms)
         step.writes.append((stored.key(name), stored.value(transaction)))
 
@@ -176,12 +180,14 @@ class Coordinator:
                 step.writes.append((stored.key(name), None))
 
 
-def _in_next_epoch(transaction: Transaction, previous: Identity | None) -> Transaction:
+def _in_next_epoch(
+    transaction: TransactionMetadata, previous: ProducerIdAndEpoch | None
+) -> TransactionMetadata:
     producer_id, epoch = transaction.producer
-    return transaction._replace(producer=Identity(producer_id, epoch + 1), previous=previous)
+    return transaction._replace(producer=ProducerIdAndEpoch(producer_id, epoch + 1), previous=previous)
 
 
-def _repeated(name: str, known: Transaction, *, commit: bool) -> Identity:
+def _repeated(name: str, known: TransactionMetadata, *, commit: bool) -> ProducerIdAndEpoch:
     if known.state.committed is None:
         raise _nothing_open(name)
     if known.state.committed != commit:
@@ -190,14 +196,14 @@ def _repeated(name: str, known: Transaction, *, commit: bool) -> Identity:
     return known.producer
 
 
-def _require_spare_epoch(name: str, producer: Identity) -> None:
+def _require_spare_epoch(name: str, producer: ProducerIdAndEpoch) -> None:
     if producer.epoch == LAST_EPOCH:
         raise InvalidProducerEpoch(
             f"Producer {producer.producer_id} has used up its epochs. Initialize {name[:200]!r} again."
         )
 
 
-def _fenced(name: str, known: Transaction, producer: Identity) -> ProducerFenced:
+def _fenced(name: str, known: TransactionMetadata, producer: ProducerIdAndEpoch) -> ProducerFenced:
     if producer == known.previous:
         return ProducerFenced(
             f"The transaction of {name[:200]!r} in epoch {producer.epoch} is over: it was ended, or took "

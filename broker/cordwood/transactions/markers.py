@@ -5,14 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any, TypeAlias
 
-from cordwood.coordinator.machine import Identity, Partition
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC
 from cordwood.node.node import Node
 from cordwood.platform.tasks import RETRY_SECONDS
 from cordwood.replica.replica import Replica
-from cordwood.transactions.coordinator import Coordinator
-from cordwood.transactions.verifier import Gates
+from cordwood.transactions.coordinator import TransactionCoordinator
+from cordwood.transactions.verifier import TransactionVerifiers
 from cordwood_client.errors import (
     CordwoodError,
     InvalidTxnState,
@@ -32,14 +32,14 @@ _CALL_SECONDS = 5
 _QUIET_ATTEMPTS = 20
 
 
-class Markers:
-    def __init__(self, node: Node, gates: Gates, end_offsets: EndOffsets) -> None:
+class MarkerWriter:
+    def __init__(self, node: Node, verifiers: TransactionVerifiers, end_offsets: EndOffsets) -> None:
         self._node = node
-        self._gates = gates
+        self._verifiers = verifiers
         self._end_offsets = end_offsets
         node.peers.serve(_WRITE, self._write_here)
 
-    async def finish(self, shard: Shard[Coordinator], name: str) -> None:
+    async def finish(self, shard: Shard[TransactionCoordinator], name: str) -> None:
         """Keep at it until the transaction is complete. The shard cancels this when it stops serving."""
         marked: set[Partition] = set()
         attempts = 0
@@ -55,7 +55,7 @@ class Markers:
                     logger.warning("Still trying to end the transaction of %r: %s", name[:200], error)
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def abort_by_hand(self, partition: Partition, producer: Identity) -> None:
+    async def abort_by_hand(self, partition: Partition, producer: ProducerIdAndEpoch) -> None:
         """For a transaction that its coordinator has forgotten, as after an unclean election."""
         replica = self._leader(partition, -1)
         known = replica.log.producers.by_id.get(producer.producer_id)
@@ -68,7 +68,7 @@ class Markers:
 
     async def _send(
         self,
-        outcome: tuple[Identity, bool, LogPoint],
+        outcome: tuple[ProducerIdAndEpoch, bool, LogPoint],
         partitions: Collection[Partition],
         marked: set[Partition],
     ) -> None:
@@ -105,7 +105,9 @@ class Markers:
             try:
                 # Only the leader that was meant knows whether a later transaction has begun since.
                 replica = self._leader((topic, index), leader_epoch)
-                await self._write(replica, (topic, index), Identity(*producer), commit, LogPoint(*point))
+                await self._write(
+                    replica, (topic, index), ProducerIdAndEpoch(*producer), commit, LogPoint(*point)
+                )
             except CordwoodError as error:
                 return error.name, str(error)
             return None
@@ -113,12 +115,17 @@ class Markers:
         return await asyncio.gather(*(write(*target) for target in targets))
 
     async def _write(
-        self, replica: Replica, partition: Partition, producer: Identity, commit: bool, point: LogPoint | None
+        self,
+        replica: Replica,
+        partition: Partition,
+        producer: ProducerIdAndEpoch,
+        commit: bool,
+        point: LogPoint | None,
     ) -> None:
-        gate = self._gates.of(replica)
+        verifier = self._verifiers.of(replica)
 
         def mark() -> bool:
-            return gate.mark(producer, point, commit=commit, now_ms=self._node.clock.now_ms())
+            return verifier.mark(producer, point, commit=commit, now_ms=self._node.clock.now_ms())
 
         if partition[0] == OFFSETS_TOPIC:
             await self._end_offsets(partition[1], producer.producer_id, commit, mark)

@@ -3,13 +3,13 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from cordwood.coordinator.machine import Identity, Partition
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 
 LAST_EPOCH = 32767
 """No transaction begins in it, so that there is always an epoch left with which to fence one."""
 
 
-class State(StrEnum):
+class TransactionState(StrEnum):
     """In the order of their numbers in the log."""
 
     EMPTY = "Empty"
@@ -22,30 +22,30 @@ class State(StrEnum):
     @property
     def is_ending(self) -> bool:
         """The outcome is decided, and some partitions may lack its marker."""
-        return self in (State.PREPARE_COMMIT, State.PREPARE_ABORT)
+        return self in (TransactionState.PREPARE_COMMIT, TransactionState.PREPARE_ABORT)
 
     @property
     def is_open(self) -> bool:
-        return self is State.ONGOING or self.is_ending
+        return self is TransactionState.ONGOING or self.is_ending
 
     @property
     def committed(self) -> bool | None:
         """None while there is no outcome."""
-        if self in (State.EMPTY, State.ONGOING):
+        if self in (TransactionState.EMPTY, TransactionState.ONGOING):
             return None
-        return self in (State.PREPARE_COMMIT, State.COMPLETE_COMMIT)
+        return self in (TransactionState.PREPARE_COMMIT, TransactionState.COMPLETE_COMMIT)
 
 
-class Transaction(NamedTuple):
+class TransactionMetadata(NamedTuple):
     """Its times are wall time, which the simulated clock does not move."""
 
-    producer: Identity
+    producer: ProducerIdAndEpoch
     timeout_ms: int
-    state: State = State.EMPTY
+    state: TransactionState = TransactionState.EMPTY
     partitions: frozenset[Partition] = frozenset()
     updated_ms: int = -1
     started_ms: int = -1
-    previous: Identity | None = None
+    previous: ProducerIdAndEpoch | None = None
     """What the producer may still go by, since it was not replaced but has not learnt of its new epoch."""
 
     @property
@@ -56,8 +56,8 @@ class Transaction(NamedTuple):
         return topics
 
 
-class Listing(NamedTuple):
+class TransactionListing(NamedTuple):
     transactional_id: str
     producer_id: int
-    state: State
+    state: TransactionState
     started_ms: int

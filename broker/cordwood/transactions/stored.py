@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Mapping
 
-from cordwood.coordinator.machine import Identity, Partition
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.protocol import records as wire
-from cordwood.transactions.state import State, Transaction
+from cordwood.transactions.state import TransactionMetadata, TransactionState
 
 logger = logging.getLogger(__name__)
 
 _KEY_VERSION, _VALUE_VERSION = 0, 1
-_STATES = tuple(State)
+_STATES = tuple(TransactionState)
 _NO_TAGS = b"\0"
 _PREVIOUS_TAG = 10_000
 """Our own, far from Kafka's. Its readers pass over tags that they do not know."""
@@ -20,7 +20,7 @@ def key(transactional_id: str) -> bytes:
     return wire.int16(_KEY_VERSION) + wire.string(transactional_id)
 
 
-def value(transaction: Transaction) -> bytes:
+def value(transaction: TransactionMetadata) -> bytes:
     topics = [
         wire.compact_string(topic) + wire.compact_array([*map(wire.int32, indexes)]) + _NO_TAGS
         for topic, indexes in transaction.indexes_by_topic.items()
@@ -40,28 +40,28 @@ def value(transaction: Transaction) -> bytes:
     )
 
 
-def read_all(records: Mapping[bytes, bytes]) -> dict[str, Transaction]:
+def read_all(records: Mapping[bytes, bytes]) -> dict[str, TransactionMetadata]:
     """Like Kafka, pass over kinds of record that a later release may add."""
     found = {}
     for key_bytes, value_bytes in records.items():
-        name = wire.Reader(key_bytes)
+        name = wire.RecordReader(key_bytes)
         try:
             if name.int16() == _KEY_VERSION:
-                found[name.string()] = _transaction(wire.Reader(value_bytes))
+                found[name.string()] = _transaction(wire.RecordReader(value_bytes))
         except ValueError as error:
             logger.error("Ignoring the transaction record with key %r, since %s.", key_bytes[:200], error)
     return found
 
 
-def _identity_bytes(identity: Identity) -> bytes:
+def _identity_bytes(identity: ProducerIdAndEpoch) -> bytes:
     return wire.int64(identity.producer_id) + wire.int16(identity.epoch)
 
 
-def _identity(reader: wire.Reader) -> Identity:
-    return Identity(reader.int64(), reader.int16())
+def _identity(reader: wire.RecordReader) -> ProducerIdAndEpoch:
+    return ProducerIdAndEpoch(reader.int64(), reader.int16())
 
 
-def _transaction(reader: wire.Reader) -> Transaction:
+def _transaction(reader: wire.RecordReader) -> TransactionMetadata:
     reader.expect_version(_VALUE_VERSION)
     producer, timeout_ms, status = _identity(reader), reader.int32(), reader.take(1)[0]
     if status >= len(_STATES):
@@ -73,5 +73,5 @@ def _transaction(reader: wire.Reader) -> Transaction:
         reader.tags()
     times = reader.int64(), reader.int64()
     tagged = reader.tags().get(_PREVIOUS_TAG)
-    previous = _identity(wire.Reader(tagged)) if tagged else None
-    return Transaction(producer, timeout_ms, _STATES[status], frozenset(partitions), *times, previous)
+    previous = _identity(wire.RecordReader(tagged)) if tagged else None
+    return TransactionMetadata(producer, timeout_ms, _STATES[status], frozenset(partitions), *times, previous)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias, TypeVar
 
-from cordwood.coordinator.machine import Identity
+from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint
 from cordwood.records import encode_marker
 from cordwood.replica.replica import Replica
@@ -26,7 +26,7 @@ Verify: TypeAlias = Callable[[], Awaitable[LogPoint]]
 """Asks the coordinator whether the partition is in the producer's open transaction."""
 
 
-class Gate:
+class TransactionVerifier:
     """Serves one partition for one spell of leadership."""
 
     def __init__(self, replica: Replica) -> None:
@@ -38,12 +38,12 @@ class Gate:
         self._turned_away: dict[int, tuple[int, int]] = {}
         """The epoch and sequence of a first batch that must be sent again."""
 
-    def is_open_to(self, producer: Identity) -> bool:
+    def is_open_to(self, producer: ProducerIdAndEpoch) -> bool:
         """Whether a write may go in at once."""
         return producer.producer_id not in self._waiting and self._has_open_transaction(producer)
 
     def enter(
-        self, producer: Identity, sequence: int, verify: Verify, write: Callable[[], T]
+        self, producer: ProducerIdAndEpoch, sequence: int, verify: Verify, write: Callable[[], T]
     ) -> asyncio.Task[T]:
         """Call `write` once the coordinator allows it. A producer's writes keep the order of these calls."""
         key = producer.producer_id
@@ -67,7 +67,9 @@ class Gate:
         task.add_done_callback(leave)
         return task
 
-    def mark(self, producer: Identity, decided_at: LogPoint | None, *, commit: bool, now_ms: int) -> bool:
+    def mark(
+        self, producer: ProducerIdAndEpoch, decided_at: LogPoint | None, *, commit: bool, now_ms: int
+    ) -> bool:
         """Append a marker, unless its transaction is long over. An operator's marker has no point."""
         self._require_leadership()
         key = producer.producer_id
@@ -88,7 +90,7 @@ class Gate:
         return True
 
     async def _write_first(
-        self, producer: Identity, sequence: int, verify: Verify, write: Callable[[], T]
+        self, producer: ProducerIdAndEpoch, sequence: int, verify: Verify, write: Callable[[], T]
     ) -> T:
         key = producer.producer_id
         # A log takes any sequence from a producer that it does not know, so a later batch could get ahead.
@@ -121,7 +123,7 @@ class Gate:
             if log.producers.by_id.get(producer_id) is known:  # Or a marker has landed in the meantime.
                 return permit
 
-    def _has_open_transaction(self, producer: Identity) -> bool:
+    def _has_open_transaction(self, producer: ProducerIdAndEpoch) -> bool:
         known = self._replica.log.producers.by_id.get(producer.producer_id)
         return known is not None and known.transaction_start >= 0 and known.epoch == producer.epoch
 
@@ -132,17 +134,21 @@ class Gate:
             )
 
 
-class Gates:
+class TransactionVerifiers:
     """A gate for each partition that is led here, from its first use."""
 
     def __init__(self) -> None:
-        self._gates: dict[Replica, Gate] = {}
+        self._verifiers: dict[Replica, TransactionVerifier] = {}
 
-    def of(self, replica: Replica) -> Gate:
-        gate = self._gates.get(replica)
-        if gate is None or gate.leadership is not replica.leadership:
-            gate = self._gates[replica] = Gate(replica)
-        return gate
+    def of(self, replica: Replica) -> TransactionVerifier:
+        verifier = self._verifiers.get(replica)
+        if verifier is None or verifier.leadership is not replica.leadership:
+            verifier = self._verifiers[replica] = TransactionVerifier(replica)
+        return verifier
 
     def drop_unused(self) -> None:
-        self._gates = {key: gate for key, gate in self._gates.items() if gate.leadership is key.leadership}
+        self._verifiers = {
+            key: verifier
+            for key, verifier in self._verifiers.items()
+            if verifier.leadership is key.leadership
+        }

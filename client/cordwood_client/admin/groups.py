@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from cordwood_client.client import Client
 from cordwood_client.model import Broker, Group, GroupListing, GroupMember, TopicPartition, from_fields
 from cordwood_client.transport.group_coordinator import (
-    CoordinatorLink,
+    GroupCoordinatorLink,
     Offsets,
     partition_in,
     raise_first_refusal,
@@ -20,7 +20,7 @@ class GroupAdmin(Client):
         return [from_fields(GroupListing, entry) for entry in reply["groups"]]
 
     async def describe_group(self, group_id: str) -> Group:
-        reply = await CoordinatorLink(self._cluster, group_id).call("GET", "")
+        reply = await GroupCoordinatorLink(self._cluster, group_id).call("GET", "")
         members = tuple(
             from_fields(GroupMember, {**entry, "partitions": tuple(map(partition_in, entry["partitions"]))})
             for entry in reply["members"]
@@ -30,19 +30,19 @@ class GroupAdmin(Client):
 
     async def delete_group(self, group_id: str) -> None:
         """Delete a group that has no members, with its offsets."""
-        await CoordinatorLink(self._cluster, group_id).call("DELETE", "")
+        await GroupCoordinatorLink(self._cluster, group_id).call("DELETE", "")
 
     async def group_offsets(self, group_id: str) -> dict[TopicPartition, int]:
         """What the group has committed. Empty if there is no such group."""
-        return await CoordinatorLink(self._cluster, group_id).committed()
+        return await GroupCoordinatorLink(self._cluster, group_id).committed()
 
     async def alter_group_offsets(self, group_id: str, offsets: Offsets) -> None:
         """Commit offsets for a group that has no members, creating it if need be."""
-        await CoordinatorLink(self._cluster, group_id).commit(offsets, {})
+        await GroupCoordinatorLink(self._cluster, group_id).commit(offsets, {})
 
     async def delete_group_offsets(self, group_id: str, partitions: Iterable[tuple[str, int]]) -> None:
         """Forget the group's offsets in these partitions, of topics that it is not subscribed to."""
         body = {"partitions": [TopicPartition(*each)._asdict() for each in partitions]}
         raise_first_refusal(
-            await CoordinatorLink(self._cluster, group_id).call("POST", "/offsets/delete", body)
+            await GroupCoordinatorLink(self._cluster, group_id).call("POST", "/offsets/delete", body)
         )

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Self
 
 from cordwood_client.client import Client, Servers, cancel_and_wait, gather
-from cordwood_client.consumer.coordinator import Callback, Callbacks, Participant, Reader
+from cordwood_client.consumer.coordinator import Callback, Callbacks, ConsumerCoordinator, ConsumerHooks
 from cordwood_client.consumer.fetcher import Fetcher
 from cordwood_client.consumer.subscription import Subscription
 from cordwood_client.errors import CordwoodError, OffsetOutOfRange, UnknownTopicOrPartition
@@ -43,13 +43,15 @@ class Consumer(Client):
         self._watcher: asyncio.Task[None] | None = None
         self._changing = asyncio.Lock()
         self._closed = False
-        self._group: Participant | None = None
+        self._group: ConsumerCoordinator | None = None
         self._share = Subscription()
         """The partitions that the group has given this member."""
         self._found_at_start: dict[TopicPartition, str] = {}
         if self._settings.group_id:
-            reader = Reader(lambda: self._fetcher.prefetched.positions, self._read_share, self._fetcher.wake)
-            self._group = Participant(self._cluster, self._settings, reader)
+            reader = ConsumerHooks(
+                lambda: self._fetcher.buffer.positions, self._read_share, self._fetcher.wake
+            )
+            self._group = ConsumerCoordinator(self._cluster, self._settings, reader)
 
     async def assign(self, partitions: Partitions) -> None:
         """Read exactly these partitions. New ones start at the group's offset, or at `auto.offset.reset`."""
@@ -91,7 +93,7 @@ class Consumer(Client):
     def position(self, partition: tuple[str, int]) -> int:
         """The offset from which the next record of the partition will come."""
         assigned = self._require_assigned(partition)
-        position = self._fetcher.prefetched.positions.get(assigned)
+        position = self._fetcher.buffer.positions.get(assigned)
         if position is None:
             raise _no_offset(assigned)
         return position
@@ -130,7 +132,7 @@ class Consumer(Client):
     async def commit(self, offsets: Offsets | None = None) -> None:
         """Store where the group goes on: these offsets, or the position in each assigned partition."""
         await self._require_group().commit(
-            dict(self._fetcher.prefetched.positions) if offsets is None else offsets
+            dict(self._fetcher.buffer.positions) if offsets is None else offsets
         )
 
     async def committed(self, partitions: Partitions | None = None) -> dict[TopicPartition, int | None]:
@@ -201,7 +203,7 @@ class Consumer(Client):
             group.turns.grant()
             if group.is_rebalancing:
                 return []
-        return self._fetcher.prefetched.take(max_records or self._settings.max_poll_records)
+        return self._fetcher.buffer.take(max_records or self._settings.max_poll_records)
 
     async def _wait(self, deadline: float | None = None) -> bool:
         """Wait until there may be something to take; False at the deadline. Cancelling loses nothing."""
@@ -212,9 +214,7 @@ class Consumer(Client):
             await group.turns.finish()
             return True
         rebalancing = group if group and group.is_rebalancing else None
-        if not rebalancing and (
-            unplaced := self._assigned.keys() - self._fetcher.prefetched.positions.keys()
-        ):
+        if not rebalancing and (unplaced := self._assigned.keys() - self._fetcher.buffer.positions.keys()):
             raise _no_offset(min(unplaced))
         with suppress(TimeoutError), group.turns.polling() if group else nullcontext():
             async with asyncio.timeout(None if deadline is None else deadline - time.monotonic()):
@@ -222,7 +222,7 @@ class Consumer(Client):
                 return True
         return False
 
-    def _require_group(self) -> Participant:
+    def _require_group(self) -> ConsumerCoordinator:
         if self._group is None:
             raise IllegalState("This consumer has no group. Set group.id.")
         return self._group

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from cordwood_client.client import cancel_and_wait
 from cordwood_client.consumer.membership import Membership
-from cordwood_client.consumer.poll_queue import Turns
+from cordwood_client.consumer.poll_queue import PollQueue
 from cordwood_client.errors import (
     CordwoodError,
     FencedInstanceId,
@@ -22,7 +22,7 @@ from cordwood_client.model import TopicPartition
 from cordwood_client.settings import ConsumerSettings
 from cordwood_client.transport.cluster import Cluster, backoff_delays
 from cordwood_client.transport.coordinator import Body
-from cordwood_client.transport.group_coordinator import CoordinatorLink, Offsets
+from cordwood_client.transport.group_coordinator import GroupCoordinatorLink, Offsets
 from cordwood_client.transport.http import PROBE_TIMEOUT_MS
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Callbacks(NamedTuple):
     on_lost: Callback | None = None
 
 
-class Reader(NamedTuple):
+class ConsumerHooks(NamedTuple):
     """What a participant needs of its consumer."""
 
     positions: Callable[[], Mapping[TopicPartition, int]]
@@ -48,10 +48,10 @@ class Reader(NamedTuple):
     wake: Callable[[], None]
 
 
-class Participant:
-    def __init__(self, cluster: Cluster, settings: ConsumerSettings, reader: Reader) -> None:
-        self.link = CoordinatorLink(cluster, settings.group_id)
-        self.turns = Turns(self._wake)
+class ConsumerCoordinator:
+    def __init__(self, cluster: Cluster, settings: ConsumerSettings, reader: ConsumerHooks) -> None:
+        self.link = GroupCoordinatorLink(cluster, settings.group_id)
+        self.turns = PollQueue(self._wake)
         self.callbacks = Callbacks()
         self.is_rebalancing = False
         """No records may be handed out meanwhile."""

@@ -13,7 +13,7 @@ from cordwood_client.model import Record, TopicPartition
 _new_tuple: Any = tuple.__new__  # Three times as fast as calling Record.
 
 
-class Chunk:
+class CompletedFetch:
     """One partition's share of a fetch."""
 
     __slots__ = ("left", "next_offset", "partition", "rows")
@@ -25,7 +25,7 @@ class Chunk:
         self.next_offset = next_offset
 
 
-class Prefetched:
+class FetchBuffer:
     """`on_empty` is called, on the taking thread, when the last entry has been taken."""
 
     def __init__(self, on_empty: Callable[[], None]) -> None:
@@ -33,12 +33,12 @@ class Prefetched:
         """For each partition, the offset after the last one that the user was given."""
         self._on_empty = on_empty
         self._lock = threading.Lock()
-        self._entries: deque[Chunk | Exception] = deque()
+        self._entries: deque[CompletedFetch | Exception] = deque()
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def put(self, entries: Iterable[Chunk | Exception]) -> None:
+    def put(self, entries: Iterable[CompletedFetch | Exception]) -> None:
         with self._lock:
             self._entries.extend(entries)
 
@@ -60,7 +60,7 @@ class Prefetched:
             try:
                 while entries and len(records) < limit:
                     entry = entries[0]
-                    if isinstance(entry, Chunk):
+                    if isinstance(entry, CompletedFetch):
                         records += self._take_from(entry, limit - len(records))
                     elif records:
                         break
@@ -72,7 +72,7 @@ class Prefetched:
                     self._on_empty()
         return records
 
-    def _take_from(self, chunk: Chunk, limit: int) -> list[Record]:
+    def _take_from(self, chunk: CompletedFetch, limit: int) -> list[Record]:
         partition = chunk.partition
         fields = map(add, repeat(partition), islice(chunk.rows, limit))
         records: list[Record] = list(map(_new_tuple, repeat(Record), fields))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 
 from cordwood_client.client import cancel_and_wait
-from cordwood_client.consumer.fetch_buffer import Chunk, Prefetched
+from cordwood_client.consumer.fetch_buffer import CompletedFetch, FetchBuffer
 from cordwood_client.consumer.fetch_reply import unpack_fetch_reply
 from cordwood_client.errors import CordwoodError, OffsetOutOfRange, UnknownTopicOrPartition
 from cordwood_client.model import Reply, TopicPartition
@@ -20,7 +20,7 @@ class Fetcher:
     """`on_stale` is called when a fetch suggests that leaders or topics have changed."""
 
     def __init__(self, cluster: Cluster, settings: ConsumerSettings, on_stale: Callable[[], None]) -> None:
-        self.prefetched = Prefetched(self._emptied_on_any_thread)
+        self.buffer = FetchBuffer(self._emptied_on_any_thread)
         self._cluster = cluster
         self._settings = settings
         self._on_stale = on_stale
@@ -37,7 +37,7 @@ class Fetcher:
         for task in self._fetching.values():
             task.cancel()
         self._fetching.clear()
-        self._offsets = self.prefetched.reset(positions)
+        self._offsets = self.buffer.reset(positions)
         self._arrived.set()  # Whoever waits must start the fetches again.
 
     def fetch_from_leaders(self) -> None:
@@ -51,7 +51,7 @@ class Fetcher:
     async def wait(self) -> None:
         """Wait until there may be something to take."""
         self.fetch_from_leaders()
-        if not self.prefetched:
+        if not self.buffer:
             self._arrived.clear()
             await self._arrived.wait()
 
@@ -60,16 +60,16 @@ class Fetcher:
 
     def report(self, error: Exception) -> None:
         """Have a poll raise this, unless it has other things to hand out first."""
-        if not self.prefetched:
+        if not self.buffer:
             self._put([error])
 
     async def close(self) -> None:
         self.move(dict.fromkeys(self._offsets))
         await cancel_and_wait(self._tasks)
 
-    def _put(self, entries: list[Chunk | Exception]) -> None:
+    def _put(self, entries: list[CompletedFetch | Exception]) -> None:
         self._loop = asyncio.get_running_loop()
-        self.prefetched.put(entries)
+        self.buffer.put(entries)
         self._arrived.set()
 
     def _emptied_on_any_thread(self) -> None:
@@ -84,7 +84,7 @@ class Fetcher:
             except Exception as error:  # A task has no caller, so the poll must raise it.
                 outcomes = dict.fromkeys(list(asked)[:1], error)
             # One reply is being handed out and one waits here, which bounds the memory used.
-            while self.prefetched:
+            while self.buffer:
                 self._emptied.clear()
                 await self._emptied.wait()
             if self._accept(asked, outcomes):
@@ -94,7 +94,7 @@ class Fetcher:
 
     async def _fetch(
         self, leader: int, asked: Mapping[TopicPartition, int]
-    ) -> dict[TopicPartition, Chunk | Exception]:
+    ) -> dict[TopicPartition, CompletedFetch | Exception]:
         settings = self._settings
         max_bytes = settings.max_partition_fetch_bytes
         body = {
@@ -115,10 +115,10 @@ class Fetcher:
             partition: await self._read(partition, asked[partition], entry) for partition, entry in entries
         }
 
-    async def _read(self, partition: TopicPartition, offset: int, entry: Reply) -> Chunk | Exception:
+    async def _read(self, partition: TopicPartition, offset: int, entry: Reply) -> CompletedFetch | Exception:
         error = error_in(entry)
         if error is None:
-            return Chunk(partition, entry["records"], entry["next_offset"])
+            return CompletedFetch(partition, entry["records"], entry["next_offset"])
         reset = self._settings.auto_offset_reset
         if not isinstance(error, OffsetOutOfRange) or reset == "none":
             return error
@@ -127,19 +127,21 @@ class Fetcher:
             "Offset %d is outside the log of %s; going on from the %s offset, %d.",
             *(offset, partition, reset if isinstance(reset, str) else "by_duration", restart),
         )
-        return Chunk(partition, (), restart)
+        return CompletedFetch(partition, (), restart)
 
     def _accept(
-        self, asked: Mapping[TopicPartition, int], outcomes: Mapping[TopicPartition, Chunk | Exception]
+        self,
+        asked: Mapping[TopicPartition, int],
+        outcomes: Mapping[TopicPartition, CompletedFetch | Exception],
     ) -> bool:
         """Queue a reply's records and lasting errors. False asks for a pause before the next fetch."""
-        chunks: list[Chunk | Exception] = []
-        errors: list[Chunk | Exception] = []
+        chunks: list[CompletedFetch | Exception] = []
+        errors: list[CompletedFetch | Exception] = []
         failed = False
         for partition, outcome in outcomes.items():
             if self._offsets.get(partition) != asked[partition]:
                 continue  # Its new leader has answered in the meantime.
-            if isinstance(outcome, Chunk):
+            if isinstance(outcome, CompletedFetch):
                 if outcome.next_offset != asked[partition]:
                     del self._offsets[partition]
                     self._offsets[partition] = outcome.next_offset

@@ -9,14 +9,14 @@ from cordwood_client.model import Reply, Topic, TopicPartition
 from cordwood_client.settings import INT_MAX, ConsumerSettings
 from cordwood_client.transport.cluster import Cluster
 from cordwood_client.transport.coordinator import Body
-from cordwood_client.transport.group_coordinator import CoordinatorLink, partition_in
+from cordwood_client.transport.group_coordinator import GroupCoordinatorLink, partition_in
 from cordwood_client.transport.http import PROBE_TIMEOUT_MS
 
 _NO_GENERATION = -1
 
 
 class Membership:
-    def __init__(self, cluster: Cluster, link: CoordinatorLink, settings: ConsumerSettings) -> None:
+    def __init__(self, cluster: Cluster, link: GroupCoordinatorLink, settings: ConsumerSettings) -> None:
         self._cluster = cluster
         self._link = link
         self._settings = settings

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 
-class Turns:
+class PollQueue:
     """`wake` interrupts a poll that is waiting."""
 
     def __init__(self, wake: Callable[[], None]) -> None:

@@ -13,7 +13,7 @@ from cordwood_client.model import GroupMetadata, TopicPartition
 from cordwood_client.producer.accumulator import CLOSED, Data, Headers
 from cordwood_client.producer.batches import Delivery
 from cordwood_client.producer.sender import Sender
-from cordwood_client.producer.transaction import Phase, Transaction
+from cordwood_client.producer.transaction import Phase, TransactionManager
 from cordwood_client.settings import ProducerSettings, Properties
 from cordwood_client.transport.group_coordinator import Offsets
 
@@ -31,7 +31,7 @@ class Producer(Client):
         self._settings = ProducerSettings.from_properties(config or {})
         super().__init__(bootstrap_servers, self._settings)
         self._transaction = (
-            Transaction(self._cluster, self._settings) if self._settings.transactional_id else None
+            TransactionManager(self._cluster, self._settings) if self._settings.transactional_id else None
         )
         self._sender = Sender(self._cluster, self._settings, self._transaction)
         self._accumulator = self._sender.accumulator
@@ -172,7 +172,7 @@ class Producer(Client):
                     await self.abort_transaction()
 
     @asynccontextmanager
-    async def _in_phase(self, *phases: Phase) -> AsyncIterator[Transaction]:
+    async def _in_phase(self, *phases: Phase) -> AsyncIterator[TransactionManager]:
         if (transaction := self._transaction) is None:
             raise IllegalState("This producer has no transactions. Set transactional.id.")
         async with self._transacting:

@@ -10,7 +10,7 @@ from cordwood_client.errors import CordwoodError
 from cordwood_client.model import TopicPartition
 from cordwood_client.producer.accumulator import Accumulator
 from cordwood_client.producer.batches import Batch, Failed
-from cordwood_client.producer.transaction import Transaction
+from cordwood_client.producer.transaction import TransactionManager
 from cordwood_client.producer.writer import PartitionWriter, ProducerIds
 from cordwood_client.settings import ProducerSettings
 from cordwood_client.transport.cluster import Cluster
@@ -19,7 +19,9 @@ _MAX_FAILURES_KEPT = 10_000
 
 
 class Sender:
-    def __init__(self, cluster: Cluster, settings: ProducerSettings, transaction: Transaction | None) -> None:
+    def __init__(
+        self, cluster: Cluster, settings: ProducerSettings, transaction: TransactionManager | None
+    ) -> None:
         self.accumulator = Accumulator(settings, cluster.topics, self._wake_from_any_thread)
         self.progress = asyncio.Event()
         """Set whenever a batch gets its outcome, and so frees room."""

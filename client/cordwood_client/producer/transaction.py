@@ -14,8 +14,8 @@ from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import GroupMetadata, Reply, TopicPartition
 from cordwood_client.settings import MAX_EPOCH, ProducerSettings
 from cordwood_client.transport.cluster import Cluster
-from cordwood_client.transport.coordinator import Link
-from cordwood_client.transport.group_coordinator import CoordinatorLink, Offsets
+from cordwood_client.transport.coordinator import CoordinatorLink
+from cordwood_client.transport.group_coordinator import GroupCoordinatorLink, Offsets
 
 
 class Phase(Enum):
@@ -30,7 +30,7 @@ class Phase(Enum):
     FENCED = "This producer has lost its transactional.id. Close it."
 
 
-class Transaction:
+class TransactionManager:
     """Every transaction has an epoch of its own, so no late request can fall into the next one."""
 
     def __init__(self, cluster: Cluster, settings: ProducerSettings) -> None:
@@ -40,10 +40,10 @@ class Transaction:
         """The first loss of something that belonged to the present transaction."""
         self._cluster = cluster
         self._settings = settings
-        self._link = Link(cluster, "transactions", self.id)
+        self._link = CoordinatorLink(cluster, "transactions", self.id)
         self._producer: dict[str, int] = {}
         self._partitions: set[TopicPartition] = set()
-        self._groups: dict[str, CoordinatorLink] = {}
+        self._groups: dict[str, GroupCoordinatorLink] = {}
         self._is_announced = False
         """Whether the coordinator may have heard of the present transaction."""
         self._renewing = asyncio.Lock()
@@ -76,7 +76,7 @@ class Transaction:
     async def send_offsets(self, offsets: Offsets, group: GroupMetadata) -> None:
         name, patience_ms = group.group_id, self._settings.max_block_ms
         if name not in self._groups:
-            self._groups[name] = CoordinatorLink(self._cluster, name)
+            self._groups[name] = GroupCoordinatorLink(self._cluster, name)
         member = {key: value for key, value in group._asdict().items() if key != "group_id"}
         try:
             producer = await self._announce()

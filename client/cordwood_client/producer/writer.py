@@ -19,7 +19,7 @@ from cordwood_client.errors import (
 )
 from cordwood_client.model import TopicPartition
 from cordwood_client.producer.batches import Batch, Failed, Row, Written
-from cordwood_client.producer.transaction import Transaction
+from cordwood_client.producer.transaction import TransactionManager
 from cordwood_client.settings import INT_MAX, MAX_EPOCH, ProducerSettings
 from cordwood_client.transport.cluster import Cluster, backoff_delays
 from cordwood_client.transport.http import Request, partition_path
@@ -68,7 +68,7 @@ class PartitionWriter:
         self,
         partition: TopicPartition,
         cluster: Cluster,
-        ids: ProducerIds | Transaction,
+        ids: ProducerIds | TransactionManager,
         settings: ProducerSettings,
     ) -> None:
         self._partition = partition
@@ -124,7 +124,7 @@ class PartitionWriter:
                 return await self._write_once(rows, run)
             except OutOfOrderSequenceNumber:
                 # The broker has lost earlier batches. Starting afresh is safe if this one never got there.
-                if self._may_be_written or self._sequence == 0 or isinstance(self._ids, Transaction):
+                if self._may_be_written or self._sequence == 0 or isinstance(self._ids, TransactionManager):
                     raise
                 self._begin_epoch()
             except CordwoodError as error:
@@ -148,7 +148,7 @@ class PartitionWriter:
             "timeout_ms": min(settings.request_timeout_ms, INT_MAX),
             "compression": settings.compression_type,
         }
-        if isinstance(self._ids, Transaction):
+        if isinstance(self._ids, TransactionManager):
             producer = await self._ids.enlist(self._partition)
             if producer != (self._producer_id, self._epoch):
                 (self._producer_id, self._epoch), self._sequence = producer, 0
@@ -165,6 +165,6 @@ class PartitionWriter:
 
     def _begin_epoch(self) -> None:
         """Stop depending on what the broker has. This also shuts out a request still on its way."""
-        if not isinstance(self._ids, Transaction):  # Whose abort does the same.
+        if not isinstance(self._ids, TransactionManager):  # Whose abort does the same.
             self._epoch += 1
             self._sequence = 0

@@ -25,7 +25,7 @@ _NAMED_TIMES = {
 _RULE = re.compile(r"(?P<topic>[^:]*)(?::(?:(?P<only>[0-9]+)|(?P<first>[0-9]*)-(?P<stop>[0-9]*))?)?")
 
 
-class Rule(NamedTuple):
+class PartitionFilter(NamedTuple):
     topics: re.Pattern[str]
     partitions: Container[int]
 
@@ -68,7 +68,7 @@ def _time(text: str) -> str | int | None:
     return int(text)
 
 
-def parse_rules(text: str) -> list[Rule]:
+def parse_rules(text: str) -> list[PartitionFilter]:
     """Read the value of `--topic-partitions`."""
     rules = []
     for part in text.split(","):
@@ -77,13 +77,15 @@ def parse_rules(text: str) -> list[Rule]:
             raise InvalidRequest(f"Invalid rule specification: {part}. Write TOPIC, TOPIC:0 or TOPIC:1-3.")
         partitions = range(int(rule["first"] or 0), int(rule["stop"] or _ALL_PARTITIONS.stop))
         topics = topic_pattern(rule["topic"] or ".*")
-        rules.append(Rule(topics, {int(rule["only"])} if rule["only"] else partitions))
+        rules.append(PartitionFilter(topics, {int(rule["only"])} if rule["only"] else partitions))
     return rules
 
 
 def _print_offsets(arguments: argparse.Namespace) -> int:
     if arguments.topic_partitions is None:
-        rules = [Rule(topic_pattern(arguments.topic or ".*"), arguments.partitions or _ALL_PARTITIONS)]
+        rules = [
+            PartitionFilter(topic_pattern(arguments.topic or ".*"), arguments.partitions or _ALL_PARTITIONS)
+        ]
     else:
         rules = parse_rules(arguments.topic_partitions)
     with connect.admin(arguments) as admin:

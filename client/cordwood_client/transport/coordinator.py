@@ -14,7 +14,7 @@ _LOOKUP_TIMEOUT_MS = 2 * PROBE_TIMEOUT_MS
 """The first lookup in a cluster has a topic created."""
 
 
-class Link:
+class CoordinatorLink:
     def __init__(self, cluster: Cluster, collection: str, name: str) -> None:
         self._cluster = cluster
         # Dots are escaped too, or a proxy would take the ids "." and ".." for steps in the path.

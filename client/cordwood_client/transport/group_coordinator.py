@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from cordwood_client.errors import OffsetOutOfRange, UnstableOffsetCommit
 from cordwood_client.model import Reply, TopicPartition
 from cordwood_client.transport.cluster import Cluster
-from cordwood_client.transport.coordinator import Body, Link
+from cordwood_client.transport.coordinator import Body, CoordinatorLink
 from cordwood_client.transport.http import error_in
 
 Offsets = Mapping[TopicPartition, int] | Mapping[tuple[str, int], int]
 
 
-class CoordinatorLink(Link):
+class GroupCoordinatorLink(CoordinatorLink):
     def __init__(self, cluster: Cluster, group_id: str) -> None:
         super().__init__(cluster, "groups", group_id)
         self.group_id = group_id

@@ -106,7 +106,7 @@ class Steps:
 
     async def roll(self):
         self.world.log(TOPIC).roll()
-        self.world.node.cleaner.wake(self.world.replica(TOPIC).ward)
+        self.world.node.cleaner.wake(self.world.replica(TOPIC).cleaner_state)
 
     async def advance(self, duration):
         await self.world.service.clock.advance(parse_duration_ms(duration))

@@ -191,8 +191,11 @@ async def test_a_topic_deleted_in_the_middle_of_a_round_comes_back_empty():
         with Gate(world) as gate:
             world.clock.advance(BACKOFF_MS)
             await until(lambda: gate.reached)
-            ward, deletion = world.replica("t").ward, asyncio.create_task(world.service.topics.delete("t"))
-            await until(lambda: ward.released)
+            cleaner_state, deletion = (
+                world.replica("t").cleaner_state,
+                asyncio.create_task(world.service.topics.delete("t")),
+            )
+            await until(lambda: cleaner_state.released)
         await deletion
         assert not world.fs.exists(folder)
         await world.create("t", COMPACT)

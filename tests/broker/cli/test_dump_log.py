@@ -5,7 +5,15 @@ import sys
 import pytest
 
 from cordwood.cli.dump_log import main
-from cordwood.records import Codec, Fate, KeyMap, SegmentSummary, compact_batches, index_batches, read_header
+from cordwood.records import (
+    BatchDecision,
+    Codec,
+    KeyMap,
+    SegmentSummary,
+    compact_batches,
+    index_batches,
+    read_header,
+)
 from support import kafka_definitions
 from support.kafka import run_tool
 from support.programs import require
@@ -177,7 +185,7 @@ def test_kafkas_tool_prints_the_same_of_a_compacted_segment(tmp_path, dump, flag
     key_map = KeyMap(0, 100)
     key_map.add(data)
     rules = compaction_rules(keep_headers=frozenset({100}))
-    data = compact_batches(data, key_map, rules, lambda *_: Fate.SPENT).data
+    data = compact_batches(data, key_map, rules, lambda *_: BatchDecision.SPENT).data
     log = write_segment(tmp_path, data + data[:30])
     files = ",".join(str(log.with_suffix(suffix)) for suffix in (".log", ".index", ".timeindex"))
     theirs = run_tool("dump-log", "--files", files, *flags)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from cordwood.config import BrokerLayers, resolve_topic
-from cordwood.metadata.partition_state import Offer, PartitionState, distrusted, governed
+from cordwood.metadata.partition_state import Offer, PartitionState, elect, without_replica
 from cordwood.replica.leadership import Leadership
 from cordwood.storage import Epochs
 
@@ -104,13 +104,13 @@ class World:
         if set(self.etcd[-1].state.trusted) - {node}:
             self.restart(node)
             self.brokers[node].log.clear()
-            self.store(self.etcd[-1], distrusted(self.etcd[-1].state, Offer(-1, 0, node)))
+            self.store(self.etcd[-1], without_replica(self.etcd[-1].state, Offer(-1, 0, node)))
             self.watch(node, wholly=True)
 
     def govern(self, node):
         """Any broker may take itself for the controller: safety does not rest on there being one."""
         view = self.view(node)
-        wanted = governed(view.state, view.live, self.config, rebalance=self.rng.random() < 0.3)
+        wanted = elect(view.state, view.live, self.config, rebalance=self.rng.random() < 0.3)
         if wanted != view.state:
             self.under_way.append(lambda: self.store(view, wanted, view.live))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cordwood.config import (
     BrokerLayers,
-    Change,
+    ConfigChange,
     Operation,
     apply_changes,
     check_broker,
@@ -183,7 +183,7 @@ def test_keys_that_the_broker_does_not_have():
 )
 def test_changes_give_a_new_set(current, operation, value, result):
     before = dict(current)
-    assert apply_changes(current, [Change("cleanup.policy", operation, value)], topic=True) == result
+    assert apply_changes(current, [ConfigChange("cleanup.policy", operation, value)], topic=True) == result
     assert current == before
 
 

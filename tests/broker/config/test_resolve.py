@@ -6,9 +6,9 @@ from cordwood.config import (
     NEVER,
     BrokerConfig,
     BrokerLayers,
+    ConfigSource,
     Mode,
     Origin,
-    Source,
     TopicConfig,
     describe_broker,
     describe_topic,
@@ -29,23 +29,23 @@ def test_defaults():
         None,
         NEVER,
     )
-    assert topic.origin("retention.ms") == Origin("log.retention.hours", "168", Source.DEFAULT_CONFIG)
+    assert topic.origin("retention.ms") == Origin("log.retention.hours", "168", ConfigSource.DEFAULT_CONFIG)
     assert (broker.node_id, broker.log_dir, broker.ack_fsync) == (1, "./cordwood-data", True)
 
 
 def test_each_place_beats_all_those_below_it():
     places = [
-        (Source.DYNAMIC_TOPIC_CONFIG, "retention.ms", 1),
-        (Source.DYNAMIC_TOPIC_CONFIG, "retention.minutes", 60_000),
-        (Source.DYNAMIC_TOPIC_CONFIG, "retention.hours", HOUR),
+        (ConfigSource.DYNAMIC_TOPIC_CONFIG, "retention.ms", 1),
+        (ConfigSource.DYNAMIC_TOPIC_CONFIG, "retention.minutes", 60_000),
+        (ConfigSource.DYNAMIC_TOPIC_CONFIG, "retention.hours", HOUR),
         *(
             (source, f"log.retention.{unit}", unit_ms)
-            for source in list(Source)[1:4]
+            for source in list(ConfigSource)[1:4]
             for unit, unit_ms in (("ms", 1), ("minutes", 60_000), ("hours", HOUR))
         ),
     ]
     for first, (source, name, unit_ms) in enumerate(places):
-        layers = {source: {} for source in Source}
+        layers = {source: {} for source in ConfigSource}
         for number, (layer, key, _) in reversed(list(enumerate(places, start=1))[first:]):
             layers[layer][key] = str(number)
         overrides, broker, cluster, static, _ = layers.values()
@@ -129,8 +129,12 @@ def described(entries):
 
 def test_hours_on_a_topic_are_described_in_both_forms():
     entries = described(describe_topic({"retention.hours": "2"}, NOTHING))
-    assert entries["retention.ms"] == ("7200000", Source.DYNAMIC_TOPIC_CONFIG, [("retention.hours", "2")])
-    assert entries["retention.hours"] == ("2", Source.DYNAMIC_TOPIC_CONFIG, [("retention.hours", "2")])
+    assert entries["retention.ms"] == (
+        "7200000",
+        ConfigSource.DYNAMIC_TOPIC_CONFIG,
+        [("retention.hours", "2")],
+    )
+    assert entries["retention.hours"] == ("2", ConfigSource.DYNAMIC_TOPIC_CONFIG, [("retention.hours", "2")])
     assert "retention.minutes" not in entries
 
 
@@ -138,7 +142,7 @@ def test_hours_altered_live_get_the_credit():
     layers = BrokerLayers({"log.retention.ms": "5"}, cluster={"log.retention.hours": "1"})
     assert described(describe_topic({}, layers))["retention.ms"][:2] == (
         "3600000",
-        Source.DYNAMIC_DEFAULT_BROKER_CONFIG,
+        ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG,
     )
     broker = described(describe_broker(layers))
     assert (broker["log.retention.hours"][0], broker["log.retention.ms"][0]) == ("1", None)

@@ -1,6 +1,6 @@
 import pytest
 
-from cordwood.groups.messages import Caller, IdOffer, State
+from cordwood.groups.messages import GroupState, IdOffer, MemberIdentity
 from cordwood_client import errors
 from support.group_rig import REBALANCE_SECONDS, SESSION_SECONDS, Rig, caller_of
 
@@ -60,7 +60,7 @@ def test_the_leader_starts_a_rebalance_by_joining_again(rig):
 def test_a_silent_member_goes_when_its_session_ends(rig):
     silent, alive = rig.form(None, None)
     keep_alive(rig, [alive], SESSION_SECONDS - 1)
-    assert rig.view.state is State.STABLE
+    assert rig.view.state is GroupState.STABLE
     rig.wait(1)
     assert isinstance(rig.heartbeat(silent), errors.UnknownMemberId)
     assert rig.join(alive.member_id).outcome.leader == alive.member_id
@@ -139,7 +139,7 @@ def test_a_static_member_outlasts_the_rebalance_timeout_but_not_an_operator(rig)
     keep_alive(rig, [busy], REBALANCE_SECONDS)
     assert newcomer.outcome.leader == newcomer.outcome.member_id
     assert busy.member_id in member_ids(rig)
-    assert rig.leave(Caller(instance_id="a")) is None
+    assert rig.leave(MemberIdentity(instance_id="a")) is None
     assert member_ids(rig) == [newcomer.outcome.member_id]
 
 
@@ -174,7 +174,7 @@ def test_a_full_group_refuses_newcomers_and_a_lowered_limit_keeps_the_quickest()
     rig = Rig({"group.max.size": 3})
     callers = rig.form(None, None, None)
     assert isinstance(rig.join().outcome, errors.GroupMaxSizeReached)
-    assert rig.view.state is State.STABLE
+    assert rig.view.state is GroupState.STABLE
 
     rig.config = Rig({"group.max.size": 2}).config
     rig.restart()
@@ -191,4 +191,4 @@ def test_a_new_coordinator_keeps_the_members_and_starts_their_sessions_afresh(ri
     assert rig.view == before
     assert rig.sync(callers[1]).outcome.assignment == callers[1].member_id.encode()
     rig.wait(SESSION_SECONDS)
-    assert rig.loaded().describe("g").state is State.EMPTY
+    assert rig.loaded().describe("g").state is GroupState.EMPTY

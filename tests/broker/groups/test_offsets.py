@@ -1,12 +1,12 @@
 import pytest
 
 from cordwood.coordinator.machine import shard_of
-from cordwood.groups.coordinator import Coordinator
-from cordwood.groups.messages import Caller, Commit
+from cordwood.groups.coordinator import GroupCoordinator
+from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood_client import errors
 from support.group_rig import Rig, caller_of
 
-OUTSIDER = Caller()
+OUTSIDER = MemberIdentity()
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_a_group_of_another_type_keeps_all_its_offsets_while_it_has_members(rig)
     rig.sync(member)
     rig.commit(member, 6, "u")
     rig.jump(10)
-    assert isinstance(rig.attempt(Coordinator.delete_offsets, [("u", 0)]), errors.NonEmptyGroup)
+    assert isinstance(rig.attempt(GroupCoordinator.delete_offsets, [("u", 0)]), errors.NonEmptyGroup)
     assert rig.offsets == {"u": 6}
 
 
@@ -63,7 +63,7 @@ def test_a_topic_recreated_while_nobody_coordinated_does_not_inherit_offsets(rig
 
 def test_a_commit_stores_what_it_can(rig):
     offsets = {("t", 0): Commit(1, 3, "é"), ("t", 1): Commit(2, -1, "x" * 4097), ("t", 2): Commit(3)}
-    refusals = rig.attempt(Coordinator.commit, OUTSIDER, offsets)
+    refusals = rig.attempt(GroupCoordinator.commit, OUTSIDER, offsets)
     assert {partition: type(error) for partition, error in refusals.items()} == {
         ("t", 1): errors.OffsetMetadataTooLarge,
         ("t", 2): errors.UnknownTopicOrPartition,
@@ -76,15 +76,15 @@ def test_outsiders_may_change_only_what_no_member_uses(rig):
     rig.commit(member, 5, "t")
     rig.commit(member, 6, "u")
     assert isinstance(rig.commit(OUTSIDER, 0), errors.UnknownMemberId)
-    assert isinstance(rig.attempt(Coordinator.delete), errors.NonEmptyGroup)
-    [refusal] = rig.attempt(Coordinator.delete_offsets, [("t", 0), ("u", 0)]).values()
+    assert isinstance(rig.attempt(GroupCoordinator.delete), errors.NonEmptyGroup)
+    [refusal] = rig.attempt(GroupCoordinator.delete_offsets, [("t", 0), ("u", 0)]).values()
     assert isinstance(refusal, errors.GroupSubscribedToTopic)
     assert rig.offsets == {"t": 5}
 
     rig.leave(member)
-    assert rig.attempt(Coordinator.delete) is None
+    assert rig.attempt(GroupCoordinator.delete) is None
     assert rig.log == {}
-    assert isinstance(rig.attempt(Coordinator.delete), errors.GroupIdNotFound)
+    assert isinstance(rig.attempt(GroupCoordinator.delete), errors.GroupIdNotFound)
     assert isinstance(rig.commit(member, 7), errors.IllegalGeneration)
 
 

@@ -1,5 +1,5 @@
 from cordwood.controller.topics import NewTopic
-from cordwood.groups.messages import Caller, Commit
+from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.listener import run_broker
 from cordwood.platform import LocalFileSystem, SystemClock
 from support.waiting import until
@@ -13,8 +13,8 @@ async def test_positions_cover_every_group_and_create_nothing(tmp_path):
         assert (await groups.positions(), topics.all()) == ({}, [])
         for name in "tu":
             await topics.create(NewTopic(name))
-        await groups.commit("a", Caller(), {("t", 0): Commit(1), ("u", 0): Commit(2)})
-        await groups.commit("b", Caller(), {("u", 0): Commit(3)})
+        await groups.commit("a", MemberIdentity(), {("t", 0): Commit(1), ("u", 0): Commit(2)})
+        await groups.commit("b", MemberIdentity(), {("u", 0): Commit(3)})
         assert await groups.positions() == {"a": {("t", 0): 1, ("u", 0): 2}, "b": {("u", 0): 3}}
         assert await groups.positions("t") == {"a": {("t", 0): 1}}
 
@@ -33,10 +33,12 @@ async def test_the_positions_in_one_topic_follow_each_change_and_cost_nothing_fo
         for name in "tuv":
             await world.create(name, partitions=2)
         for number in range(20):
-            await groups.commit(f"other-{number}", Caller(), {(Name("u"), 0): Commit(9)})
-        await groups.commit("a", Caller(), {("t", 0): Commit(1), ("t", 1): Commit(2), ("v", 0): Commit(3)})
-        await groups.commit("b", Caller(), {("t", 0): Commit(4)})
-        await groups.commit("a", Caller(), {("t", 0): Commit(5)})
+            await groups.commit(f"other-{number}", MemberIdentity(), {(Name("u"), 0): Commit(9)})
+        await groups.commit(
+            "a", MemberIdentity(), {("t", 0): Commit(1), ("t", 1): Commit(2), ("v", 0): Commit(3)}
+        )
+        await groups.commit("b", MemberIdentity(), {("t", 0): Commit(4)})
+        await groups.commit("a", MemberIdentity(), {("t", 0): Commit(5)})
         expected = {"a": {("t", 0): 5, ("t", 1): 2}, "b": {("t", 0): 4}}
         comparisons.clear()
         assert await groups.positions("t") == expected

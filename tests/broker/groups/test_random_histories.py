@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from cordwood.groups.messages import Caller, IdOffer, Joined, State, Synced
+from cordwood.groups.messages import GroupState, IdOffer, JoinResult, MemberIdentity, SyncResult
 from support.group_rig import GROUP, REBALANCE_SECONDS, SESSION_SECONDS, Rig
 
 MAX_SIZE = 4
@@ -13,7 +13,7 @@ MAX_SIZE = 4
 
 class Actor:
     def __init__(self, instance_id):
-        self.caller = Caller(instance_id=instance_id)
+        self.caller = MemberIdentity(instance_id=instance_id)
         self.pending = None
         self.leads = ()
 
@@ -96,9 +96,9 @@ class History:
         for actor, caller, pending in answered:
             outcome = pending.outcome
             self.seen[type(outcome).__name__] += 1
-            if isinstance(outcome, Joined):
+            if isinstance(outcome, JoinResult):
                 assert self.generations.setdefault(outcome.generation, outcome.protocol) == outcome.protocol
-            if isinstance(outcome, Synced) and outcome.assignment:
+            if isinstance(outcome, SyncResult) and outcome.assignment:
                 assert outcome.assignment.startswith(f"{caller.generation}/".encode())
                 stored = {
                     each.member_id: each.assignment for each in self.rig.loaded().describe(GROUP).members
@@ -109,7 +109,7 @@ class History:
                 self.learn(actor, outcome)
 
     def learn(self, actor, outcome):
-        if isinstance(outcome, Joined):
+        if isinstance(outcome, JoinResult):
             actor.caller = actor.caller._replace(member_id=outcome.member_id, generation=outcome.generation)
             actor.leads = [each.member_id for each in outcome.members]
         elif isinstance(outcome, IdOffer):
@@ -128,15 +128,15 @@ class History:
         instances = [each.instance_id for each in view.members if each.instance_id]
         assert len(instances) == len(set(instances))
         assert len(view.members) <= MAX_SIZE
-        assert (view.state is State.EMPTY) == (not view.members)
-        if view.state is State.STABLE:
+        assert (view.state is GroupState.EMPTY) == (not view.members)
+        if view.state is GroupState.STABLE:
             assert view.leader in [each.member_id for each in view.members]
             assert rig.loaded().describe(GROUP) == view
 
     def fall_silent(self):
         self.rig.wait(3 * (REBALANCE_SECONDS + SESSION_SECONDS))
         assert [pending for *_, pending in self.waiting if pending.outcome is None] == []
-        assert all(each.state is State.EMPTY for each in self.rig.machine.listing())
+        assert all(each.state is GroupState.EMPTY for each in self.rig.machine.listing())
 
 
 @pytest.mark.parametrize("first_seed", range(0, 200, 50))

@@ -1,13 +1,15 @@
 import pytest
 
-from cordwood.groups.messages import Caller, Commit
+from cordwood.groups.messages import Commit, MemberIdentity
 from support.world import World
 
 
 class WorldWithGroups(World):
     async def commit(self, group, topic, offset, partition=0):
         await self.service.groups.coordinator(group, "PLAINTEXT")
-        refusals = await self.service.groups.commit(group, Caller(), {(topic, partition): Commit(offset)})
+        refusals = await self.service.groups.commit(
+            group, MemberIdentity(), {(topic, partition): Commit(offset)}
+        )
         assert not any(refusals.values())
 
     async def write(self, topic, count, partition=0, size=1):

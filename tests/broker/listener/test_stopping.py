@@ -5,7 +5,7 @@ import pytest
 import uvloop
 
 from cordwood.kafka import KafkaDoor
-from cordwood.listener.admission import Census
+from cordwood.listener.admission import ConnectionLimiter
 from cordwood.listener.late_door import LateHttpDoor
 from cordwood.listener.listener import Listener
 from support.security import Secrets
@@ -31,7 +31,7 @@ def test_a_handshake_that_ends_after_the_listener_closed_is_turned_away_quietly(
             config, service = world.node.static_config, world.service
             listener = Listener(endpoint := config.listeners[0], config)
             await listener.open(
-                LateHttpDoor(service, endpoint), KafkaDoor(service, endpoint.name), Census(10)
+                LateHttpDoor(service, endpoint), KafkaDoor(service, endpoint.name), ConnectionLimiter(10)
             )
             late = await asyncio.open_connection(*listener.address)
             # Connections are accepted in order, so once this one is answered the other has been accepted.

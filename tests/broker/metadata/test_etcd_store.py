@@ -305,7 +305,7 @@ async def test_the_floor_is_on_disk_before_a_change_is_announced(open_store, tmp
 
     guard, saved = RestoreGuard(reader, LedgerOnThatDisk(fs, path, create=True), print), []
     reader.on_change = lambda changed: "a" in changed and saved.append(is_saved())
-    saving = asyncio.create_task(guard.chore.run())
+    saving = asyncio.create_task(guard.reconciler.run())
     await guard.start()
     for value in range(3):
         await writer.commit({"a": value}, {})

@@ -8,10 +8,10 @@ from cordwood.config import BrokerLayers, resolve_topic
 from cordwood.metadata.partition_state import (
     Offer,
     PartitionState,
-    distrusted,
-    governed,
+    elect,
     with_isr,
     without_full_disks,
+    without_replica,
 )
 
 ALL = {1: 10, 2: 20, 3: 30}
@@ -24,7 +24,7 @@ def config(min_isr=1, unclean=False):
 
 
 def govern(state, *live, rebalance=False, **settings):
-    return governed(state, {node: ALL[node] for node in live}, config(**settings), rebalance=rebalance)
+    return elect(state, {node: ALL[node] for node in live}, config(**settings), rebalance=rebalance)
 
 
 def test_a_new_partition_is_led_by_its_first_live_replica():
@@ -46,7 +46,7 @@ def test_a_dead_leader_is_replaced_only_from_the_in_sync_set():
 
 
 def test_a_leader_that_joined_again_gets_a_new_epoch():
-    state = governed(LED_BY_1, {**ALL, 1: 11}, config(), rebalance=False)
+    state = elect(LED_BY_1, {**ALL, 1: 11}, config(), rebalance=False)
     assert state == replace(LED_BY_1, epoch=5, incarnation=11)
 
 
@@ -84,7 +84,7 @@ def test_an_unclean_election_is_recorded():
 
 
 def test_a_replica_that_may_have_lost_data_waits_for_one_that_has_not():
-    state = distrusted(replace(LED_BY_1, isr=(1,), eligible=(2,)), Offer(4, 100, 1))
+    state = without_replica(replace(LED_BY_1, isr=(1,), eligible=(2,)), Offer(4, 100, 1))
     assert (state.leader, state.trusted) == (None, (2,))
     assert govern(state, 1, 3, min_isr=2).leader is None
 
@@ -94,20 +94,20 @@ def test_when_none_is_trusted_the_latest_epoch_and_then_the_longest_log_wins(off
     state = LED_BY_1
     for node, offer in enumerate(offers, 1):
         assert govern(replace(state, leader=None), *range(1, node)).leader is None
-        state = distrusted(state, Offer(*offer, node))
+        state = without_replica(state, Offer(*offer, node))
     state = govern(state, 1, 2, 3)
     assert (state.leader, state.isr, state.unclean_epoch, state.offers) == (winner, (winner,), 5, ())
 
 
 def test_an_empty_log_does_not_win_while_another_replica_is_off():
-    state = distrusted(PartitionState((1, 2), (1,), 1, 4, 10), Offer(-1, 0, 1))
+    state = without_replica(PartitionState((1, 2), (1,), 1, 4, 10), Offer(-1, 0, 1))
     assert govern(state, 1).leader is None
-    assert govern(distrusted(state, Offer(2, 5, 2)), 1, 2).leader == 2
+    assert govern(without_replica(state, Offer(2, 5, 2)), 1, 2).leader == 2
 
 
 def test_an_offer_made_under_a_leader_does_not_count_later():
-    state = distrusted(PartitionState((1, 2), (1, 2), 1, 4, 10), Offer(-1, 0, 2))
-    state = distrusted(state, Offer(4, 3, 1))
+    state = without_replica(PartitionState((1, 2), (1, 2), 1, 4, 10), Offer(-1, 0, 2))
+    state = without_replica(state, Offer(4, 3, 1))
     assert govern(state, 1, 2).leader is None, "broker 2 may have copied more than 3 records since"
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from cordwood.platform import FileClosed, LocalFileSystem, Sync, Syncer, descriptors, filesystem
+from cordwood.platform import FileClosed, LocalFileSystem, Syncer, SyncJob, descriptors, filesystem
 from support.programs import require
 
 UNKNOWN_COMMAND = 0x7FFF
@@ -36,7 +36,7 @@ async def test_many_files_are_written_and_synced_through_few_descriptors(fs, tmp
         file.write(4, b"data")
     assert open_count() <= before + 2
     for file, mark in zip(files[:30], files[30:], strict=True):
-        syncer.sync(Sync(file, mark, b"mark"), outcomes.append)
+        syncer.sync(SyncJob(file, mark, b"mark"), outcomes.append)
     await syncer.close()
     await asyncio.sleep(0)
     assert outcomes == [None] * 30

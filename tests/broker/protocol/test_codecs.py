@@ -204,7 +204,7 @@ def test_damaged_requests_are_read_or_refused_and_nothing_else(api):
                 request = (
                     by_hand(Reader(memoryview(data)), version) if by_hand else read(api.name, version, data)
                 )
-                assert isinstance(request, dict | fetch.FetchRequest | produce.Request)
+                assert isinstance(request, dict | fetch.FetchRequest | produce.ProduceRequest)
 
 
 @given(st.lists(st.binary(max_size=600), max_size=6), st.randoms(use_true_random=False))

@@ -5,8 +5,8 @@ from aiokafka.record.default_records import DefaultRecordBatch
 
 from cordwood.records import (
     HEADER_SIZE,
+    BatchDecision,
     Codec,
-    Fate,
     KeyMap,
     Marker,
     compact_batches,
@@ -124,14 +124,14 @@ def test_aborted_records_go_and_supersede_nothing():
     data = committed + batch(1, (b"a", b"2"), transactional=True) + marker(2, commit=False)
     key_map = KeyMap(0, 10)
     assert key_map.add(data, skip=lambda *_: True) and key_map.end_offset == 3
-    fates = iter([Fate.ABORTED, Fate.ORDINARY])
+    fates = iter([BatchDecision.ABORTED, BatchDecision.ORDINARY])
     result = compact_batches(data, key_map, compaction_rules(), lambda *_: next(fates))
     assert result == (committed + marker(2, commit=False), 1, 0)
 
 
 def test_a_spent_marker_waits_for_its_horizon():
     def spent(data, **rules):
-        return compacted(data, judge=lambda *_: Fate.SPENT, **rules).data
+        return compacted(data, judge=lambda *_: BatchDecision.SPENT, **rules).data
 
     assert spent(marker(4), end_offset=4) == marker(4)
     marked = spent(marker(4))

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from cordwood.records import (
     HEADER_SIZE,
     AdmissionRules,
+    BatchDecision,
     Codec,
-    Fate,
     KeyMap,
     SegmentSummary,
     admit,
@@ -176,13 +176,13 @@ rounds = st.fixed_dictionaries(
 def compact_twice(data, first_offset, max_keys, rules):
     def fate(header, _):
         if header.base_offset % 2:
-            return Fate.ORDINARY
-        return Fate.SPENT if header.is_control else Fate.ABORTED
+            return BatchDecision.ORDINARY
+        return BatchDecision.SPENT if header.is_control else BatchDecision.ABORTED
 
     results = []
     for _ in range(2):
         key_map = KeyMap(first_offset, max_keys)
-        has_room = key_map.add(data, lambda *seen: fate(*seen) is Fate.ABORTED)
+        has_room = key_map.add(data, lambda *seen: fate(*seen) is BatchDecision.ABORTED)
         first_offset = key_map.end_offset
         result = compact_batches(data, key_map, compaction_rules(end_offset=first_offset, **rules), fate)
         results.append((has_room, first_offset, key_map.keys, result))

@@ -4,7 +4,15 @@ import random
 
 import pytest
 
-from cordwood.records import Codec, Fate, KeyMap, SlicedKeyMap, compact_batches, keys_per_slice, read_header
+from cordwood.records import (
+    BatchDecision,
+    Codec,
+    KeyMap,
+    SlicedKeyMap,
+    compact_batches,
+    keys_per_slice,
+    read_header,
+)
 from support.record_batches import batch, compaction_rules, marker
 
 pytestmark = pytest.mark.usefixtures("loops")
@@ -15,7 +23,11 @@ def is_aborted(header, _):
 
 
 def fate(header, data):
-    return Fate.ABORTED if is_aborted(header, data) and not header.is_control else Fate.ORDINARY
+    return (
+        BatchDecision.ABORTED
+        if is_aborted(header, data) and not header.is_control
+        else BatchDecision.ORDINARY
+    )
 
 
 def random_log(chance, offset):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from cordwood.config import BrokerLayers, resolve_broker
-from cordwood.replication.fetcher import Sides, poll_seconds
+from cordwood.replication.fetcher import FetchSets, poll_seconds
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ class Partition:
 
 
 def test_a_partition_leaves_the_busy_poll_as_soon_as_the_quiet_one_has_it():
-    sides, partitions = Sides(), [Partition()]
+    sides, partitions = FetchSets(), [Partition()]
     assert sides.choose_busy(partitions, 0) == []
     assert sides.choose_quiet(partitions, 0) == partitions
     partitions[0].appended_at = 1
@@ -33,7 +33,7 @@ def test_a_partition_leaves_the_busy_poll_as_soon_as_the_quiet_one_has_it():
 
 
 def test_every_partition_is_always_in_one_poll_at_least():
-    rng, sides, partitions, now = random.Random(1), Sides(), [Partition() for _ in range(8)], 0
+    rng, sides, partitions, now = random.Random(1), FetchSets(), [Partition() for _ in range(8)], 0
     polls = {choose: choose(partitions, now) for choose in (sides.choose_busy, sides.choose_quiet)}
     for _ in range(2000):
         now += rng.expovariate(1)

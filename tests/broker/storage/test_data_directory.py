@@ -2,12 +2,12 @@ import errno
 
 import pytest
 
-from cordwood.storage import DataDirectory, Identity
+from cordwood.storage import DataDirectory, MetaProperties
 from cordwood_client.errors import StorageError
 from support.memory_fs import MemoryFileSystem
 from support.world import DATA, World
 
-IDENTITY = Identity("cluster", 1, "directory", clustered=False)
+IDENTITY = MetaProperties("cluster", 1, "directory", clustered=False)
 META = DATA / "meta.properties"
 
 

@@ -7,10 +7,10 @@ import random
 import pytest
 
 from cordwood.config import BrokerLayers, resolve_broker
-from cordwood.coordinator.machine import Identity, Step
+from cordwood.coordinator.machine import ProducerIdAndEpoch, Step
 from cordwood.transactions import stored
-from cordwood.transactions.coordinator import Coordinator
-from cordwood.transactions.state import LAST_EPOCH, State, Transaction
+from cordwood.transactions.coordinator import TransactionCoordinator
+from cordwood.transactions.state import LAST_EPOCH, TransactionMetadata, TransactionState
 from cordwood_client import errors
 
 ID, A, B = "id", ("t", 0), ("u", 3)
@@ -29,8 +29,8 @@ class Rig:
         return self.machine.describe(ID)
 
     def restart(self):
-        self.machine, self.errands = Coordinator(self.log, self.config), []
-        self.run(Coordinator.resume)
+        self.machine, self.errands = TransactionCoordinator(self.log, self.config), []
+        self.run(TransactionCoordinator.resume)
 
     def run(self, event, *arguments, **options):
         step = Step(self.now, round(self.now * 1000) + self.jumped_ms, self.jumped_ms)
@@ -45,20 +45,20 @@ class Rig:
         end = self.now + seconds
         while self.machine.deadline <= end:
             self.now = max(self.now, self.machine.deadline)
-            self.run(Coordinator.tick)
+            self.run(TransactionCoordinator.tick)
         self.now = end
 
     def init(self, claimed=None, timeout_ms=TIMEOUT_SECONDS * 1000, name=ID):
-        return self.run(Coordinator.init, name, timeout_ms, claimed, next(self._ids))
+        return self.run(TransactionCoordinator.init, name, timeout_ms, claimed, next(self._ids))
 
     def add(self, producer, *partitions):
-        self.run(Coordinator.add, ID, producer, partitions)
+        self.run(TransactionCoordinator.add, ID, producer, partitions)
 
     def end(self, producer, commit=True, new_epoch=False):
-        return self.run(Coordinator.end, ID, producer, commit=commit, new_epoch=new_epoch)
+        return self.run(TransactionCoordinator.end, ID, producer, commit=commit, new_epoch=new_epoch)
 
     def complete(self):
-        self.run(Coordinator.complete, self.errands.pop())
+        self.run(TransactionCoordinator.complete, self.errands.pop())
 
 
 @pytest.fixture
@@ -72,14 +72,18 @@ def test_a_transaction_is_decided_and_then_completed_by_whoever_loads_it(rig):
     rig.add(producer, B, A)
     assert rig.end(producer) == producer
     rig.restart()
-    assert (rig.known.state, rig.known.partitions, rig.errands) == (State.PREPARE_COMMIT, {A, B}, [ID])
+    assert (rig.known.state, rig.known.partitions, rig.errands) == (
+        TransactionState.PREPARE_COMMIT,
+        {A, B},
+        [ID],
+    )
     with pytest.raises(errors.ConcurrentTransactions):
         rig.add(producer, A)
     with pytest.raises(errors.InvalidTxnState):
         rig.machine.verify(ID, producer, A)
     rig.wait(100 * TIMEOUT_SECONDS)
     rig.complete()
-    assert (rig.known.state, rig.known.partitions) == (State.COMPLETE_COMMIT, set())
+    assert (rig.known.state, rig.known.partitions) == (TransactionState.COMPLETE_COMMIT, set())
     assert rig.end(producer) == producer
     with pytest.raises(errors.InvalidTxnState, match="already committed"):
         rig.end(producer, commit=False)
@@ -90,7 +94,7 @@ def test_a_new_producer_aborts_and_fences_the_old(rig):
     rig.add(old, A)
     with pytest.raises(errors.ConcurrentTransactions):
         rig.init()
-    assert (rig.known.state, rig.known.producer.epoch) == (State.PREPARE_ABORT, 1)
+    assert (rig.known.state, rig.known.producer.epoch) == (TransactionState.PREPARE_ABORT, 1)
     rig.complete()
     assert rig.init() == (old.producer_id, 2)
     for attempt in (
@@ -111,7 +115,7 @@ def test_a_producer_that_asks_for_a_new_epoch_may_repeat_itself(rig):
     rig.add(second, A)
     with pytest.raises(errors.ProducerFenced):
         rig.init(first)
-    assert rig.known.state is State.ONGOING
+    assert rig.known.state is TransactionState.ONGOING
 
 
 def test_the_timeout_runs_on_real_time_from_the_first_partition_and_across_a_restart(rig):
@@ -123,9 +127,9 @@ def test_the_timeout_runs_on_real_time_from_the_first_partition_and_across_a_res
     rig.jumped_ms += 1000 * WEEK_SECONDS
     rig.restart()
     rig.wait(3.9)
-    assert rig.known.state is State.ONGOING
+    assert rig.known.state is TransactionState.ONGOING
     rig.wait(0.2)
-    assert (rig.known.state, rig.errands) == (State.PREPARE_ABORT, [ID])
+    assert (rig.known.state, rig.errands) == (TransactionState.PREPARE_ABORT, [ID])
     with pytest.raises(errors.ProducerFenced, match=r"transaction\.timeout\.ms"):
         rig.end(producer)
     with pytest.raises(errors.InvalidTxnState, match="aborted"):
@@ -142,7 +146,7 @@ def test_with_an_epoch_for_each_transaction_a_late_end_cannot_touch_the_next(rig
     rig.add(second, A)
     with pytest.raises(errors.ProducerFenced):
         rig.end(first, new_epoch=True)
-    assert rig.known.state is State.ONGOING
+    assert rig.known.state is TransactionState.ONGOING
 
 
 def test_an_abort_shuts_out_the_request_that_would_have_begun_its_transaction(rig):
@@ -154,8 +158,8 @@ def test_an_abort_shuts_out_the_request_that_would_have_begun_its_transaction(ri
 
 
 def test_the_last_epoch_only_fences_and_a_new_producer_id_follows():
-    worn = Identity(7, LAST_EPOCH - 1)
-    rig = Rig({stored.key(ID): stored.value(Transaction(worn, 1000, updated_ms=0))})
+    worn = ProducerIdAndEpoch(7, LAST_EPOCH - 1)
+    rig = Rig({stored.key(ID): stored.value(TransactionMetadata(worn, 1000, updated_ms=0))})
     rig.add(worn, A)
     spent = rig.end(worn, new_epoch=True)
     rig.complete()
@@ -188,7 +192,7 @@ def test_bad_terms_store_nothing(rig, terms):
 @pytest.mark.parametrize("seed", range(30))
 def test_any_requests_in_any_order_keep_the_rules(seed):
     rng = random.Random(seed)
-    start = Transaction(Identity(1, rng.choice((0, LAST_EPOCH - 9))), 5000, updated_ms=0)
+    start = TransactionMetadata(ProducerIdAndEpoch(1, rng.choice((0, LAST_EPOCH - 9))), 5000, updated_ms=0)
     rig, issued = Rig({stored.key(ID): stored.value(start)}), [start.producer]
     moves = [
         lambda _: issued.append(rig.init()),
@@ -207,8 +211,8 @@ def test_any_requests_in_any_order_keep_the_rules(seed):
         assert stored.read_all(rig.log) == {ID: after}
         assert rig.errands == [ID] * after.state.is_ending
         assert after.producer >= before.producer
-        assert after.state is not State.ONGOING or after.producer.epoch < LAST_EPOCH
-        if before.state is State.ONGOING:
+        assert after.state is not TransactionState.ONGOING or after.producer.epoch < LAST_EPOCH
+        if before.state is TransactionState.ONGOING:
             assert after.state.is_open and after.partitions >= before.partitions
             assert after.producer.producer_id == before.producer.producer_id
         if before.state.is_ending:

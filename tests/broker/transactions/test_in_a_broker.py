@@ -6,13 +6,13 @@ import random
 
 import pytest
 
-from cordwood.coordinator.machine import Identity
+from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint
-from cordwood.groups.messages import Caller, Commit
+from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.records import encode_batch, iter_headers
 from cordwood.service.fetch import FetchTarget
 from cordwood.service.produce import Produced
-from cordwood.transactions.verifier import Gate
+from cordwood.transactions.verifier import TransactionVerifier
 from cordwood_client import errors
 from support.waiting import until
 from support.world import World
@@ -62,7 +62,7 @@ class Writer:
         await self.transactions.add_group(self.name, self.producer, "g")
         offsets = {T: Commit(offset)}
         commit = self.transactions.commit_offsets
-        assert not await patiently(lambda: commit(self.name, self.producer, "g", Caller(), offsets))
+        assert not await patiently(lambda: commit(self.name, self.producer, "g", MemberIdentity(), offsets))
 
     async def end(self, commit=True):
         await self.transactions.end(self.name, self.producer, commit=commit, new_epoch=False)
@@ -207,7 +207,7 @@ async def test_a_marker_that_was_held_up_does_not_end_the_next_transaction(world
 
 
 async def test_a_replaced_coordinator_can_neither_end_nor_permit_anything(world):
-    gate, producer = Gate(world.replica("t")), Identity(7, 1)
+    gate, producer = TransactionVerifier(world.replica("t")), ProducerIdAndEpoch(7, 1)
 
     async def permit_of_the_old():
         return LogPoint(4, 99)
@@ -217,7 +217,7 @@ async def test_a_replaced_coordinator_can_neither_end_nor_permit_anything(world)
         gate.mark(producer, LogPoint(4, 99), commit=True, now_ms=world.now_ms)
     with pytest.raises(errors.CoordinatorNotAvailable):
         await gate.enter(producer, 0, permit_of_the_old, pytest.fail)
-    assert not gate.mark(Identity(7, 0), LogPoint(5, 3), commit=True, now_ms=world.now_ms)
+    assert not gate.mark(ProducerIdAndEpoch(7, 0), LogPoint(5, 3), commit=True, now_ms=world.now_ms)
     assert world.log("t").end_offset == 1
 
 
@@ -293,7 +293,7 @@ async def test_the_offset_that_is_last_in_the_log_wins_whichever_commits_first(w
     await first.end()
     await settles_at((2, False))
     await first.commit_offset(3)
-    await world.service.groups.commit("g", Caller(), {T: Commit(4)})
+    await world.service.groups.commit("g", MemberIdentity(), {T: Commit(4)})
     await first.end()
     await settles_at((4, False))
     await first.commit_offset(5)

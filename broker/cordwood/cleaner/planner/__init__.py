@@ -1,7 +1,13 @@
 """Pure functions from a view of a log, its settings and the time to verdicts with reasons."""
 
-from cordwood.cleaner.planner.cadence import Cadence
-from cordwood.cleaner.planner.compaction import Pacing, first_dirty, plan_compaction, plan_groups, plan_sweep
+from cordwood.cleaner.planner.cadence import CheckIntervals
+from cordwood.cleaner.planner.compaction import (
+    CompactionState,
+    first_dirty,
+    plan_compaction,
+    plan_groups,
+    plan_sweep,
+)
 from cordwood.cleaner.planner.retention import (
     deciding_timestamp,
     disk_bound,
@@ -11,8 +17,8 @@ from cordwood.cleaner.planner.retention import (
 )
 
 __all__ = [
-    "Cadence",
-    "Pacing",
+    "CheckIntervals",
+    "CompactionState",
     "deciding_timestamp",
     "disk_bound",
     "expires_ms",

@@ -6,7 +6,7 @@ from cordwood.config import BrokerConfig, Mode, TopicConfig
 
 
 @dataclass(frozen=True, slots=True)
-class Cadence:
+class CheckIntervals:
     started_ms: int | None
     """None if it is not known, as for a copied directory. A check is then taken to come at once."""
     broker: BrokerConfig

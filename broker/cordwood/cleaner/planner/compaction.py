@@ -9,7 +9,6 @@ from cordwood.cleaner.planner.verdicts import (
     BelowRatio,
     Dirty,
     Expired,
-    Hold,
     HoldReason,
     HorizonPassed,
     InActiveSegment,
@@ -20,11 +19,12 @@ from cordwood.cleaner.planner.verdicts import (
     Requested,
     Round,
     TooYoung,
-    Unsettled,
+    Uncommitted,
+    Wait,
     soonest,
 )
-from cordwood.config import NEVER, Mode, Source, TopicConfig
-from cordwood.storage import LogView, Place, Segment
+from cordwood.config import NEVER, ConfigSource, Mode, TopicConfig
+from cordwood.storage import BatchPosition, LogView, Segment
 from cordwood.storage.index import OFFSET_ENTRY
 from cordwood.storage.rolling import MAX_RELATIVE_OFFSET, retention_span_ms, segment_bytes_limit
 
@@ -33,7 +33,7 @@ SMALL_LOG_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Pacing:
+class CompactionState:
     """What the planner needs to know besides the log and its settings."""
 
     backoff_ms: int
@@ -44,14 +44,14 @@ class Pacing:
     """Every replica has compacted up to here, so tombstones before it have done their work."""
     forced: bool = False
 
-    def after(self, verdict: Round, began_ms: int) -> "Pacing":
+    def after(self, verdict: Round, began_ms: int) -> "CompactionState":
         is_sweep = verdict.start == verdict.end
         return replace(self, last_round_ms=began_ms, swept_ms=began_ms if is_sweep else -1)
 
 
-def plan_compaction(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) -> Round | Hold:
+def plan_compaction(log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int) -> Round | Wait:
     if not config.compact:
-        return Hold(NotInPolicy())
+        return Wait(NotInPolicy())
     plan = _by_segment if config.mode is Mode.KAFKA else _by_batch
     verdict = plan(log, config, pacing, now_ms)
     if isinstance(verdict, Round) or (config.mode is Mode.KAFKA and not pacing.forced):
@@ -95,19 +95,19 @@ def plan_groups(log: LogView, config: TopicConfig, end: int) -> Iterator[list[Se
         yield group
 
 
-def plan_sweep(log: LogView, pacing: Pacing, now_ms: int) -> Iterator[list[Segment]]:
+def plan_sweep(log: LogView, pacing: CompactionState, now_ms: int) -> Iterator[list[Segment]]:
     """The segments that hold an expired tombstone, each on its own."""
     return ([each] for each in _with_tombstones(log, pacing) if each.summary.earliest_horizon <= now_ms)
 
 
-def _with_tombstones(log: LogView, pacing: Pacing) -> Iterator[Segment]:
+def _with_tombstones(log: LogView, pacing: CompactionState) -> Iterator[Segment]:
     below = min(first_dirty(log), pacing.removable_below)
     for segment in log.segments[log.slot_of(log.start_offset) : -1]:
         if segment.base_offset < below and segment.summary.earliest_horizon > pacing.swept_ms:
             yield segment
 
 
-def _by_segment(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) -> Round | Hold:
+def _by_segment(log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int) -> Round | Wait:
     """Kafka's rules: whole closed segments only."""
     start = first_dirty(log)
     first = log.slot_of(start)
@@ -115,7 +115,7 @@ def _by_segment(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) 
     last = log.slot_of(max(start, log.stable_offset))
     blocked: HoldReason = InActiveSegment(log.active.base_offset) if log.active.size else NothingToClean()
     if last < len(log.segments) - 1:
-        blocked = Unsettled(log.stable_offset)
+        blocked = Uncommitted(log.stable_offset)
     ripens_ms = None
     if lag_ms := config.min_compaction_lag_ms:
         young = next((at for at, each in enumerate(closed, first) if each.newest_ms > now_ms - lag_ms), last)
@@ -124,7 +124,7 @@ def _by_segment(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) 
             ripens_ms = log.segments[young].newest_ms + lag_ms
     dirty_bytes = sum(segment.size for segment in log.segments[first:last])
     if dirty_bytes == 0:
-        return Hold(blocked, ripens_ms, due_size=0)
+        return Wait(blocked, ripens_ms, due_size=0)
 
     end = log.segments[last].base_offset
     ratio = dirty_bytes / (dirty_bytes + sum(each.size for each in log.segments if each.base_offset < start))
@@ -138,27 +138,27 @@ def _by_segment(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) 
         return Round(start, end, Dirty(ratio))
     if overdue_ms is not None and now_ms >= overdue_ms:
         return Round(start, end, Overdue(config.max_compaction_lag_ms))
-    return Hold(
+    return Wait(
         BelowRatio(ratio, config.min_cleanable_dirty_ratio), soonest(ripens_ms, overdue_ms), due_size=0
     )
 
 
-def _by_batch(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) -> Round | Hold:
+def _by_batch(log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int) -> Round | Wait:
     """Exact mode: a round may end at any batch, also inside the active segment, which is then rolled."""
     start = first_dirty(log)
     oldest = log.place_of(start)
     if oldest.offset == log.end_offset:
-        return Hold(NothingToClean(), due_size=0)
+        return Wait(NothingToClean(), due_size=0)
     end = log.place_of(log.stable_offset)
     ripens_ms = None
     if lag_ms := config.min_compaction_lag_ms:
         young = log.first_as_new_as(now_ms - lag_ms + 1, start)
         if young.offset == oldest.offset:
-            return Hold(TooYoung(young.timestamp_ms, lag_ms), young.timestamp_ms + lag_ms)
+            return Wait(TooYoung(young.timestamp_ms, lag_ms), young.timestamp_ms + lag_ms)
         if young.offset < end.offset:
             end, ripens_ms = young, young.timestamp_ms + lag_ms
     if end.offset <= oldest.offset:
-        return Hold(Unsettled(log.stable_offset), due_size=0)
+        return Wait(Uncommitted(log.stable_offset), due_size=0)
     if pacing.forced:
         return Round(start, end.offset, Requested())
 
@@ -176,22 +176,22 @@ def _by_batch(log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int) ->
     verdict = _paced(log, config, pacing, now_ms, _DirtyRange(start, oldest, end, hidden_bytes, ripens_ms))
     if isinstance(verdict, Round):
         return verdict
-    return Hold(verdict.reason, soonest(verdict.due_ms, overdue_ms), soonest(verdict.due_size, due_size))
+    return Wait(verdict.reason, soonest(verdict.due_ms, overdue_ms), soonest(verdict.due_size, due_size))
 
 
 @dataclass(frozen=True, slots=True)
 class _DirtyRange:
     start: int
-    oldest: Place
-    end: Place
+    oldest: BatchPosition
+    end: BatchPosition
     hidden_bytes: int
     ripens_ms: int | None
     """When the minimum lag lets the range grow."""
 
 
 def _paced(
-    log: LogView, config: TopicConfig, pacing: Pacing, now_ms: int, dirty: _DirtyRange
-) -> Round | Hold:
+    log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int, dirty: _DirtyRange
+) -> Round | Wait:
     """The rounds that are not urgent, and so keep `log.cleaner.backoff.ms` apart."""
     rested_ms = pacing.last_round_ms + pacing.backoff_ms
     aged_ms = None
@@ -207,23 +207,29 @@ def _paced(
         end, grows_ms = log.place_of(log.active.base_offset), active_ripens_ms
         if end.offset <= dirty.oldest.offset:
             # Any write may close the segment.
-            return Hold(InActiveSegment(log.active.base_offset), soonest(grows_ms, aged_ms), due_size=0)
+            return Wait(InActiveSegment(log.active.base_offset), soonest(grows_ms, aged_ms), due_size=0)
 
     ratio = (end.bytes_before - dirty.oldest.bytes_before) / (end.bytes_before - dirty.hidden_bytes)
-    ratio_is_set = config.origin("min.cleanable.dirty.ratio").source is not Source.DEFAULT_CONFIG
+    ratio_is_set = config.origin("min.cleanable.dirty.ratio").source is not ConfigSource.DEFAULT_CONFIG
     if ratio <= config.min_cleanable_dirty_ratio and (
         ratio_is_set or log.size - dirty.hidden_bytes > SMALL_LOG_BYTES
     ):
         shrinks_ms = _shrinks_enough_ms(log, config, now_ms, dirty.oldest, end, any_size=ratio_is_set)
         due_ms = soonest(grows_ms, aged_ms, shrinks_ms)
-        return Hold(BelowRatio(ratio, config.min_cleanable_dirty_ratio), due_ms, due_size=0)
+        return Wait(BelowRatio(ratio, config.min_cleanable_dirty_ratio), due_ms, due_size=0)
     if now_ms < rested_ms:
-        return Hold(BackingOff(pacing.last_round_ms), rested_ms)
+        return Wait(BackingOff(pacing.last_round_ms), rested_ms)
     return Round(dirty.start, end.offset, Dirty(ratio))
 
 
 def _shrinks_enough_ms(
-    log: LogView, config: TopicConfig, now_ms: int, oldest: Place, end: Place, *, any_size: bool
+    log: LogView,
+    config: TopicConfig,
+    now_ms: int,
+    oldest: BatchPosition,
+    end: BatchPosition,
+    *,
+    any_size: bool,
 ) -> int | None:
     """No later than when so much of the clean part has expired that the dirty ratio stops holding a round.
 

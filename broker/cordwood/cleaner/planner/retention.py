@@ -4,14 +4,14 @@ from bisect import bisect_left
 
 from cordwood.cleaner.planner.verdicts import (
     Expired,
-    Hold,
     NothingToClean,
     NotInPolicy,
     OverSize,
     RemovalReason,
     Remove,
     Retention,
-    Unsettled,
+    Uncommitted,
+    Wait,
     WithinLimits,
 )
 from cordwood.config import Mode, TopicConfig
@@ -22,7 +22,7 @@ from cordwood.storage.rolling import segment_bytes_limit
 def plan_retention(log: LogView, config: TopicConfig, now_ms: int, sized_to: int | None = None) -> Retention:
     """`sized_to` keeps what follows that offset out of the size cap, until compaction has had its turn."""
     if not config.delete:
-        return Retention((), hidden_before(log, config), Hold(NotInPolicy()))
+        return Retention((), hidden_before(log, config), Wait(NotInPolicy()))
     if config.mode is Mode.KAFKA:
         return _by_segment(log, config, now_ms)
     return _by_batch(log, config, now_ms, log.high_watermark if sized_to is None else sized_to)
@@ -98,15 +98,15 @@ def _by_batch(log: LogView, config: TopicConfig, now_ms: int, sized_to: int) -> 
 
     oldest = log.place_of(start)
     if unsettled:
-        hold = Hold(Unsettled(log.stable_offset), due_size=0)
+        hold = Wait(Uncommitted(log.stable_offset), due_size=0)
     elif oldest.offset == log.end_offset:
-        hold = Hold(NothingToClean(), due_size=0)
+        hold = Wait(NothingToClean(), due_size=0)
     else:
         due_ms = None if limit_ms is None else expires_ms(oldest.timestamp_ms, limit_ms)
         # The segments about to be unlinked count in `bytes_before`, but will not in the size of the log.
         unlinked = sum(segment.size for segment in log.segments[: log.slot_of(start)])
         due_size = None if limit_bytes is None else oldest.bytes_before - unlinked + limit_bytes + 1
-        hold = Hold(WithinLimits(oldest.timestamp_ms), due_ms, due_size)
+        hold = Wait(WithinLimits(oldest.timestamp_ms), due_ms, due_size)
     return Retention(tuple(removals), start, hold)
 
 
@@ -140,12 +140,12 @@ def _by_segment(log: LogView, config: TopicConfig, now_ms: int) -> Retention:
         remove_before(slot, Expired(limit_ms))
 
     if kept >= len(segments):
-        hold = Hold(NothingToClean(), due_size=0)
+        hold = Wait(NothingToClean(), due_size=0)
     elif kept >= settled:
-        hold = Hold(Unsettled(log.stable_offset), due_size=0)
+        hold = Wait(Uncommitted(log.stable_offset), due_size=0)
     else:
         newest_ms = segments[kept].newest_ms
-        hold = Hold(
+        hold = Wait(
             WithinLimits(newest_ms),
             None if limit_ms is None else expires_ms(newest_ms, limit_ms),
             limit_bytes,

@@ -44,7 +44,7 @@ class WithinLimits:
 
 
 @dataclass(frozen=True, slots=True)
-class Unsettled:
+class Uncommitted:
     """What comes next is not committed yet, or lies behind an open transaction."""
 
     stable_offset: int
@@ -76,7 +76,7 @@ HoldReason: TypeAlias = (
     NotInPolicy
     | NothingToClean
     | WithinLimits
-    | Unsettled
+    | Uncommitted
     | InActiveSegment
     | TooYoung
     | BelowRatio
@@ -114,7 +114,7 @@ class Remove:
 
 
 @dataclass(frozen=True, slots=True)
-class Hold:
+class Wait:
     """Nothing to do until `due_ms`, or until a commit finds the log at `due_size` bytes or more."""
 
     reason: HoldReason
@@ -127,7 +127,7 @@ class Retention:
     removals: tuple[Remove, ...]
     unlink_before: int
     """The segments that end at or before this offset can go from the disk."""
-    hold: Hold
+    hold: Wait
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cordwood import forecast
-from cordwood.cleaner.planner import Cadence, Pacing
-from cordwood.cli.inspect.kafka_directory import Folder, KafkaDirectory, committed_offsets
-from cordwood.cli.inspect.progress import Progress
+from cordwood.cleaner.planner import CheckIntervals, CompactionState
+from cordwood.cli.inspect.kafka_directory import KafkaDirectory, KafkaPartitionFolder, committed_offsets
+from cordwood.cli.inspect.progress import ProgressBar
 from cordwood.cli.inspect.settings import CopySettings
 from cordwood.config import TopicConfig, resolve_broker, resolve_topic
-from cordwood.forecast import Caveats, Reply, Subject, Voice
+from cordwood.forecast import Caveats, PartitionSnapshot, Reply, ReportFormatter
 from cordwood.metadata.cache import INTERNAL_TOPICS, OFFSETS_TOPIC
 from cordwood.platform import SystemClock
 from cordwood.storage.checkpoint import STATE_FILE
@@ -84,7 +84,7 @@ class _Inspection:
             if asks_of_records
             else [each for each in self._directory.folders if each.topic == OFFSETS_TOPIC]
         )
-        self._progress = Progress(sum(each.size_bytes() for each in (*self._commit_logs, *self._folders)))
+        self._progress = ProgressBar(sum(each.size_bytes() for each in (*self._commit_logs, *self._folders)))
         self._positions: dict[tuple[str, int], dict[str, int]] = {}
         self._resolved: dict[str, tuple[TopicConfig, Caveats]] = {}
 
@@ -102,7 +102,7 @@ class _Inspection:
         text = "\n\n\n".join(each.pop("text") for each in topics)
         return {"now_ms": self._now_ms, **totals, "topics": topics, "text": text}
 
-    def _chosen(self, folders: Sequence[Folder]) -> list[Folder]:
+    def _chosen(self, folders: Sequence[KafkaPartitionFolder]) -> list[KafkaPartitionFolder]:
         topic, partition = self._arguments.topic, self._arguments.partition
         names = {each.topic for each in folders}
         if topic is not None and topic not in names:
@@ -135,25 +135,25 @@ class _Inspection:
             self._resolved[topic] = self._settings.of(topic, folders)
         return self._resolved[topic]
 
-    def _subject(self, folder: Folder) -> Subject:
+    def _subject(self, folder: KafkaPartitionFolder) -> PartitionSnapshot:
         log = self._directory.load(folder, self._progress.note)
         if log.ignored_bytes:
             notice(f"Note: {folder.path.name} ends in {log.ignored_bytes:,} bytes that hold no whole batch.")
         broker, (config, caveats) = resolve_broker(self._layers), self._settings_of(folder.topic)
-        return Subject(
+        return PartitionSnapshot(
             folder.topic,
             folder.partition,
             log.view,
             config,
             log.producers,
-            Pacing(broker.log_cleaner_backoff_ms, last_round_ms=0),
-            Cadence(None, broker),
+            CompactionState(broker.log_cleaner_backoff_ms, last_round_ms=0),
+            CheckIntervals(None, broker),
             self._now_ms,
             self._positions.get((folder.topic, folder.partition), {}),
             caveats=caveats,
         )
 
-    def _ask(self, topic: str, question: Callable[[Subject], Reply]) -> list[Reply]:
+    def _ask(self, topic: str, question: Callable[[PartitionSnapshot], Reply]) -> list[Reply]:
         """One partition at a time, so that memory does not grow with the directory."""
         replies = []
         for folder in (each for each in self._folders if each.topic == topic):
@@ -163,37 +163,39 @@ class _Inspection:
                 replies.append({"partition": folder.partition, "error": error.name, "message": str(error)})
         return replies
 
-    def _voice(self, topic: str) -> Voice:
+    def _formatter(self, topic: str) -> ReportFormatter:
         config, caveats = self._settings_of(topic)
-        return Voice(topic, config, self._now_ms, of_copy=True, caveats=caveats)
+        return ReportFormatter(topic, config, self._now_ms, of_copy=True, caveats=caveats)
 
     def _topic_report(self, topic: str) -> Reply:
-        def question(subject: Subject) -> Reply:
+        def question(subject: PartitionSnapshot) -> Reply:
             untouched = replace(subject, config=resolve_topic(_KEEP_EVERYTHING, self._layers))
             due = forecast.partition_loss(untouched, subject.config, subject.cadence.broker)
             return forecast.partition_outlook(subject) | {"due": due}
 
-        return forecast.copy_report(self._voice(topic), self._ask(topic, question))
+        return forecast.copy_report(self._formatter(topic), self._ask(topic, question))
 
     def _narrow_report(self) -> Reply:
         arguments, topic = self._arguments, self._folders[0].topic
         if any(each.topic != topic for each in self._folders):
             raise InvalidRequest("The copy holds several topics. Name one with --topic.")
-        voice = self._voice(topic)
+        formatter = self._formatter(topic)
         if arguments.key is not None:
             found = self._ask(topic, lambda subject: forecast.explain_key(subject, arguments.key))
-            return forecast.key_report(voice, arguments.key, found)
+            return forecast.key_report(formatter, arguments.key, found)
         if arguments.group is not None:
             if not any(arguments.group in self._positions.get(each[:2], ()) for each in self._folders):
                 raise GroupIdNotFound(
                     f"The copy holds no offset of group {arguments.group!r} in {topic!r}. Its part of "
                     f"{OFFSETS_TOPIC} may be on another broker."
                 )
-            return forecast.group_report(voice, arguments.group, self._ask(topic, forecast.partition_outlook))
+            return forecast.group_report(
+                formatter, arguments.group, self._ask(topic, forecast.partition_outlook)
+            )
         if len(self._folders) > 1:
             raise InvalidRequest(
                 f"Each partition of {topic!r} has its own offsets. Name one with --partition."
             )
         return forecast.offset_report(
-            voice, forecast.explain_offset(self._subject(self._folders[0]), arguments.offset)
+            formatter, forecast.explain_offset(self._subject(self._folders[0]), arguments.offset)
         )

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cordwood.cleaner.transactions import TransactionJudge
+from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.platform import LocalFileSystem
 from cordwood.records import decode_batches
-from cordwood.storage import Damage, LogView, Producers, Segment
+from cordwood.storage import Damage, LogView, ProducerStates, Segment
 from cordwood.storage.index import IndexCache
 from cordwood.storage.replay import note_producers
 from cordwood.storage.scanner import Scanner
@@ -24,7 +24,7 @@ _MAX_INDEX_ENTRIES = 4096
 _OFFSET_COMMIT_KEYS = (b"\x00\x00", b"\x00\x01")  # Other versions hold groups' members.
 
 
-class Folder(NamedTuple):
+class KafkaPartitionFolder(NamedTuple):
     topic: str
     partition: int
     path: Path
@@ -40,7 +40,7 @@ class Folder(NamedTuple):
 
 class CopiedLog(NamedTuple):
     view: LogView
-    producers: Producers
+    producers: ProducerStates
     ignored_bytes: int
     """At the end of the last segment: preallocated space, or a write that the copy cut short."""
 
@@ -53,7 +53,7 @@ class KafkaDirectory:
         root, candidates = (path.resolve().parent, [path.resolve()]) if is_partition else (path, children)
         self.root = root
         self.folders = sorted(
-            Folder(match[1], int(match[2]), each)
+            KafkaPartitionFolder(match[1], int(match[2]), each)
             for each in candidates
             if each.is_dir() and (match := _FOLDER.fullmatch(each.name)) and match[1] != METADATA_TOPIC
         )
@@ -62,11 +62,11 @@ class KafkaDirectory:
         self._starts = _read_checkpoint(root / "log-start-offset-checkpoint")
         self._cleaned = _read_checkpoint(root / "cleaner-offset-checkpoint")
 
-    def load(self, folder: Folder, on_read: Callable[[int], None]) -> CopiedLog:
+    def load(self, folder: KafkaPartitionFolder, on_read: Callable[[int], None]) -> CopiedLog:
         return _load(folder, self._starts.get(folder[:2], 0), self._cleaned.get(folder[:2], 0), on_read)
 
 
-def scan_folder(folder: Folder) -> LogView:
+def scan_folder(folder: KafkaPartitionFolder) -> LogView:
     """A log that the checkpoints do not list."""
     return _load(folder, 0, 0, lambda _: None).view
 
@@ -74,18 +74,20 @@ def scan_folder(folder: Folder) -> LogView:
 def scan_file(path: Path) -> LogView:
     """One file of batches from offset 0 on, such as a snapshot."""
     directory = LogDirectory(LocalFileSystem(), path.parent, IndexCache())
-    segment, tail = _scan(directory, 0, path, Producers(), lambda _: None)
+    segment, tail = _scan(directory, 0, path, ProducerStates(), lambda _: None)
     if tail:
         raise _unreadable(tail)
     end = segment.summary.next_offset
     return LogView((segment,), 0, end, end, 0, None, [])
 
 
-def _load(folder: Folder, start: int, cleaned_to: int, on_read: Callable[[int], None]) -> CopiedLog:
+def _load(
+    folder: KafkaPartitionFolder, start: int, cleaned_to: int, on_read: Callable[[int], None]
+) -> CopiedLog:
     """Kafka's own indexes are not read: they may be preallocated, stale or missing."""
     directory = LogDirectory(LocalFileSystem(), folder.path, IndexCache())
     files = _files_after_recovery(folder, directory)
-    segments, producers, ignored_bytes = [], Producers(), 0
+    segments, producers, ignored_bytes = [], ProducerStates(), 0
     for base_offset, path in files:
         segment, tail = _scan(directory, base_offset, path, producers, on_read)
         if tail and (base_offset, path) != files[-1]:
@@ -93,7 +95,7 @@ def _load(folder: Folder, start: int, cleaned_to: int, on_read: Callable[[int], 
         segments.append(segment)
         ignored_bytes = tail.size if tail else 0
     if not segments or start > segments[-1].summary.next_offset:
-        segments, producers = [Segment.empty(directory, start, 0)], Producers()
+        segments, producers = [Segment.empty(directory, start, 0)], ProducerStates()
     # The stored high watermark is seconds old at best, and rises to the end as soon as Kafka runs.
     start, end = max(start, segments[0].base_offset), segments[-1].summary.next_offset
     stable = max(start, producers.settle(end))
@@ -103,7 +105,7 @@ def _load(folder: Folder, start: int, cleaned_to: int, on_read: Callable[[int], 
 
 def committed_offsets(view: LogView) -> Iterator[tuple[str, str, int, int | None]]:
     """The commits in a partition of `__consumer_offsets`: group, topic, partition, and offset or None."""
-    judge = TransactionJudge(view.aborted, view.end_offset, sees_whole_log=False)
+    judge = TransactionFilter(view.aborted, view.end_offset, sees_whole_log=False)
     offset = view.start_offset
     while chunk := view.read(offset, view.stable_offset, 1 << 20):
         rows, offset = decode_batches(chunk.data, offset, judge.is_aborted)
@@ -133,7 +135,7 @@ def _read_checkpoint(path: Path) -> dict[tuple[str, int], int]:
         raise InvalidRequest(f"{path} is not a Kafka checkpoint. Copy it again, or leave it out.") from None
 
 
-def _files_after_recovery(folder: Folder, directory: LogDirectory) -> list[tuple[int, Path]]:
+def _files_after_recovery(folder: KafkaPartitionFolder, directory: LogDirectory) -> list[tuple[int, Path]]:
     """A `.swap` file replaces the segments that it covers, unless its round was cut short before it."""
     unfinished = min(folder.files(".cleaned"), default=None)
     swaps = {
@@ -141,7 +143,7 @@ def _files_after_recovery(folder: Folder, directory: LogDirectory) -> list[tuple
     }
     files = folder.files("")
     if swaps:
-        last = _scan(directory, max(swaps), swaps[max(swaps)], Producers(), lambda _: None)[0]
+        last = _scan(directory, max(swaps), swaps[max(swaps)], ProducerStates(), lambda _: None)[0]
         files = {
             base: path for base, path in files.items() if not min(swaps) <= base < last.summary.next_offset
         }
@@ -152,7 +154,7 @@ def _scan(
     directory: LogDirectory,
     base_offset: int,
     path: Path,
-    producers: Producers,
+    producers: ProducerStates,
     on_read: Callable[[int], None],
 ) -> tuple[Segment, Damage | None]:
     """The segment, and the unreadable bytes at its end if there are any."""

@@ -7,7 +7,7 @@ from enum import IntEnum
 from pathlib import Path
 from struct import Struct
 
-from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, Folder, scan_file, scan_folder
+from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, KafkaPartitionFolder, scan_file, scan_folder
 from cordwood.protocol.messages import read_id
 from cordwood.protocol.wire import BadRequest, Reader
 from cordwood.records import decode_batches, read_header
@@ -82,7 +82,7 @@ def read_metadata(path: Path) -> ClusterMetadata:
 def _values(path: Path) -> Iterator[bytes]:
     snapshots = {int(match[1]): each for each in path.iterdir() if (match := _SNAPSHOT.fullmatch(each.name))}
     offset = start = max(snapshots, default=0)
-    log = scan_folder(Folder(METADATA_TOPIC, 0, path))
+    log = scan_folder(KafkaPartitionFolder(METADATA_TOPIC, 0, path))
     if log.end_offset < start:
         raise CorruptMessage(f"{path} lacks the log that follows its newest snapshot. Copy it again.")
     for segment in log.segments:

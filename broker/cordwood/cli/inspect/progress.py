@@ -7,7 +7,7 @@ from cordwood.forecast import formatting as words
 _LARGE_BYTES = 64 << 20
 
 
-class Progress:
+class ProgressBar:
     """One line that is rewritten on a terminal; elsewhere, a line for each tenth."""
 
     def __init__(self, total_bytes: int) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, Folder
+from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, KafkaPartitionFolder
 from cordwood.cli.inspect.metadata_log import ClusterMetadata, read_metadata
-from cordwood.config import BrokerLayers, Source, TopicConfig, check_static, check_topic, resolve_topic
+from cordwood.config import BrokerLayers, ConfigSource, TopicConfig, check_static, check_topic, resolve_topic
 from cordwood.config.table import BROKER_FORMS, TOPIC
 from cordwood.forecast import Caveats, limits_of
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -58,7 +58,7 @@ class CopySettings:
             {name: given[name] for name in given.keys() - for_broker}, self.layers
         ).values
 
-    def of(self, topic: str, folders: Sequence[Folder]) -> tuple[TopicConfig, Caveats]:
+    def of(self, topic: str, folders: Sequence[KafkaPartitionFolder]) -> tuple[TopicConfig, Caveats]:
         ids = {_property(each.path / "partition.metadata", "topic_id") for each in folders} - {None}
         names = self._metadata.topic_names
         # A topic of that name with another id was made after the folder's was deleted, or in another cluster.
@@ -71,15 +71,15 @@ class CopySettings:
 
         def is_given(name: str) -> bool:
             origin = config.origin(name)
-            on_topic = origin.source is Source.DYNAMIC_TOPIC_CONFIG
+            on_topic = origin.source is ConfigSource.DYNAMIC_TOPIC_CONFIG
             return origin.name in (self._given if on_topic else self._given_for_broker)
 
         def is_known(name: str) -> bool:
             source = real.origin(name).source
             from_broker = self._knows_broker and (
-                self._has_properties or source < Source.STATIC_BROKER_CONFIG
+                self._has_properties or source < ConfigSource.STATIC_BROKER_CONFIG
             )
-            return is_listed and (source is Source.DYNAMIC_TOPIC_CONFIG or from_broker)
+            return is_listed and (source is ConfigSource.DYNAMIC_TOPIC_CONFIG or from_broker)
 
         deciding = ["cleanup.policy", *_RETENTION * config.delete, *_COMPACTION * config.compact]
         caveats = Caveats(

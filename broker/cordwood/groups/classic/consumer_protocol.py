@@ -17,7 +17,7 @@ def encode_subscription(topics: Iterable[str]) -> bytes:
 
 def subscribed_topics(subscription: bytes) -> list[str] | None:
     """None if the bytes are no subscription."""
-    reader = wire.Reader(subscription)
+    reader = wire.RecordReader(subscription)
     try:
         reader.int16()
         return sorted(reader.string() for _ in reader.items())
@@ -35,7 +35,7 @@ def encode_assignment(partitions: Iterable[tuple[str, int]]) -> bytes:
 
 def assigned_partitions(assignment: bytes) -> list[tuple[str, int]]:
     """Empty if the bytes are no assignment."""
-    reader = wire.Reader(assignment)
+    reader = wire.RecordReader(assignment)
     partitions = []
     try:
         reader.int16()

@@ -14,7 +14,16 @@ from cordwood.coordinator.machine import Step, Ticket
 from cordwood.groups import stored
 from cordwood.groups.classic.consumer_protocol import CONSUMER, subscribed_topics
 from cordwood.groups.classic.member import Member
-from cordwood.groups.messages import Caller, GroupView, IdOffer, Join, Joined, State, Sync, Synced
+from cordwood.groups.messages import (
+    GroupState,
+    GroupView,
+    IdOffer,
+    JoinRequest,
+    JoinResult,
+    MemberIdentity,
+    SyncRequest,
+    SyncResult,
+)
 from cordwood_client.errors import (
     FencedInstanceId,
     GroupMaxSizeReached,
@@ -24,7 +33,7 @@ from cordwood_client.errors import (
     UnknownMemberId,
 )
 
-_NEW = GroupView(State.EMPTY, "", 0, None, None, -1, ())
+_NEW = GroupView(GroupState.EMPTY, "", 0, None, None, -1, ())
 _MIN_ROUND_SECONDS = 0.1
 
 
@@ -33,7 +42,7 @@ class Limits(NamedTuple):
     initial_delay_ms: int
 
 
-class Group:
+class ClassicGroup:
     def __init__(self, group_id: str, limits: Limits, saved: GroupView = _NEW) -> None:
         self.id = group_id
         self.state, self.protocol_type, self.generation = saved.state, saved.protocol_type, saved.generation
@@ -77,7 +86,7 @@ class Group:
         if len(self.members) > self._limits.max_size:
             self._rebalance(step)
 
-    def join(self, step: Step, request: Join, new_id: str, ticket: Ticket) -> None:
+    def join(self, step: Step, request: JoinRequest, new_id: str, ticket: Ticket) -> None:
         """`new_id` is for a member that has none."""
         member = self._by_instance.get(request.instance_id or "")
         if request.member_id and (request.instance_id or request.member_id not in self.offered_ids):
@@ -98,7 +107,7 @@ class Group:
                 self._gathering_until = step.now + self._limits.initial_delay_ms / 1000
             self._rebalance(step)
 
-    def sync(self, step: Step, request: Sync, ticket: Ticket) -> None:
+    def sync(self, step: Step, request: SyncRequest, ticket: Ticket) -> None:
         member = self._current(request.caller)
         if request.protocol_type not in (None, self.protocol_type) or request.protocol not in (
             None,
@@ -107,28 +116,28 @@ class Group:
             raise InconsistentGroupProtocol(
                 f"Group {self.id!r} uses {self.protocol_type!r} with {self.protocol!r}. Join again."
             )
-        if self.state is State.PREPARING:
+        if self.state is GroupState.PREPARING:
             raise self._rebalancing()
         member.answer_sync(step, self._rebalancing())
         member.syncing = ticket
         self._unsynced.discard(member.id)
         if not self._unsynced:
             self._round_ends_at = math.inf
-        if self.state is State.COMPLETING and member.id == self.leader:
+        if self.state is GroupState.COMPLETING and member.id == self.leader:
             for each in self.members.values():
                 each.assignment = request.assignments.get(each.id, b"")
-            self._enter(step, State.STABLE)
+            self._enter(step, GroupState.STABLE)
             self._save(step)
             self._hand_out(step, self.members.values())
-        elif self.state is State.STABLE:
+        elif self.state is GroupState.STABLE:
             self._hand_out(step, [member])
 
-    def heartbeat(self, step: Step, caller: Caller) -> None:
+    def heartbeat(self, step: Step, caller: MemberIdentity) -> None:
         self._current(caller).heard_at = step.now
-        if self.state is State.PREPARING:
+        if self.state is GroupState.PREPARING:
             raise self._rebalancing()
 
-    def leave(self, step: Step, caller: Caller) -> None:
+    def leave(self, step: Step, caller: MemberIdentity) -> None:
         """An operator may name a static member by its instance id alone."""
         if self.offered_ids.pop(caller.member_id, None) is not None:
             self._close_join_if_due(step)
@@ -137,20 +146,20 @@ class Group:
         self._remove(step, by_instance or self._member(caller.member_id, caller.instance_id))
         self._rebalance(step)
 
-    def admit_commit(self, step: Step, caller: Caller) -> None:
+    def admit_commit(self, step: Step, caller: MemberIdentity) -> None:
         """Members commit for their generation. Anyone else may only while the group is empty."""
-        if caller.generation < 0 and self.state is State.EMPTY:
+        if caller.generation < 0 and self.state is GroupState.EMPTY:
             return
         if caller.generation < 0 and not caller.member_id and not caller.instance_id:
             raise UnknownMemberId(
                 f"Group {self.id!r} has members, and only they may commit. Stop them first, or join it."
             )
         member = self._current(caller)
-        if self.state is State.COMPLETING:
+        if self.state is GroupState.COMPLETING:
             raise self._rebalancing()
         member.heard_at = step.now
 
-    def admit_transactional_commit(self, caller: Caller) -> None:
+    def admit_transactional_commit(self, caller: MemberIdentity) -> None:
         """A producer that names no member is let in, since its epoch has fenced any forerunner."""
         if caller.generation >= 0 or caller.member_id or caller.instance_id:
             self._current(caller)
@@ -174,7 +183,7 @@ class Group:
             raise self._fenced(member)
         return member
 
-    def _current(self, caller: Caller) -> Member:
+    def _current(self, caller: MemberIdentity) -> Member:
         member = self._member(caller.member_id, caller.instance_id)
         if caller.generation != self.generation:
             raise IllegalGeneration(
@@ -182,7 +191,7 @@ class Group:
             )
         return member
 
-    def _check_protocols(self, request: Join, known: Member | None) -> None:
+    def _check_protocols(self, request: JoinRequest, known: Member | None) -> None:
         if not request.protocol_type or not request.protocols:
             raise InconsistentGroupProtocol("A member must name its protocol type and at least one strategy.")
         if self.members and request.protocol_type != self.protocol_type:
@@ -197,10 +206,10 @@ class Group:
                 f"{', '.join(request.protocols)}. Change partition.assignment.strategy."
             )
 
-    def _check_room(self, step: Step, request: Join, known: Member | None) -> None:
+    def _check_room(self, step: Step, request: JoinRequest, known: Member | None) -> None:
         if len(self.members) < self._limits.max_size + (known is not None):
             return
-        if known and self.state is State.PREPARING:
+        if known and self.state is GroupState.PREPARING:
             # The limit was lowered under the group, and those who come back first keep their places.
             back = sum(each.joining is not None for each in self.members.values() if each is not known)
             if back < self._limits.max_size:
@@ -212,9 +221,11 @@ class Group:
             f"Group {self.id!r} has its {self._limits.max_size} member(s). Raise the broker's group.max.size."
         )
 
-    def _rejoin(self, step: Step, member: Member, request: Join, ticket: Ticket) -> None:
+    def _rejoin(self, step: Step, member: Member, request: JoinRequest, ticket: Ticket) -> None:
         # A leader joins a stable group again when it sees that the partitions have changed.
-        settled = self.state is State.COMPLETING or (self.state is State.STABLE and member.id != self.leader)
+        settled = self.state is GroupState.COMPLETING or (
+            self.state is GroupState.STABLE and member.id != self.leader
+        )
         if settled and member.offers_the_same(request):
             member.heard_at = step.now
             step.replies.append((ticket, self._joined(member)))
@@ -233,7 +244,7 @@ class Group:
         if leader == old.id:
             self.leader = new.id
         same_topics = self._topics_of(old.terms) == self._topics_of(new.terms)
-        if self.state is not State.STABLE or not same_topics or self._vote() != self.protocol:
+        if self.state is not GroupState.STABLE or not same_topics or self._vote() != self.protocol:
             new.joining = ticket
             self._rebalance(step)
             return
@@ -259,10 +270,10 @@ class Group:
         self._by_instance.pop(member.instance_id or "", None)
 
     def _rebalance(self, step: Step) -> None:
-        if self.state is not State.PREPARING:
-            if self.state is State.EMPTY and self._limits.initial_delay_ms:
+        if self.state is not GroupState.PREPARING:
+            if self.state is GroupState.EMPTY and self._limits.initial_delay_ms:
                 self._gathering_until = step.now + self._limits.initial_delay_ms / 1000
-            self._enter(step, State.PREPARING)
+            self._enter(step, GroupState.PREPARING)
             self._start_round(step)
             self._unsynced = set()
             for member in self.members.values():
@@ -274,7 +285,7 @@ class Group:
         self._round_ends_at = step.now + max(longest_ms / 1000, _MIN_ROUND_SECONDS)
 
     def _close_join_if_due(self, step: Step) -> None:
-        if self.state is not State.PREPARING:
+        if self.state is not GroupState.PREPARING:
             return
         if step.now >= self._gathering_until or not self.members:
             self._gathering_until = math.inf
@@ -295,7 +306,7 @@ class Group:
             self.generation += 1
             self.protocol = self.leader = None
             self._round_ends_at = math.inf
-            self._enter(step, State.EMPTY)
+            self._enter(step, GroupState.EMPTY)
             self._save(step)
 
     def _begin_generation(self, step: Step, present: list[Member]) -> None:
@@ -303,7 +314,7 @@ class Group:
         self.protocol = self._vote()
         if all(member.id != self.leader for member in present):
             self.leader = present[0].id
-        self._enter(step, State.COMPLETING)
+        self._enter(step, GroupState.COMPLETING)
         self._start_round(step)
         self._unsynced = set(self.members)
         for member in present:
@@ -318,22 +329,22 @@ class Group:
         )
         return votes.most_common(1)[0][0]
 
-    def _topics_of(self, terms: Join) -> set[str] | None:
+    def _topics_of(self, terms: JoinRequest) -> set[str] | None:
         if terms.protocol_type != CONSUMER:
             return None
         topics = subscribed_topics(next(iter(terms.protocols.values())))
         return None if topics is None else set(topics)
 
-    def _joined(self, member: Member) -> Joined:
+    def _joined(self, member: Member) -> JoinResult:
         members = self.view().members if member.id == self.leader else ()
         protocol, leader = self.protocol or "", self.leader or ""
-        return Joined(member.id, self.generation, self.protocol_type, protocol, leader, members)
+        return JoinResult(member.id, self.generation, self.protocol_type, protocol, leader, members)
 
     def _hand_out(self, step: Step, members: Iterable[Member]) -> None:
         for member in members:
-            member.answer_sync(step, Synced(self.protocol_type, self.protocol or "", member.assignment))
+            member.answer_sync(step, SyncResult(self.protocol_type, self.protocol or "", member.assignment))
 
-    def _enter(self, step: Step, state: State) -> None:
+    def _enter(self, step: Step, state: GroupState) -> None:
         self.state, self.changed_ms = state, step.now_ms
 
     def _save(self, step: Step) -> None:

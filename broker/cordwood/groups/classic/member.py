@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from cordwood.coordinator.machine import Step, Ticket
-from cordwood.groups.messages import Join, MemberView
+from cordwood.groups.messages import JoinRequest, MemberView
 from cordwood_client.errors import CordwoodError
 
 
 @dataclass(slots=True)
 class Member:
     id: str
-    terms: Join
+    terms: JoinRequest
     """Its latest request to join."""
     assignment: bytes = b""
     heard_at: float = 0
@@ -23,7 +23,7 @@ class Member:
     def restored(cls, view: MemberView, protocol_type: str, protocol: str) -> Self:
         names = view.member_id, view.instance_id, view.client_id, view.client_host
         timeouts = view.session_timeout_ms, view.rebalance_timeout_ms
-        terms = Join(*names, *timeouts, protocol_type, {protocol: view.metadata})
+        terms = JoinRequest(*names, *timeouts, protocol_type, {protocol: view.metadata})
         return cls(view.member_id, terms, view.assignment)
 
     @property
@@ -36,10 +36,10 @@ class Member:
         waits = self.joining is not None or self.syncing is not None
         return math.inf if waits else self.heard_at + self.terms.session_timeout_ms / 1000
 
-    def offers_the_same(self, request: Join) -> bool:
+    def offers_the_same(self, request: JoinRequest) -> bool:
         return list(self.terms.protocols.items()) == list(request.protocols.items())
 
-    def accept(self, request: Join) -> None:
+    def accept(self, request: JoinRequest) -> None:
         """Take on new terms. Whether a member is static is settled when it first joins."""
         self.terms = replace(request, instance_id=self.instance_id)
 

@@ -16,8 +16,8 @@ from cordwood.metadata.etcd.gateway import Gateway, decoded, encoded
 from cordwood.metadata.etcd.lease import Lease
 from cordwood.metadata.shared_store import SharedStore, StoreRegressed, missing_commits, missing_revisions
 from cordwood.metadata.store import ABSENT, Changes, Entry
-from cordwood.platform.tasks import RETRY_SECONDS, Tasks
-from cordwood.platform.waiting import Alarm
+from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
+from cordwood.platform.waiting import Waiter
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class EtcdStore(SharedStore):
         self._whole = self._all_under("")
         self._gateway = Gateway(config)
         self._lease = Lease(self._gateway, config)
-        self._tasks = Tasks()
+        self._tasks = BackgroundTasks()
         self._watching: asyncio.Task[None] | None = None
         self._listing = asyncio.Lock()
         self._relist_at = 0.0
@@ -175,9 +175,9 @@ class EtcdStore(SharedStore):
             if time.monotonic() >= deadline and not self._listing.locked():
                 await self._list()
                 return
-            with Alarm() as alarm:
-                alarm.watch(self._watchers)
-                await alarm.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
+            with Waiter() as waiter:
+                waiter.watch(self._watchers)
+                await waiter.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
 
     async def _list(self) -> None:
         """Read everything, and watch afresh from there."""

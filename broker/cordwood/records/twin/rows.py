@@ -7,7 +7,7 @@ import msgpack
 from cordwood.records.codecs import Buffer
 from cordwood.records.header import HEADER_SIZE, NO_TIMESTAMP, bad_header, iter_headers
 from cordwood.records.record import Row, checked_record, encode_record, parse_records, wrap_int64
-from cordwood.records.values import Survey
+from cordwood.records.values import BatchScan
 
 
 def encode_records(records: Sequence[object], now_ms: int) -> tuple[bytearray, int, int]:
@@ -52,7 +52,7 @@ def passes_as_it_is(batch: Buffer, rules: object, now_ms: int) -> bool:
     return False
 
 
-def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
+def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> BatchScan:
     """Check the form of every record, and find the first of those that a topic may refuse."""
     _, header = next(iter_headers(batch), (0, None))
     if header is None:
@@ -66,7 +66,7 @@ def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> Survey:
         timely = record.timestamp == NO_TIMESTAMP or earliest_ms <= record.timestamp <= latest_ms
         if first_untimely < 0 and not timely:
             first_untimely, untimely_timestamp = index, record.timestamp
-    return Survey(max_timestamp, first_keyless, first_untimely, untimely_timestamp)
+    return BatchScan(max_timestamp, first_keyless, first_untimely, untimely_timestamp)
 
 
 def match_key(data: Buffer, key: bytes | None, start: int, end: int) -> tuple[int, int, int]:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from cordwood import forecast
-from cordwood.cleaner.entries import Entry, Kind
+from cordwood.cleaner.entries import EntryKind, HistoryEntry
 from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
-from cordwood.forecast import Reply, Voice
+from cordwood.forecast import Reply, ReportFormatter
 from cordwood.metadata import history
-from cordwood.metadata.cache import Topic
+from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.node.node import Node
 from cordwood.node.recorder import Holdings, Positions
@@ -56,16 +56,18 @@ class Insight:
         known = self._metadata.topic(topic)
         asked = known.partitions if partition is None else [self._metadata.partition(topic, partition)]
         indexes = [each.partition for each in asked]
-        voice = Voice(topic, self._metadata.config(known.id), self._node.clock.now_ms())
+        formatter = ReportFormatter(topic, self._metadata.config(known.id), self._node.clock.now_ms())
         if offset is not None:
             if len(indexes) > 1:
                 raise InvalidRequest(
                     f"Each partition of {topic!r} has its own offsets. Name one, from 0 to {indexes[-1]}."
                 )
             answers = await self._leaders.ask(topic, indexes, Question.OFFSET, offset)
-            return forecast.offset_report(voice, _complete(answers)[0])
+            return forecast.offset_report(formatter, _complete(answers)[0])
         if key is not None:
-            return forecast.key_report(voice, key, await self._leaders.ask(topic, indexes, Question.KEY, key))
+            return forecast.key_report(
+                formatter, key, await self._leaders.ask(topic, indexes, Question.KEY, key)
+            )
         positions, all_groups = await self._survey(topic)
         if group is not None and group not in positions:
             if not all_groups:
@@ -78,8 +80,8 @@ class Insight:
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
         outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
         if group is None:
-            return forecast.topic_report(voice, outlooks, all_groups=all_groups)
-        return forecast.group_report(voice, group, outlooks)
+            return forecast.topic_report(formatter, outlooks, all_groups=all_groups)
+        return forecast.group_report(formatter, group, outlooks)
 
     async def dry_run_topic(self, topic: str, edit: Edit) -> Reply:
         await self._node.refresh()
@@ -134,7 +136,7 @@ class Insight:
 
     async def _dry_run(
         self,
-        topics: Iterable[Topic],
+        topics: Iterable[TopicMetadata],
         layers: BrokerLayers,
         change: Mapping[str, Any],
         *,
@@ -151,7 +153,9 @@ class Insight:
             )
             if any(each["affected"] for each in losses) or not affected_only:
                 config = resolve_topic(topic.overrides, layers, internal=topic.internal)
-                results.append((Voice(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses))
+                results.append(
+                    (ReportFormatter(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses)
+                )
         return forecast.dry_run_report(now_ms, results, all_groups=all_groups)
 
     async def _positions(self, topic: str) -> Positions:
@@ -189,6 +193,6 @@ def _complete(answers: list[Reply]) -> list[Reply]:
     return answers
 
 
-def _moment(entry: Entry) -> tuple[int, bool]:
+def _moment(entry: HistoryEntry) -> tuple[int, bool]:
     """Within one millisecond, a change comes before the removals that it may have caused."""
-    return entry.at_ms, entry.kind not in (Kind.CONFIG, Kind.TOPIC_DELETED)
+    return entry.at_ms, entry.kind not in (EntryKind.CONFIG, EntryKind.TOPIC_DELETED)

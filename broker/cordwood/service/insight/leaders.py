@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from cordwood import forecast
 from cordwood.config import NEVER, resolve_broker, resolve_topic
-from cordwood.forecast import Caveats, Reply, Subject
+from cordwood.forecast import Caveats, PartitionSnapshot, Reply
 from cordwood.metadata import history
 from cordwood.node.node import Node
 from cordwood.node.recorder import Positions
@@ -77,7 +77,7 @@ class Leaders:
             (reply for replies in answers for reply in replies), key=lambda reply: reply["partition"]
         )
 
-    async def study_soon(self, replica: Replica, question: Callable[[Subject], T]) -> T:
+    async def study_soon(self, replica: Replica, question: Callable[[PartitionSnapshot], T]) -> T:
         """For a caller that must not wait behind long scans. It raises instead."""
         if not (self._congested and self._scans.locked()):
             with contextlib.suppress(TimeoutError):
@@ -101,7 +101,7 @@ class Leaders:
         replica: Replica,
         positions: Mapping[str, int],
         caveats: Caveats,
-        question: Callable[[Subject], T],
+        question: Callable[[PartitionSnapshot], T],
     ) -> T:
         """Ask something of one of this broker's logs, off the event loop and off the cleaner's thread."""
         node, log, state = self._node, replica.log, replica.state
@@ -110,10 +110,10 @@ class Leaders:
         absent = [each for each in state.replicas if each not in state.isr]
 
         def with_view(view: LogView) -> T:
-            pacing = node.cleaner.pacing(replica.ward)
+            pacing = node.cleaner.pacing(replica.cleaner_state)
             if not absent:  # Replicas that keep up compact when the leader does.
                 pacing = replace(pacing, removable_below=NEVER, swept_ms=-1)
-            subject = Subject(
+            subject = PartitionSnapshot(
                 topic,
                 replica.partition.partition,
                 view,
@@ -169,7 +169,7 @@ class Leaders:
     async def _limits_here(self, topic: str) -> dict[str, int]:
         return forecast.limits_of(self._metadata.config(self._metadata.topic(topic).id))
 
-    def _asker(self, topic: str, question: Question, about: Any) -> Callable[[Subject], Reply]:
+    def _asker(self, topic: str, question: Question, about: Any) -> Callable[[PartitionSnapshot], Reply]:
         match question:
             case Question.OUTLOOK:
                 return forecast.partition_outlook

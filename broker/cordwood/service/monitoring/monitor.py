@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
-from cordwood.metadata.cache import Topic
+from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node.node import Node
 from cordwood.replica.replica import Replica
@@ -43,7 +43,7 @@ class GroupReading(NamedTuple):
 
 
 class ReplicaReading(NamedTuple):
-    topic: Topic
+    topic: TopicMetadata
     partition: int
     state: PartitionState
     leading: bool
@@ -105,7 +105,7 @@ class Monitor:
             "topics": [self._summary(topic, sizes[topic.id]) for _, topic in sorted(metadata.topics.items())],
         }
 
-    def _summary(self, topic: Topic, size_bytes: int) -> dict[str, Any]:
+    def _summary(self, topic: TopicMetadata, size_bytes: int) -> dict[str, Any]:
         metadata = self._node.metadata
         config, states = metadata.config(topic.id), [metadata.state(each) for each in topic.partitions]
         return {
@@ -135,7 +135,11 @@ class Monitor:
         return dict(sizes)
 
     async def _read(
-        self, topic: Topic, partition: PartitionId, oldest_ms: int | None, positions: Mapping[str, int]
+        self,
+        topic: TopicMetadata,
+        partition: PartitionId,
+        oldest_ms: int | None,
+        positions: Mapping[str, int],
     ) -> ReplicaReading:
         node = self._node
         state, replica = node.metadata.state(partition), node.replicas.held.get(partition)
@@ -157,10 +161,10 @@ class Monitor:
         )
 
     def _read_log(self, replica: Replica) -> LogReading:
-        log, ward, now_ms = replica.log, replica.ward, self._node.clock.now_ms()
+        log, cleaner_state, now_ms = replica.log, replica.cleaner_state, self._node.clock.now_ms()
         cleaned_to = max(log.cleaned_to, log.start_offset)
         removable_below = max(self._node.metadata.removable_below(replica.partition), log.start_offset)
-        due_ms = ward.due_ms
+        due_ms = cleaner_state.due_ms
         return LogReading(
             log.size,
             len(log.view().segments),
@@ -168,7 +172,7 @@ class Monitor:
             log.end_offset,
             uncompacted_offsets=max(0, log.high_watermark - cleaned_to) if log.config.compact else None,
             tombstone_holdback_offsets=max(0, cleaned_to - removable_below) if log.config.compact else None,
-            cleaner_failing=bool(ward.setbacks),
+            cleaner_failing=bool(cleaner_state.backoffs),
             cleaner_delay_ms=0 if due_ms is None else max(0, now_ms - due_ms),
         )
 

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from cordwood.cleaner.entries import Cause, Entry
+from cordwood.cleaner.entries import Cause, HistoryEntry
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 
 CAUSES = (Cause.TIME, Cause.SIZE, Cause.REQUEST, Cause.COMPACTION)
 _MAX_GROUPS = 1000  # For each topic. Groups with throwaway names come and go for ever.
@@ -22,12 +22,12 @@ class Removed:
 
 
 class RemovalTotals:
-    def __init__(self, metadata: Metadata) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
         self.by_topic_id: defaultdict[str, Removed] = defaultdict(Removed)
         self._metadata = metadata
         metadata.listeners.append(self._forget_deleted)
 
-    def note(self, entry: Entry) -> None:
+    def note(self, entry: HistoryEntry) -> None:
         topic = self._metadata.topics.get(entry.topic or "")
         if topic is None or entry.reason is None:
             return
@@ -41,7 +41,7 @@ class RemovalTotals:
         while len(removed.unread) > _MAX_GROUPS:
             del removed.unread[next(iter(removed.unread))]
 
-    def _forget_deleted(self, change: Change) -> None:
+    def _forget_deleted(self, change: MetadataDelta) -> None:
         if keys.TOPICS in change.kinds:
             for topic_id in self.by_topic_id.keys() - self._metadata.topics_by_id.keys():
                 del self.by_topic_id[topic_id]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import Change, Metadata
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 
 LATENCY_BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30)
 """In seconds."""
@@ -23,13 +23,13 @@ class Volume:
 class Traffic:
     """What flows in one direction."""
 
-    def __init__(self, metadata: Metadata) -> None:
+    def __init__(self, metadata: MetadataCache) -> None:
         self.by_topic_id: defaultdict[str, Volume] = defaultdict(Volume)
         self.latency = Latency()
         self._metadata = metadata
         metadata.listeners.append(self._forget_deleted)
 
-    def _forget_deleted(self, change: Change) -> None:
+    def _forget_deleted(self, change: MetadataDelta) -> None:
         if keys.TOPICS in change.kinds:
             for topic_id in self.by_topic_id.keys() - self._metadata.topics_by_id.keys():
                 del self.by_topic_id[topic_id]
