@@ -219,14 +219,14 @@ class MemoryFileSystem:
         """A new file system with what might survive now. Seed 0 loses all that it may, and 1 nothing."""
         chance = random.Random(seed)
         odds = seed if seed in (0, 1) else chance.choice((0.2, 0.5, 0.8, 0.95))
-        survivor = MemoryFileSystem(self.capacity)
+        survivor = type(self)(self.capacity)
         with self._lock:
             survivor._root = self._root.survivor(chance, odds)
         return survivor
 
     def after_kill(self):
         """A new file system as the next process would find this one: whole, but no more durable."""
-        twin = MemoryFileSystem(self.capacity)
+        twin = type(self)(self.capacity)
         with self._lock:
             twin._root = _copy(self._root, {})
         return twin
@@ -363,6 +363,12 @@ class MemoryFileSystem:
                 raise os_error(errno.EWOULDBLOCK, path)
             self._locked.add(inode)
         return lambda: self._locked.discard(inode)
+
+    def mutex(self, *, reentrant=False):
+        return threading.RLock() if reentrant else threading.Lock()
+
+    def wait_for_descriptors(self):
+        """A test gives them back by the count of calls, not by time."""
 
     @contextlib.contextmanager
     def call(self, kind, path, on_failure=lambda: None):

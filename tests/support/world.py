@@ -1,6 +1,7 @@
 """A real lone broker inside the test's process, without sockets, on a disk and a clock that the test owns."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from cordwood.config import check_static
 from cordwood.controller.topics import NewTopic
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
+from cordwood.platform import system_environment
 from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
 from cordwood.service.fetch import FetchTarget
@@ -44,7 +46,8 @@ class World:
 
     async def start(self):
         static = check_static({}, {}, _as_text(self.settings)).values
-        self.node = Node(static, self.fs, self.clock, simulated_clock=self.simulated_clock)
+        env = replace(system_environment(), fs=self.fs, clock=self.clock)
+        self.node = Node(static, env, simulated_clock=self.simulated_clock)
         try:
             await self.node.start({"PLAINTEXT": BrokerAddress("127.0.0.1", 0)})
             self.service = Service(self.node)

@@ -20,6 +20,7 @@ class WatchedClock:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
+        self.monotonic = clock.monotonic
         self._latest_ms = clock.now_ms()
         self._lock = threading.Lock()
 

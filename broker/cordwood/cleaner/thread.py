@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,7 +13,7 @@ from cordwood.cleaner.removals import PartitionId, Recorder
 from cordwood.cleaner.schedule import CleanerState, Deadlines, WatchedClock
 from cordwood.cleaner.worker import Cleaned, CleanerWorker
 from cordwood.config import BrokerConfig
-from cordwood.platform import BrokerClock
+from cordwood.platform import BrokerClock, Threads
 from cordwood.storage import Log
 
 logger = logging.getLogger(__name__)
@@ -28,19 +27,22 @@ T = TypeVar("T")
 
 
 class Cleaner:
-    def __init__(self, clock: BrokerClock, broker: BrokerConfig, recorder: Recorder) -> None:
+    def __init__(
+        self, clock: BrokerClock, threads: Threads, broker: BrokerConfig, recorder: Recorder
+    ) -> None:
         self._broker_clock = clock
+        self._threads = threads
         self._clock = WatchedClock(clock)
         self.cadence = CheckIntervals(self._clock.now_ms(), broker)
-        self._worker = CleanerWorker(self._clock, self, recorder)
-        self._changed = threading.Condition()
+        self._worker = CleanerWorker(self._clock, threads, self, recorder)
+        self._changed = threads.condition()
         self._deadlines = Deadlines()
-        self._states: set[CleanerState] = set()
+        self._states: dict[CleanerState, None] = {}
         self._jobs: deque[Callable[[], None]] = deque()
         self._releases: dict[CleanerState, Future[None]] = {}
         self._next_tick = 0.0
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="cordwood-cleaner", daemon=True)
+        self._thread: threading.Thread | None = None
 
     @property
     def failures(self) -> int:
@@ -48,10 +50,10 @@ class Cleaner:
 
     @property
     def is_alive(self) -> bool:
-        return self._thread.is_alive()
+        return self._thread is not None and self._thread.is_alive()
 
     def start(self) -> None:
-        self._thread.start()
+        self._thread = self._threads.start("cordwood-cleaner", self._run)
 
     def stop(self) -> None:
         """Cut any round short, and block until the thread has ended."""
@@ -60,7 +62,7 @@ class Cleaner:
             for state in self._states:
                 state.released = True
             self._changed.notify()
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join()
         self.confirm_releases(None)
 
@@ -77,7 +79,7 @@ class Cleaner:
             partition, log, last_round_ms=self._clock.now_ms(), removable_below=removable_below
         )
         with self._changed:
-            self._states.add(state)
+            self._states[state] = None
             self.wake(state)
         return state
 
@@ -85,13 +87,13 @@ class Cleaner:
         """Give a log up. The result comes once the thread can no longer touch it."""
         with self._changed:
             state.released = True
-            self._states.discard(state)
+            self._states.pop(state, None)
             if state not in self._releases:
                 self._releases[state] = Future()
                 self._releases[state].set_running_or_notify_cancel()
             future = self._releases[state]
             self._changed.notify()
-        if not self._thread.is_alive():
+        if not self.is_alive:
             self.confirm_releases(None)
         return future
 
@@ -120,12 +122,12 @@ class Cleaner:
 
     def take_due(self, *, paced: bool) -> list[CleanerState]:
         with self._changed:
-            if paced and time.monotonic() < self._next_tick:
+            if paced and self._clock.monotonic() < self._next_tick:
                 return []
             self._notice_step_back()
             due = self._deadlines.take_due(self._clock.now_ms())
             if due:
-                self._next_tick = time.monotonic() + TICK_SECONDS
+                self._next_tick = self._clock.monotonic() + TICK_SECONDS
             for state in due:
                 state.due_size, state.planned_at = None, state.log.high_watermark
             return due
@@ -225,7 +227,9 @@ class Cleaner:
                 if due_ms is None:
                     self._changed.wait()
                     continue
-                seconds = max((due_ms - self._clock.now_ms()) / 1000, self._next_tick - time.monotonic())
+                seconds = max(
+                    (due_ms - self._clock.now_ms()) / 1000, self._next_tick - self._clock.monotonic()
+                )
                 if seconds <= 0:
                     break
                 self._changed.wait(min(seconds, _MAX_SLEEP_SECONDS))

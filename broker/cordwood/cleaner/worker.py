@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -19,7 +18,7 @@ from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wai
 from cordwood.cleaner.removals import Recorder, Removal, unlink_before
 from cordwood.cleaner.schedule import Backoff, CleanerState
 from cordwood.config import Mode, TopicConfig
-from cordwood.platform import Clock
+from cordwood.platform import Clock, Threads
 from cordwood.storage import LogView, Rewrite, StaleView
 from cordwood_client.errors import CordwoodError, StorageError
 
@@ -50,8 +49,9 @@ class CleanerSchedule(Protocol):
 
 
 class CleanerWorker:
-    def __init__(self, clock: Clock, schedule: CleanerSchedule, recorder: Recorder) -> None:
+    def __init__(self, clock: Clock, threads: Threads, schedule: CleanerSchedule, recorder: Recorder) -> None:
         self._clock = clock
+        self._threads = threads
         self._schedule = schedule
         self._recorder = recorder
         self._awaiting_round: dict[CleanerState, None] = {}
@@ -144,7 +144,7 @@ class CleanerWorker:
         config, now_ms, result = state.log.config, self._clock.now_ms(), RoundResult()
         max_keys = key_map_capacity(self._schedule.cadence.broker)
         pacing = self.pacing(state, forced=forced)
-        started = time.monotonic()
+        started = self._clock.monotonic()
         self._compacting = state
         try:
             Compaction(
@@ -170,20 +170,20 @@ class CleanerWorker:
             "Compacted %s up to offset %d: removed %d records and %d bytes in %.3f s, "
             "with %d keys in %d bytes",
             *(state.log.name, result.end, result.records_removed, result.bytes_removed),
-            *(time.monotonic() - started, result.keys, result.map_bytes),
+            *(self._clock.monotonic() - started, result.keys, result.map_bytes),
         )
         return result.end
 
     def _pause(self, state: CleanerState, config: TopicConfig, bytes_read: int) -> None:
         rate = self._schedule.cadence.broker.log_cleaner_io_max_bytes_per_second
-        resume = time.monotonic() + (bytes_read / rate if rate > 0 else 0)
+        resume = self._clock.monotonic() + (bytes_read / rate if rate > 0 else 0)
         while True:
             if state.released or state.log.config != config:
                 raise Interrupted
             self.retain_due(paced=True)
-            if (left := resume - time.monotonic()) <= 0:
+            if (left := resume - self._clock.monotonic()) <= 0:
                 return
-            time.sleep(min(left, _MAX_THROTTLE_SECONDS))
+            self._threads.sleep(min(left, _MAX_THROTTLE_SECONDS))
 
     def _retain(self, states: Sequence[tuple[CleanerState, int | None]]) -> None:
         """Plan each log, make all the moves durable at once, and only then unlink."""

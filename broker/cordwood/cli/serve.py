@@ -16,7 +16,7 @@ from cordwood.cli import READY
 from cordwood.config import Checked, check_static, fallback_settings
 from cordwood.listener import run_broker
 from cordwood.listener.process import prepare_process
-from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.platform import system_environment
 from cordwood_client.errors import CordwoodError, InvalidConfig
 from cordwood_client.properties import read_properties
 from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
@@ -118,7 +118,7 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
         loop.add_signal_handler(number, interrupt)
     with contextlib.suppress(asyncio.CancelledError):
         async with run_broker(
-            settings.values, LocalFileSystem(), SystemClock(), simulated_clock=simulated_clock
+            settings.values, system_environment(), simulated_clock=simulated_clock
         ) as broker:
             node = broker.service.node
             logger.info(

@@ -1,7 +1,6 @@
 """The controller: one broker, chosen by a leased key, that elects leaders and drops dead brokers."""
 
 import logging
-import time
 from collections.abc import Iterator
 from itertools import islice
 
@@ -10,6 +9,7 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.metadata.partition_state import PartitionState, elect
 from cordwood.metadata.store import ABSENT
+from cordwood.platform import Clock
 from cordwood.platform.tasks import Reconciler
 
 logger = logging.getLogger(__name__)
@@ -20,10 +20,11 @@ _RELEVANT = {keys.CONTROLLER, keys.CLAIMS, keys.READY, keys.TOPICS, keys.PARTITI
 class Controller:
     """Every broker runs one. It acts only while its broker holds the key."""
 
-    def __init__(self, metadata: MetadataCache) -> None:
+    def __init__(self, metadata: MetadataCache, clock: Clock) -> None:
+        self._clock = clock
         self._metadata = metadata
         self._store = metadata.store
-        self._rebalanced = time.monotonic()
+        self._rebalanced = self._clock.monotonic()
         self._sweep = True
         self.reconciler = Reconciler("Electing leaders", self._govern)
         metadata.listeners.append(self._note)
@@ -45,9 +46,9 @@ class Controller:
         if store.has_lease and metadata.controller_id is None and metadata.node_id in metadata.incarnations:
             await store.commit({keys.CONTROLLER: metadata.node_id}, {keys.CONTROLLER: ABSENT}, leased=True)
         seconds = self._rebalance_seconds()
-        rebalance = seconds is not None and time.monotonic() >= self._rebalanced + seconds
+        rebalance = seconds is not None and self._clock.monotonic() >= self._rebalanced + seconds
         if rebalance:
-            self._rebalanced = time.monotonic()
+            self._rebalanced = self._clock.monotonic()
         rebalance &= metadata.broker_config.auto_leader_rebalance_enable
         while store.has_lease and metadata.controller_id == metadata.node_id:
             # An election also rests on the brokers that it names being as we saw them.

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from cordwood.config import check_topic
 from cordwood.controller.placement import place
 from cordwood.metadata.cache import INTERNAL_TOPICS, MetadataCache, TopicMetadata
-from cordwood.storage import new_id
 from cordwood_client.errors import (
     InvalidPartitions,
     InvalidReplicaAssignment,
@@ -46,7 +45,9 @@ def check_name(name: str) -> None:
     raise InvalidTopic(f"Topic name is invalid: {flaw}. Choose another name.")
 
 
-def plan_topic(request: NewTopic, metadata: MetadataCache) -> tuple[TopicMetadata, tuple[str, ...]]:
+def plan_topic(
+    request: NewTopic, topic_id: str, metadata: MetadataCache
+) -> tuple[TopicMetadata, tuple[str, ...]]:
     """The topic that the request would make, and any warnings about its settings."""
     name = request.name
     check_name(name)
@@ -81,7 +82,7 @@ def plan_topic(request: NewTopic, metadata: MetadataCache) -> tuple[TopicMetadat
         count = broker.num_partitions if request.partitions == -1 else request.partitions
         _check_count(count, metadata)
         assignment = _placed(count, factor, metadata)
-    return TopicMetadata(name, new_id(), assignment, checked.values), checked.warnings
+    return TopicMetadata(name, topic_id, assignment, checked.values), checked.warnings
 
 
 def plan_growth(

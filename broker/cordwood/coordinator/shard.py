@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -68,7 +67,7 @@ class Shard(Generic[M]):
         self._commit_seconds = commit_seconds
         self._machine: M | None = None
         self._loaded = asyncio.Event()
-        self._tickets: set[asyncio.Future[Any]] = set()
+        self._tickets: dict[asyncio.Future[Any], None] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self.closed = False
@@ -96,7 +95,7 @@ class Shard(Generic[M]):
     def apply(self, event: Callable[[M, Step], T]) -> T:
         """Run an event now. Its result may rest on writes that are not committed yet."""
         machine = self._serving()
-        step = Step(time.monotonic(), self._node.clock.now_ms(), self._node.clock.offset_ms)
+        step = Step(self._node.clock.monotonic(), self._node.clock.now_ms(), self._node.clock.offset_ms)
         try:
             return event(machine, step)
         except CordwoodError:
@@ -133,12 +132,12 @@ class Shard(Generic[M]):
         """Like `decide`, for an event that the machine may answer in a later step."""
         machine = self._serving()
         ticket: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self._tickets.add(ticket)
+        self._tickets[ticket] = None
         try:
             self.apply(lambda machine, step: event(machine, step, ticket))
             outcome = await ticket
         finally:
-            self._tickets.discard(ticket)
+            del self._tickets[ticket]
         await self._committed(machine)
         if isinstance(outcome, Exception):
             raise outcome
@@ -219,7 +218,7 @@ class Shard(Generic[M]):
             self._cancel_timer()
             self._timer_at = machine.deadline
             # The event loop counts in whole milliseconds, and would otherwise wake just too early.
-            delay = max(0, self._timer_at - time.monotonic()) + 0.001
+            delay = max(0, self._timer_at - self._node.clock.monotonic()) + 0.001
             self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
     def _start_errand(self, key: str) -> None:

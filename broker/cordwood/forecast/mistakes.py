@@ -111,9 +111,10 @@ def notes_on_groups(*, complete: bool) -> list[Reply]:
 
 def notes_on_copy(formatter: ReportFormatter) -> list[Reply]:
     message = (
-        f"The real {', '.join(formatter.caveats.unknown)} of {formatter.topic} cannot be told from the copy, so the "
-        "forecast may be wrong, and nothing is advised. A topic's own settings are in __cluster_metadata-0 "
-        "(see --metadata-dir), and it inherits the rest from the broker's file (give --server-properties)."
+        f"The real {', '.join(formatter.caveats.unknown)} of {formatter.topic} cannot be told from "
+        "the copy, so the forecast may be wrong, and nothing is advised. A topic's own settings are in "
+        "__cluster_metadata-0 (see --metadata-dir), and it inherits the rest from the broker's file "
+        "(give --server-properties)."
     )
     return [_note("settings-unknown", message, None)] if formatter.caveats.unknown else []
 

@@ -21,7 +21,6 @@ from cordwood.http.caller import watch_connection
 from cordwood.http.context import service_of
 from cordwood.http.decoding import MSGPACK
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
-from cordwood.service.pacing import paced
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
 routes = web.RouteTableDef()
@@ -78,7 +77,7 @@ async def fetch(request: web.Request) -> web.Response:
     partitions, packed = [], wants_msgpack(request)
     size = sum(len(each.data) for each in results if isinstance(each, Fetched))
     async with service.buffers.decoding(size) if size and len(targets) > 1 else contextlib.nullcontext():
-        async for target, result in paced(zip(targets, results, strict=True)):
+        async for target, result in service_of(request).paced(zip(targets, results, strict=True)):
             body = error_fields(result) if isinstance(result, CordwoodError) else _decoded(result, packed)
             partitions.append({"topic": target.topic, "partition": target.partition, **body})
     if packed:

@@ -9,7 +9,7 @@ from cordwood.forecast.formatting import printable
 from cordwood.http.bodies import INT64, parse_number, query_fields, read_fields, reply
 from cordwood.http.context import service_of
 from cordwood.http.settings import EDIT_FIELDS, broker_of, changes_in
-from cordwood.metadata.cache import Address
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.service.insight import HISTORY_LIMIT
 from cordwood_client.errors import InvalidRequest
 
@@ -56,7 +56,7 @@ def _address_used(request: web.Request) -> str:
     with contextlib.suppress(ValueError):
         if "Host" in request.headers and request.url.raw_host and request.url.port:
             host, port = request.url.raw_host, request.url.port
-    return printable(str(Address(host, port)))
+    return printable(str(BrokerAddress(host, port)))
 
 
 def _key(text: str | None, in_hex: str | None) -> bytes | None:

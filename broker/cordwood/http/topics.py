@@ -6,7 +6,6 @@ from cordwood.controller.topics import NewTopic
 from cordwood.http.bodies import Fields, error_fields, read_fields, reply
 from cordwood.http.context import LISTENER, service_of
 from cordwood.http.settings import setting_texts
-from cordwood.service.pacing import paced
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, InvalidRequest
 from cordwood_client.version import VERSION
@@ -25,7 +24,7 @@ async def metadata(request: web.Request) -> web.Response:
     fields = await read_fields(request, "topics", "auto_create")
     names, auto_create = fields.list_of("topics", str), fields.get("auto_create", bool, False)
     described = [_topic(each) for each in topics.all()] if names is None else []
-    async for name in paced(names or ()):
+    async for name in service_of(request).paced(names or ()):
         try:
             described.append(_topic(await topics.describe(name, auto_create=auto_create)))
         except CordwoodError as error:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from cordwood.config import ConfigChange, ConfigDescription, Operation, apply_changes
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.protocol.messages import Message
-from cordwood.service.pacing import paced
 from cordwood.service.settings import Edit
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
@@ -20,7 +19,7 @@ _BROKER_ID = re.compile(r"-?[0-9]{1,10}")
 async def describe_configs(call: Call, request: Message) -> Message:
     settings, results = call.service.settings, []
     synonyms, documented = request["include_synonyms"], request.get("include_documentation", False)
-    async for (kind, name), resource in paced(_distinct(request).items()):
+    async for (kind, name), resource in call.service.paced(_distinct(request).items()):
         try:
             entries = await (
                 settings.describe_topic(name)
@@ -71,7 +70,7 @@ def entry_fields(entry: ConfigDescription, *, synonyms: bool = False, documented
 async def _alter(call: Call, request: Message, edit_of: Callable[[list[Message]], Edit]) -> Message:
     settings, validate_only, responses = call.service.settings, request["validate_only"], []
     mentions = Counter(map(_identity, request["resources"]))
-    async for (kind, name), resource in paced(_distinct(request).items()):
+    async for (kind, name), resource in call.service.paced(_distinct(request).items()):
         fields = {}
         try:
             if mentions[kind, name] > 1:

@@ -7,7 +7,6 @@ One that comes before this broker is ready to lead its partition is held, with a
 
 import asyncio
 import logging
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 
@@ -41,6 +40,7 @@ class Connection(asyncio.BufferedProtocol):
         """Done once the socket is closed and no request is still running."""
         self._transport = transport
         self._service = service
+        self._monotonic = service.env.clock.monotonic
         self._writes = service.writes
         self._session = session
         self._frames = Frames(space)
@@ -59,7 +59,7 @@ class Connection(asyncio.BufferedProtocol):
         self._closing = False
         self._lost = False
         self._idle_seconds = config.idle_seconds
-        self._active_at = time.monotonic()
+        self._active_at = self._monotonic()
         patience = min(SIGN_IN_SECONDS, self._idle_seconds) if session.must_sign_in else self._idle_seconds
         self._timer = self._loop.call_later(patience, self._close_if_overdue)
 
@@ -92,24 +92,24 @@ class Connection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         if self._closing:
             return
-        self._active_at = time.monotonic()
+        self._active_at = self._monotonic()
         max_bytes = self._max_frame_bytes
         if self._session.must_sign_in:
             max_bytes = min(max_bytes, MAX_SIGN_IN_FRAME_BYTES)
         self._start_all(self._admitted(self._frames.received(nbytes, max_bytes)))
 
     def pause_writing(self) -> None:
-        self._outbox.is_writable = False
+        self._send_queue.is_writable = False
 
     def resume_writing(self) -> None:
-        self._outbox.is_writable = True
-        self._active_at = time.monotonic()
+        self._send_queue.is_writable = True
+        self._active_at = self._monotonic()
         self._settle()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._lost = self._outbox.is_writable = True
+        self._lost = self._send_queue.is_writable = True
         self._timer.cancel()
-        self._outbox.clear()
+        self._send_queue.clear()
         self._service.buffers.forget(self._transport)
         if self._owed and self._owed[0].only_waits:
             self._give_up_on_replies()
@@ -119,8 +119,8 @@ class Connection(asyncio.BufferedProtocol):
         if self._hold and not self._hold.done():
             return False
         if not (ahead := self._gathered or self._owed):
-            return self._outbox.is_writable
-        has_room = self._outbox.is_writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
+            return self._send_queue.is_writable
+        has_room = self._send_queue.is_writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
         return has_room and ahead[-1].pipelined and produce.is_produce(frame)
 
     def _backlog_may_start(self) -> bool:
@@ -221,7 +221,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._session.revoked:  # A long poll may have begun before that.
             self._transport.abort()
             return
-        self._active_at = time.monotonic()
+        self._active_at = self._monotonic()
         self._send_queue.put(correlation_id, reply)
 
     def _settle(self) -> None:
@@ -230,14 +230,14 @@ class Connection(asyncio.BufferedProtocol):
         waiting_bytes = len(self._backlog)
         if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)
-        held = self._frames.held_bytes + waiting_bytes + self._outbox.held_bytes
+        held = self._frames.held_bytes + waiting_bytes + self._send_queue.held_bytes
         if held != self._reported_bytes and not self._lost:
             self._reported_bytes = held
             self._service.buffers.note_request(self._transport, held)
         if self._lost:
             if not (self._backlog or self._owed or self.finished.done()):
                 self.finished.set_result(None)
-        elif self._closing and not (self._owed or self._outbox.held_bytes):
+        elif self._closing and not (self._owed or self._send_queue.held_bytes):
             self._transport.close()
         elif self._reading != (waiting_bytes < MAX_BACKLOG_BYTES) and not self._transport.is_closing():
             self._reading = not self._reading
@@ -252,7 +252,7 @@ class Connection(asyncio.BufferedProtocol):
         self.close()
 
     def _close_if_overdue(self) -> None:
-        seconds_left = self._active_at + self._idle_seconds - time.monotonic()
+        seconds_left = self._active_at + self._idle_seconds - self._monotonic()
         if seconds_left > 0 and not self._session.must_sign_in:
             self._timer = self._loop.call_later(seconds_left + 0.001, self._close_if_overdue)
         else:

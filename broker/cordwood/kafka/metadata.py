@@ -7,7 +7,6 @@ from cordwood.kafka.api import Call, handles
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.protocol.messages import Message
 from cordwood.service.access import Role, allows
-from cordwood.service.pacing import paced
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
 
@@ -28,7 +27,7 @@ async def metadata(call: Call, request: Message) -> Message:
         distinct = dict.fromkeys((each["name"], each.get("topic_id")) for each in asked)
         topics = [
             await _look_up(call, name, topic_id, auto_create=auto_create)
-            async for name, topic_id in paced(distinct)
+            async for name, topic_id in call.service.paced(distinct)
         ]
     if request.get("include_topic_authorized_operations"):
         topics = [{**topic, "topic_authorized_operations": _allowed(_TOPIC_OPERATIONS)} for topic in topics]
@@ -43,7 +42,7 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
         each.topic.name for each in call.service.topics.all()
     }
     room, topics = max(1, request["response_partition_limit"]), list[Message]()
-    async for name in paced(sorted(name for name in names if name >= cursor["topic_name"])):
+    async for name in call.service.paced(sorted(name for name in names if name >= cursor["topic_name"])):
         if room == 0:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": 0}}
         topic = await _look_up(call, name, None, auto_create=False)

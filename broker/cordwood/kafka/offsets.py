@@ -7,7 +7,6 @@ from cordwood.kafka.api import Call, handles
 from cordwood.kafka.fetch import READ_COMMITTED
 from cordwood.protocol.messages import Message
 from cordwood.service.fetch import Mark
-from cordwood.service.pacing import paced
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequest,
@@ -88,10 +87,10 @@ async def _each_partition(
 ) -> Message:
     """A reply in the shape of its request. `name` and `index` are this API's words for those fields."""
     topics = []
-    async for topic in paced(request["topics"]):
+    async for topic in call.service.paced(request["topics"]):
         await call.service.topics.await_open((topic[name], each[index]) for each in topic["partitions"])
         partitions = []
-        async for asked in paced(topic["partitions"]):
+        async for asked in call.service.paced(topic["partitions"]):
             try:
                 fields = await answer(topic[name], asked)
             except CordwoodError as error:

@@ -1,7 +1,6 @@
 """Produce. It is read and written by hand, since it is the busiest request."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from struct import Struct
 from typing import TypeAlias
 
 from cordwood.kafka.api import Api, Later, Reply, error_text, register
+from cordwood.platform import Clock
 from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding, Reader
 from cordwood.records import Buffer
 from cordwood.service import Service
@@ -90,7 +90,7 @@ def start_all(
             where: iter(_append(service, *where, batches, terms)) for where, batches in waiting.items()
         }
         for request in alike:
-            yield request, _answer(request, outcomes)
+            yield request, _answer(request, outcomes, service.env.clock)
 
 
 def _append(
@@ -109,7 +109,9 @@ def _append(
     return outcomes
 
 
-def _answer(request: ProduceRequest, outcomes: Mapping[tuple[str, int], Iterator[Outcome]]) -> Reply | Later:
+def _answer(
+    request: ProduceRequest, outcomes: Mapping[tuple[str, int], Iterator[Outcome]], clock: Clock
+) -> Reply | Later:
     version, (_, acks, timeout_ms) = request.version, request.terms
     results: Results = []
     failure, must_wait = None, False
@@ -128,18 +130,18 @@ def _answer(request: ProduceRequest, outcomes: Mapping[tuple[str, int], Iterator
             raise BadRequest(f"a write with acks=0 failed with {failure.name}: {str(failure).rstrip('.')}")
         return []
     if must_wait:
-        return partial(_when_committed, results, version, time.monotonic() + timeout_ms / 1000)
+        return partial(_when_committed, results, version, clock, clock.monotonic() + timeout_ms / 1000)
     return write_reply(results, version)
 
 
-async def _when_committed(results: Results, version: int, deadline: float) -> Reply:
+async def _when_committed(results: Results, version: int, clock: Clock, deadline: float) -> Reply:
     for _, outcomes in results:
         for position, (index, outcome) in enumerate(outcomes):
             try:
                 if isinstance(outcome, asyncio.Task):
                     outcomes[position] = index, (outcome := await outcome)
                 if isinstance(outcome, Produced):
-                    await outcome.acknowledged(max(0, round((deadline - time.monotonic()) * 1000)))
+                    await outcome.acknowledged(max(0, round((deadline - clock.monotonic()) * 1000)))
             except CordwoodError as error:
                 outcomes[position] = index, error
     return write_reply(results, version)

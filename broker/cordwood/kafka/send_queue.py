@@ -67,7 +67,7 @@ class SendQueue:
         if not self._is_plain:
             # TLS encrypts all that it is given at once, into buffers that it neither reports nor shrinks.
             for each in (*pieces, *reply):
-                self._add_slices(each.data if isinstance(each, Stored) else each)
+                self._add_slices(each.data if isinstance(each, FileRecords) else each)
             return
         self._buffers.note_reply(self._transport, size)
         if self._transport.is_closing():

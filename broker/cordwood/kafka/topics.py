@@ -7,7 +7,6 @@ from cordwood.controller.topics import NewTopic
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.configs import entry_fields
 from cordwood.protocol.messages import Message
-from cordwood.service.pacing import paced
 from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
 
 _AWAITED_LOGS = 10
@@ -35,7 +34,7 @@ async def create_topics(call: Call, request: Message) -> Message:
             "configs": [entry_fields(entry) for entry in call.service.settings.entries_of(topic)],
         }
 
-    results = await _each_topic(request["topics"], create)
+    results = await _each_topic(call, request["topics"], create)
     made = {each["name"]: each["num_partitions"] for each in results if "error_code" not in each}
     await topics.await_leaders(made)
     if sum(made.values()) <= _AWAITED_LOGS:
@@ -53,7 +52,7 @@ async def create_partitions(call: Call, request: Message) -> Message:
         )
         return {}
 
-    return {"results": await _each_topic(request["topics"], grow)}
+    return {"results": await _each_topic(call, request["topics"], grow)}
 
 
 @handles("delete_topics", key=20, versions=(1, 6))
@@ -72,14 +71,16 @@ async def delete_topics(call: Call, request: Message) -> Message:
         return {"name": name, "topic_id": known.id if known else topic_id}
 
     asked = request["topics"] if "topics" in request else [{"name": name} for name in request["topic_names"]]
-    return {"responses": await _each_topic(asked, delete)}
+    return {"responses": await _each_topic(call, asked, delete)}
 
 
-async def _each_topic(topics: list[Message], act: Callable[[Message], Awaitable[Message]]) -> list[Message]:
+async def _each_topic(
+    call: Call, topics: list[Message], act: Callable[[Message], Awaitable[Message]]
+) -> list[Message]:
     """One result for each topic. One that is named twice is refused, since the two may disagree."""
     keys = [(each["name"], each.get("topic_id")) for each in topics]
     mentions, results = Counter(keys), []
-    async for (name, topic_id), asked in paced(dict(zip(keys, topics, strict=True)).items()):
+    async for (name, topic_id), asked in call.service.paced(dict(zip(keys, topics, strict=True)).items()):
         try:
             if mentions[name, topic_id] > 1:
                 raise InvalidRequest("Duplicate topic name." if topic_id is None else "Duplicate topic id.")

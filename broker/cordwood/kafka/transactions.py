@@ -7,7 +7,6 @@ from cordwood.groups.coordinator import Refusals
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.groups import caller_of, commits_of, partition_codes
 from cordwood.protocol.messages import Message
-from cordwood.service.pacing import paced
 from cordwood.storage import ProducerState
 from cordwood.transactions.state import TransactionState
 from cordwood_client.errors import CordwoodError, InvalidProducerEpoch, InvalidRequest, ProducerFenced
@@ -89,7 +88,7 @@ async def write_txn_markers(call: Call, request: Message) -> Message:
         return {"partition_index": index, **await _outcome(call, aborting)}
 
     async def in_topic(marker: Message, topic: Message) -> Message:
-        indexes = paced(topic["partition_indexes"])
+        indexes = call.service.paced(topic["partition_indexes"])
         return {**topic, "partitions": [await abort(marker, topic["name"], each) async for each in indexes]}
 
     markers = []
@@ -100,7 +99,7 @@ async def write_txn_markers(call: Call, request: Message) -> Message:
 
 @handles("describe_transactions", key=65, versions=(0, 0))
 async def describe_transactions(call: Call, request: Message) -> Message:
-    names = paced(request["transactional_ids"])
+    names = call.service.paced(request["transactional_ids"])
     return {
         "transaction_states": [
             {"transactional_id": each, **await _described(call, each)} async for each in names
@@ -138,7 +137,7 @@ async def describe_producers(call: Call, request: Message) -> Message:
     topics = []
     for topic in request["topics"]:
         await call.service.topics.await_open((topic["name"], each) for each in topic["partition_indexes"])
-        indexes = paced(dict.fromkeys(topic["partition_indexes"]))
+        indexes = call.service.paced(dict.fromkeys(topic["partition_indexes"]))
         topics.append({**topic, "partitions": [entry(topic["name"], each) async for each in indexes]})
     return {"topics": topics}
 

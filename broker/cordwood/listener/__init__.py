@@ -10,7 +10,7 @@ from cordwood.listener.late_door import LateHttpDoor, import_http
 from cordwood.listener.listener import Listener
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
-from cordwood.platform import Clock, FileSystem
+from cordwood.platform import Environment
 from cordwood.service import Service
 from cordwood.service.access import Accounts
 
@@ -23,25 +23,25 @@ class RunningBroker(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def run_broker(
-    static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool = False
+    static: Mapping[str, str], env: Environment, *, simulated_clock: bool = False
 ) -> AsyncIterator[RunningBroker]:
     """Serve with these checked settings until the block ends, then stop cleanly."""
-    node = Node(static, fs, wall, simulated_clock=simulated_clock)
+    node = Node(static, env, simulated_clock=simulated_clock)
     config = node.static_config
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.stop)
         accounts = Accounts(config.users_file)
         listeners = []
         for endpoint in config.listeners:
-            listeners.append(listener := Listener(endpoint, config))
+            listeners.append(listener := Listener(endpoint, config, env.network))
             stack.push_async_callback(listener.close)
         if config.etcd_endpoints:
             import_http()  # Other brokers call over HTTP, and a failover should not wait for this.
         await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
-        node.tasks.start(accounts.keep_current())
+        node.tasks.start(accounts.keep_current(env.threads))
         service = Service(node, accounts)
         stack.callback(service.stop_waiting)
-        limiter = ConnectionLimiter(config.max_connections)
+        limiter = ConnectionLimiter(config.max_connections, env.clock)
         for listener in listeners:
             http = LateHttpDoor(service, listener.endpoint)
             await listener.open(http, KafkaDoor(service, listener.endpoint.name), limiter)

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from typing import Protocol
 
+from cordwood.platform import Clock
 from cordwood.platform.descriptors import descriptor_shares
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,8 @@ class Door(Protocol):
 class ConnectionLimiter:
     """The open connections of all listeners."""
 
-    def __init__(self, max_connections: int) -> None:
+    def __init__(self, max_connections: int, clock: Clock) -> None:
+        self._clock = clock
         self._limit = min(max_connections, descriptor_shares().connections)
         self._refused: list[asyncio.Transport] = []
         self._open: list[asyncio.Transport] = []
@@ -44,8 +45,8 @@ class ConnectionLimiter:
         if len(self._open) < self._limit:
             self._open.append(transport)
             return True
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAINT_SECONDS
+        if self._clock.monotonic() >= self._quiet_until:
+            self._quiet_until = self._clock.monotonic() + _COMPLAINT_SECONDS
             logger.warning(
                 "Refusing connections: %d are open. See max.connections and ulimit -n", self._limit
             )
@@ -66,7 +67,7 @@ class ProtocolDetector(asyncio.Protocol):
         kafka: Door,
         limiter: ConnectionLimiter,
         idle_seconds: float,
-        waiting: set["ProtocolDetector"],
+        waiting: dict["ProtocolDetector", None],
     ) -> None:
         self._http, self._kafka = http, kafka
         self._limiter = limiter
@@ -76,7 +77,7 @@ class ProtocolDetector(asyncio.Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self.transport = transport
         self._welcome = self._limiter.admits(transport)
-        self._waiting.add(self)
+        self._waiting[self] = None
         seconds = self._patience_seconds if self._welcome else _REFUSAL_SECONDS
         self._timer = asyncio.get_running_loop().call_later(seconds, transport.abort)
         if not (self._welcome or self._limiter.may_await_refusal(transport)):
@@ -94,4 +95,4 @@ class ProtocolDetector(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        self._waiting.discard(self)
+        self._waiting.pop(self, None)

@@ -54,7 +54,7 @@ class LateHttpDoor:
 
     async def _open(self) -> None:
         try:
-            await asyncio.to_thread(import_http)
+            await self._service.env.threads.run(import_http)
             from cordwood.http import HttpDoor
             from cordwood.web import web_routes
 

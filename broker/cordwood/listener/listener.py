@@ -6,25 +6,23 @@ import ipaddress
 import logging
 import os
 import socket
-import sys
 
 from cordwood.config import BrokerConfig, Endpoint
 from cordwood.listener.admission import ConnectionLimiter, Door, ProtocolDetector
 from cordwood.metadata.cache import BrokerAddress
+from cordwood.platform.network import Network, ServerSocket
 from cordwood.platform.tls import server_context
 from cordwood_client.errors import InvalidConfig
 
 logger = logging.getLogger(__name__)
 
-_BACKLOG = 1024
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
-_HANDSHAKE_SECONDS = 10
 
 
 class Listener:
     """Binds and reads its certificate at once, so that a mistake is found before any data is touched."""
 
-    def __init__(self, endpoint: Endpoint, config: BrokerConfig) -> None:
+    def __init__(self, endpoint: Endpoint, config: BrokerConfig, network: Network) -> None:
         self.endpoint = endpoint
         self._config = config
         self._tls = None
@@ -35,11 +33,10 @@ class Listener:
                 config.ssl_truststore_location,
                 config.ssl_client_auth,
             )
-        self._socket = _bind(endpoint)
-        self.address = BrokerAddress(endpoint.host or "0.0.0.0", self._socket.getsockname()[1])
-        self._server: asyncio.Server | None = None
+        self._socket = _bind(endpoint, network)
+        self.address = BrokerAddress(endpoint.host or "0.0.0.0", self._socket.address[1])
         self._doors: list[Door] = []
-        self._waiting: set[ProtocolDetector] = set()
+        self._waiting: dict[ProtocolDetector, None] = {}
 
     @property
     def advertised(self) -> BrokerAddress:
@@ -52,22 +49,17 @@ class Listener:
     async def open(self, http: Door, kafka: Door, limiter: ConnectionLimiter) -> None:
         http, kafka = _Closable(http), _Closable(kafka)
         self._doors = [http, kafka]
-        if warning := exposure(self.endpoint, self._socket.getsockname()[0], self._config.ssl_client_auth):
+        if warning := exposure(self.endpoint, self._socket.address[0], self._config.ssl_client_auth):
             logger.warning("%s", warning)
         idle_seconds = self._config.idle_seconds
-        if sys.platform == "linux":
-            # Connections inherit it. It ends one whose client has stopped reading, in any door.
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(idle_seconds * 1000))
-        self._server = await asyncio.get_running_loop().create_server(
+        await self._socket.serve(
             lambda: ProtocolDetector(http, kafka, limiter, idle_seconds, self._waiting),
-            sock=self._socket,
-            backlog=_BACKLOG,
-            ssl=self._tls,
-            ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
+            self._tls,
+            idle_seconds,
         )
 
     async def close(self) -> None:
-        (self._server or self._socket).close()
+        self._socket.close()
         for detector in list(self._waiting):
             detector.transport.abort()
         await asyncio.gather(*(door.close() for door in self._doors))
@@ -105,12 +97,10 @@ def exposure(endpoint: Endpoint, bound_to: str, client_auth: str) -> str | None:
     return None
 
 
-def _bind(endpoint: Endpoint) -> socket.socket:
+def _bind(endpoint: Endpoint, network: Network) -> ServerSocket:
     host = endpoint.host or "0.0.0.0"
     try:
-        # IPv4 first: clients given `localhost` try it, and not all of them try the other.
-        family, *_, address = min(socket.getaddrinfo(host, endpoint.port, type=socket.SOCK_STREAM))
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
+        return network.bind(host, endpoint.port)
     except OSError as error:
         why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         remedy = "Stop what is using it, or choose" if error.errno == errno.EADDRINUSE else "Choose"

@@ -10,8 +10,7 @@ from cordwood.metadata import keys
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.metadata.store import MetadataStore
-from cordwood.platform.waiting import Waiter
-from cordwood.storage import new_id
+from cordwood.platform.waiting import Waiter, Watchers
 from cordwood_client.errors import UnknownTopicOrPartition
 
 OFFSETS_TOPIC = "__consumer_offsets"
@@ -74,7 +73,9 @@ class _MissingTopic(UnknownTopicOrPartition):
 
 
 class MetadataCache:
-    def __init__(self, store: MetadataStore, node_id: int, static: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: MetadataStore, node_id: int, process_id: str, static: Mapping[str, str]
+    ) -> None:
         self.store = store
         self.node_id = node_id
         self.topics: dict[str, TopicMetadata] = {}
@@ -83,10 +84,10 @@ class MetadataCache:
         self.broker_config = resolve_broker(self.layers)
         self.listeners: list[Callable[[MetadataDelta], None]] = []
         """Called on the event loop after each change. They must not raise."""
-        self.process_id = new_id()
+        self.process_id = process_id
         self.own_incarnations: set[int] = set()
         """Those of this process. Being elected under any other is being elected before a restart."""
-        self._watchers: set[Callable[[], None]] = set()
+        self._watchers = Watchers()
         self._topic_names = SimilarNames(self.topics)
         self._configs: dict[str, TopicConfig] = {}
         self._states: dict[PartitionId, PartitionState] = {}
@@ -209,8 +210,7 @@ class MetadataCache:
             change.partitions.update(self.all_partitions())
         for listener in list(self.listeners):
             listener(change)
-        for watcher in self._watchers:
-            watcher()
+        self._watchers.notify()
 
     def _load_topic(self, name: str) -> list[PartitionId]:
         touched = []

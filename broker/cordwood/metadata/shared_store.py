@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from cordwood.metadata import keys
 from cordwood.metadata.store import ABSENT, Entry, MetadataStore
+from cordwood.platform.waiting import Watchers
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 Counters: TypeAlias = Mapping[str, int]
@@ -66,7 +67,7 @@ class SharedStore(MetadataStore):
         self._halt = halt
         self._regressed: StoreRegressed | None = None
         self._advancing = asyncio.Lock()
-        self._watchers: set[Callable[[], None]] = set()
+        self._watchers = Watchers()
 
     async def adopt(self, revision: int, found: Mapping[str, Entry]) -> None:
         """Become a copy of all that the store held at `revision`, unless the mirror is past that."""
@@ -104,8 +105,7 @@ class SharedStore(MetadataStore):
         self.mirrored_revision = revision
         self.counters |= counters_in(changes)
         self._apply(changes)
-        for watcher in self._watchers:
-            watcher()
+        self._watchers.notify()
 
 
 def counters_in(entries: Mapping[str, Entry | None]) -> dict[str, int]:

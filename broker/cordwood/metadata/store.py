@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from cordwood.metadata.keys import LEDGER_METADATA
+from cordwood.platform import Threads
 from cordwood.storage import Ledger
 
 Changes: TypeAlias = Mapping[str, Any]
@@ -82,8 +83,9 @@ class LedgerStore(MetadataStore):
     # The same at each start: with nobody to diverge from, a restart need not look like a new broker.
     _LEASED_REVISION = 1
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, threads: Threads) -> None:
         super().__init__()
+        self._threads = threads
         self._ledger = ledger
         self.mirrored_revision = self._LEASED_REVISION
         self._lock = asyncio.Lock()
@@ -110,7 +112,7 @@ class LedgerStore(MetadataStore):
             if self.unchanged(*expect) != expect:
                 return False
             if not leased:
-                await asyncio.to_thread(
+                await self._threads.run(
                     self._ledger.commit, {LEDGER_METADATA + key: value for key, value in changes.items()}
                 )
             self.mirrored_revision += 1

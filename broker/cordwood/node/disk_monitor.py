@@ -1,10 +1,10 @@
 """Says when this broker's disk is full and when it has room again: in its log, and to the other brokers."""
 
-import asyncio
 import logging
 
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
+from cordwood.platform import Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.storage import DataDirectory
 
@@ -14,7 +14,10 @@ _LOOK_SECONDS = 1
 
 
 class DiskMonitor:
-    def __init__(self, metadata: MetadataCache, directory: DataDirectory, *, clustered: bool) -> None:
+    def __init__(
+        self, metadata: MetadataCache, directory: DataDirectory, threads: Threads, *, clustered: bool
+    ) -> None:
+        self._threads = threads
         self._store = metadata.store
         self._key = keys.full(metadata.node_id) if clustered else None
         self._directory = directory
@@ -37,7 +40,7 @@ class DiskMonitor:
             await self._publish()
         finally:
             if self.is_full:
-                await asyncio.to_thread(self._directory.reserve.look_for_room)
+                await self._threads.run(self._directory.reserve.look_for_room)
                 self._log()
         await self._publish()
 

@@ -8,7 +8,7 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
 from cordwood.metadata.store import ABSENT, MetadataStore
 from cordwood.platform.tasks import Reconciler
-from cordwood.storage import MetaProperties, new_id
+from cordwood.storage import MetaProperties
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 
@@ -27,10 +27,12 @@ def check_fits(identity: MetaProperties, config: BrokerConfig, path: Path) -> No
         )
 
 
-async def agree_on_cluster(store: MetadataStore, identity: MetaProperties | None, path: Path) -> str:
+async def agree_on_cluster(
+    store: MetadataStore, identity: MetaProperties | None, path: Path, new_id: str
+) -> str:
     """The id of the cluster in etcd, founding one if neither etcd nor this broker has been part of any."""
     if identity is None and store.get(keys.CLUSTER_ID) is None:
-        await store.commit({keys.CLUSTER_ID: new_id()}, {keys.CLUSTER_ID: ABSENT})
+        await store.commit({keys.CLUSTER_ID: new_id}, {keys.CLUSTER_ID: ABSENT})
     cluster_id: str = store.get(keys.CLUSTER_ID)
     if identity and identity.cluster_id != cluster_id:
         held = f"cluster {cluster_id}" if cluster_id else "no cluster"

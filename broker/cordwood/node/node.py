@@ -16,7 +16,7 @@ from cordwood.node.disk_monitor import DiskMonitor
 from cordwood.node.recorder import MetadataRecorder
 from cordwood.node.startup import NodeStorage, open_storage, retry_while_etcd_is_down
 from cordwood.peers.dispatch import Peers
-from cordwood.platform import BrokerClock, Clock, FileSystem
+from cordwood.platform import BrokerClock, Environment
 from cordwood.platform.tasks import BackgroundTasks
 from cordwood.replica.folders import LogManager
 from cordwood.replica.manager import ReplicaManager
@@ -43,10 +43,9 @@ class Node:
     _storage: NodeStorage
     _replication: "Replication | None" = None
 
-    def __init__(
-        self, static: Mapping[str, str], fs: FileSystem, wall: Clock, *, simulated_clock: bool
-    ) -> None:
-        self.clock = BrokerClock(wall)
+    def __init__(self, static: Mapping[str, str], env: Environment, *, simulated_clock: bool) -> None:
+        self.env = env
+        self.clock = BrokerClock(env.clock)
         self.simulated_clock = simulated_clock
         self.tasks = BackgroundTasks()
         self.recorder = MetadataRecorder(self)
@@ -58,7 +57,6 @@ class Node:
         self.clock_listeners: list[Callable[[], Awaitable[None]]] = []
         """Awaited after a jump of the simulated clock, to do the work that the cleaner does not."""
         self._static = static
-        self._fs = fs
         self._cleanup = contextlib.AsyncExitStack()
         self._admin_lock = asyncio.Lock()
         self._producer_ids = iter(range(0))
@@ -77,22 +75,24 @@ class Node:
 
     async def start(self, advertised: Mapping[str, BrokerAddress]) -> None:
         """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
-        cleanup = self._cleanup
-        storage = self._storage = await open_storage(self._fs, self.path, self._static, self._halt, cleanup)
+        env, cleanup = self.env, self._cleanup
+        storage = self._storage = await open_storage(env, self.path, self._static, self._halt, cleanup)
         self.identity, self.metadata = storage.identity, storage.metadata
         self._check_metadata()
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
-        self.peers = Peers(self.metadata)
-        self.cleaner = Cleaner(self.clock, self.metadata.broker_config, self.recorder)
+        self.peers = Peers(self.metadata, env)
+        self.cleaner = Cleaner(self.clock, env.threads, self.metadata.broker_config, self.recorder)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
-        self.replicas = ReplicaManager(self.metadata, folders, self.clock, self.cleaner)
-        self._controller = Controller(self.metadata)
-        self.disk = DiskMonitor(self.metadata, storage.directory, clustered=self.identity.clustered)
+        self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
+        self._controller = Controller(self.metadata, env.clock)
+        self.disk = DiskMonitor(
+            self.metadata, storage.directory, env.threads, clustered=self.identity.clustered
+        )
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
         cleanup.push_async_callback(self.peers.close)
         cleanup.push_async_callback(self.tasks.cancel)
-        cleanup.push_async_callback(asyncio.to_thread, self.cleaner.stop)
+        cleanup.push_async_callback(env.threads.run, self.cleaner.stop)
 
         self.tasks.start(self.replicas.reconciler.run())
         if self.identity.clustered:
@@ -178,10 +178,12 @@ class Node:
         await retry_while_etcd_is_down(self.peers.agree_on_secret)
         guard, outdated = (
             self._storage.guard,
-            OutdatedReplicas(self._storage.ledger, self.metadata, self.replicas),
+            OutdatedReplicas(self._storage.ledger, self.env.threads, self.metadata, self.replicas),
         )
         assert guard is not None
-        self._replication = Replication(self.metadata, self.replicas, outdated, self.peers, self.tasks)
+        self._replication = Replication(
+            self.metadata, self.replicas, outdated, self.peers, self.tasks, self.env.clock
+        )
         while not self.replicas.all_tried:
             await retry_while_etcd_is_down(self.metadata.store.catch_up)
             await self.replicas.reconciler.done()

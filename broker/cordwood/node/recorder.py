@@ -47,10 +47,14 @@ class MetadataRecorder:
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
     def move_starts(self, removals: Sequence[Removal]) -> None:
-        asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop).result()
+        self._node.env.threads.result(
+            asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop)
+        )
 
     def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
-        asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop).result()
+        self._node.env.threads.result(
+            asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop)
+        )
 
     async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
         """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
@@ -65,7 +69,9 @@ class MetadataRecorder:
             positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
             return removal.entry(topics[topic_id].name, now_ms, client, positions)
 
-        moves = await asyncio.to_thread(lambda: [(removal, entry_of(removal)) for removal in removals])
+        moves = await self._node.env.threads.run(
+            lambda: [(removal, entry_of(removal)) for removal in removals]
+        )
         by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
         size = self._node.metadata.store.max_operations // _KEYS_PER_PARTITION
         at = 0

@@ -18,6 +18,7 @@ from cordwood.metadata.shared_store import (
     missing_revisions,
 )
 from cordwood.metadata.store import Entry
+from cordwood.platform import Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.storage import Ledger
 from cordwood_client.errors import CordwoodError, InvalidConfig
@@ -40,7 +41,10 @@ def check_store(store: SharedStore, remembered: Mapping[str, Any]) -> None:
 
 
 class RestoreGuard:
-    def __init__(self, store: SharedStore, ledger: Ledger, halt: Callable[[CordwoodError], None]) -> None:
+    def __init__(
+        self, store: SharedStore, ledger: Ledger, threads: Threads, halt: Callable[[CordwoodError], None]
+    ) -> None:
+        self._threads = threads
         assert store.own_counter is not None
         self._store, self._ledger, self._halt = store, ledger, halt
         self._key = store.own_counter
@@ -91,7 +95,7 @@ class RestoreGuard:
         return int(self._store.get(self._key, 0))
 
     async def _stamp(self, stamp: int) -> None:
-        await asyncio.to_thread(self._ledger.commit, {_STAMP: stamp})
+        await self._threads.run(self._ledger.commit, {_STAMP: stamp})
         self._store.stamp = stamp
         await self._publish()
 
@@ -129,7 +133,7 @@ class RestoreGuard:
         saving, self._unsaved = self._unsaved, {}
         try:
             if saving:
-                await asyncio.to_thread(self._ledger.commit, saving)
+                await self._threads.run(self._ledger.commit, saving)
         except BaseException:
             self._unsaved = saving | self._unsaved
             raise

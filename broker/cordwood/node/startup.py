@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +15,9 @@ from cordwood.metadata.etcd.errors import EtcdRefused, EtcdUnavailable
 from cordwood.metadata.store import LedgerStore
 from cordwood.node.membership import BrokerRegistration, agree_on_cluster, check_fits
 from cordwood.node.restore_guard import RestoreGuard, check_store
-from cordwood.platform import FileSystem
+from cordwood.platform import Environment
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
-from cordwood.storage import DataDirectory, Ledger, MetaProperties, new_id
+from cordwood.storage import DataDirectory, Ledger, MetaProperties
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
@@ -33,6 +32,7 @@ _UNSYNCED_ACKS = "unsynced-acks"
 
 @dataclass
 class NodeStorage:
+    env: Environment
     directory: DataDirectory
     ledger: Ledger
     identity: MetaProperties
@@ -47,7 +47,7 @@ class NodeStorage:
         """Call it once the cluster knows of any loss, and before the first write."""
         self._losses_reported = True
         unsynced = not self.metadata.broker_config.ack_fsync
-        await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: unsynced or None})
+        await self.env.threads.run(self.ledger.commit, {_UNSYNCED_ACKS: unsynced or None})
         if self.guard:
             await retry_while_etcd_is_down(self.guard.begin_stamps)
 
@@ -58,11 +58,11 @@ class NodeStorage:
                 async with asyncio.timeout(_LAST_STAMP_SECONDS):
                     await self.guard.stamp()
         if self._losses_reported and logs_saved:
-            await asyncio.to_thread(self.ledger.commit, {_UNSYNCED_ACKS: None})
+            await self.env.threads.run(self.ledger.commit, {_UNSYNCED_ACKS: None})
 
 
 async def open_storage(
-    fs: FileSystem,
+    env: Environment,
     path: Path,
     static: Mapping[str, str],
     halt: Callable[[CordwoodError], None],
@@ -70,48 +70,52 @@ async def open_storage(
 ) -> NodeStorage:
     """The directory is written to only after everything that could refuse it has passed."""
     config = resolve_broker(BrokerLayers(static))
-    directory = await asyncio.to_thread(DataDirectory, fs, path)
+    directory = await env.threads.run(DataDirectory, env.fs, path)
     cleanup.callback(directory.release)
     if directory.identity:
         check_fits(directory.identity, config, path)
     if not config.etcd_endpoints:
-        identity = directory.identity or MetaProperties(new_id(), config.node_id, new_id(), clustered=False)
-        ledger = await asyncio.to_thread(directory.open_ledger, identity)
-        metadata = MetadataCache(LedgerStore(ledger), config.node_id, static)
-        return NodeStorage(directory, ledger, identity, metadata, BrokerRegistration(metadata, halt))
+        identity = directory.identity or MetaProperties(
+            env.new_id(), config.node_id, env.new_id(), clustered=False
+        )
+        ledger = await env.threads.run(directory.open_ledger, identity)
+        metadata = MetadataCache(LedgerStore(ledger, env.threads), config.node_id, env.new_id(), static)
+        return NodeStorage(env, directory, ledger, identity, metadata, BrokerRegistration(metadata, halt))
 
     from cordwood.metadata.etcd.store import EtcdStore  # Only here, so that a lone broker starts sooner.
 
-    store = EtcdStore(config, halt)
+    store = EtcdStore(config, env, halt)
     cleanup.push_async_callback(store.close)
     await retry_while_etcd_is_down(store.open)
-    cluster_id = await retry_while_etcd_is_down(lambda: agree_on_cluster(store, directory.identity, path))
-    remembered = await asyncio.to_thread(directory.ledger_values) if directory.identity else {}
+    cluster_id = await retry_while_etcd_is_down(
+        lambda: agree_on_cluster(store, directory.identity, path, env.new_id())
+    )
+    remembered = await env.threads.run(directory.ledger_values) if directory.identity else {}
     check_store(store, remembered)
-    identity = directory.identity or MetaProperties(cluster_id, config.node_id, new_id(), clustered=True)
+    identity = directory.identity or MetaProperties(cluster_id, config.node_id, env.new_id(), clustered=True)
     store.own_counter = keys.commits(identity.directory_id)
-    metadata = MetadataCache(store, config.node_id, static)
+    metadata = MetadataCache(store, config.node_id, env.new_id(), static)
     membership = BrokerRegistration(metadata, halt)
     await retry_while_etcd_is_down(membership.claim)
-    ledger = await asyncio.to_thread(directory.open_ledger, identity)
-    guard, tasks = RestoreGuard(store, ledger, halt), BackgroundTasks()
+    ledger = await env.threads.run(directory.open_ledger, identity)
+    guard, tasks = RestoreGuard(store, ledger, env.threads, halt), BackgroundTasks()
     cleanup.push_async_callback(tasks.cancel)
     tasks.start(guard.reconciler.run())
     await guard.start()
     lost = membership.has_new_disk(identity) or _UNSYNCED_ACKS in remembered
-    return NodeStorage(directory, ledger, identity, metadata, membership, guard, lost)
+    return NodeStorage(env, directory, ledger, identity, metadata, membership, guard, lost)
 
 
 async def retry_while_etcd_is_down(step: Callable[[], Awaitable[T]]) -> T:
     """Repeat a step of the start while etcd is away. It is often starting at the same moment."""
-    deadline = None
+    loop, deadline = asyncio.get_running_loop(), None
     while True:
         try:
             return await step()
         except EtcdUnavailable as error:
-            if isinstance(error, EtcdRefused) or (deadline and time.monotonic() > deadline):
+            if isinstance(error, EtcdRefused) or (deadline and loop.time() > deadline):
                 raise
             if deadline is None:
-                deadline = time.monotonic() + _ETCD_PATIENCE_SECONDS
+                deadline = loop.time() + _ETCD_PATIENCE_SECONDS
                 logger.warning("%s Trying for %d s", error, _ETCD_PATIENCE_SECONDS)
             await asyncio.sleep(RETRY_SECONDS)

@@ -33,7 +33,7 @@ async def create_topic(
     plans: list[Created] = []
 
     def decide() -> Changes:
-        plans.append(Created(*plan_topic(request, node.metadata)))
+        plans.append(Created(*plan_topic(request, node.env.new_id(), node.metadata)))
         return {} if validate_only else {keys.topic(request.name): plans[-1].topic.stored()}
 
     await node.amend(decide)

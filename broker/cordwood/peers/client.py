@@ -8,6 +8,7 @@ import aiohttp
 import msgpack
 
 from cordwood.metadata.cache import MetadataCache
+from cordwood.platform import Network
 from cordwood.platform.tls import client_context
 from cordwood_client.errors import BrokerNotAvailable, error_named
 
@@ -16,7 +17,7 @@ _FAILURES = aiohttp.ClientError, OSError, ValueError
 
 
 class PeerClient:
-    def __init__(self, metadata: MetadataCache, authorization: Callable[[], str]) -> None:
+    def __init__(self, metadata: MetadataCache, network: Network, authorization: Callable[[], str]) -> None:
         self._metadata = metadata
         self._authorization = authorization
         config, tls = metadata.broker_config, None
@@ -28,8 +29,7 @@ class PeerClient:
                 check_hostname=bool(config.ssl_endpoint_identification_algorithm),
             )
         self._scheme = "https" if tls else "http"
-        connector = aiohttp.TCPConnector(limit=0, ssl=tls or True)
-        self._session = aiohttp.ClientSession(connector=connector, read_bufsize=1 << 20)
+        self._session = aiohttp.ClientSession(connector=network.connector(tls), read_bufsize=1 << 20)
 
     async def call(self, node_id: int, path: str, request: Any, seconds: float | None) -> Any:
         address = self._metadata.address(node_id, None)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hmac
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.store import ABSENT
 from cordwood.peers.abandonment import require_caller
+from cordwood.platform import Environment
 from cordwood_client.errors import BrokerNotAvailable, ClusterAuthorizationFailed, UnsupportedVersion
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ Handler = Callable[[Any], Awaitable[Any]]
 class Peers:
     """Brokers sign in to each other with a secret that is kept in etcd, so it is as safe as the metadata."""
 
-    def __init__(self, metadata: MetadataCache) -> None:
+    def __init__(self, metadata: MetadataCache, env: Environment) -> None:
+        self._env = env
         self._metadata = metadata
         self._handlers: dict[str, Handler] = {_PING: _pong}
         self._client: PeerClient | None = None
@@ -37,12 +38,14 @@ class Peers:
                 client as peer_client,  # Only here, so that a lone broker starts sooner.
             )
 
-            self._client = peer_client.PeerClient(metadata, self._authorization)
+            self._client = peer_client.PeerClient(metadata, env.network, self._authorization)
 
     async def agree_on_secret(self) -> None:
         store = self._metadata.store
         while store.get(keys.PEER_SECRET) is None:
-            await store.commit({keys.PEER_SECRET: secrets.token_urlsafe()}, {keys.PEER_SECRET: ABSENT})
+            await store.commit(
+                {keys.PEER_SECRET: self._env.random.randbytes(32).hex()}, {keys.PEER_SECRET: ABSENT}
+            )
 
     def serve(self, operation: str, handler: Handler) -> None:
         """Requests and replies are plain msgpack values. A typed error is raised again at the caller."""

@@ -1,4 +1,4 @@
-"""Time. Timeouts use the event loop's monotonic time; everything dated goes through here."""
+"""The two clocks. What is dated uses wall time, which may jump; timeouts use monotonic time."""
 
 import time
 from typing import Protocol
@@ -8,8 +8,13 @@ class Clock(Protocol):
     def now_ms(self) -> int:
         """Milliseconds since 1970."""
 
+    def monotonic(self) -> float:
+        """Seconds since any fixed moment."""
+
 
 class SystemClock:
+    monotonic = staticmethod(time.monotonic)
+
     def now_ms(self) -> int:
         return time.time_ns() // 1_000_000
 
@@ -19,6 +24,7 @@ class BrokerClock:
 
     def __init__(self, wall: Clock) -> None:
         self.wall = wall
+        self.monotonic = wall.monotonic
         self.offset_ms = 0
 
     def now_ms(self) -> int:

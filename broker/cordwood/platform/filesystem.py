@@ -5,13 +5,16 @@ import errno
 import fcntl
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from cordwood.platform.descriptors import Descriptor, DescriptorCache
 from cordwood.platform.reclaimer import Reclaimer
 
+_DESCRIPTOR_WAIT_SECONDS = 0.05
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 
 
@@ -50,6 +53,13 @@ class File(Readable, Protocol):
         """Calls under way in other threads finish, and later ones raise `FileClosed`. It never fails."""
 
 
+class Mutex(Protocol):
+    def acquire(self, blocking: bool = True) -> bool: ...
+    def release(self) -> None: ...
+    def __enter__(self) -> bool: ...
+    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+
+
 class FileSystem(Protocol):
     def open(self, path: Path, *, write: bool = False) -> File:
         """Open a file; with `write`, create it if it is missing."""
@@ -68,6 +78,12 @@ class FileSystem(Protocol):
 
     def lock(self, path: Path) -> Callable[[], None]:
         """Take an exclusive lock and return its release, or raise `BlockingIOError`."""
+
+    def mutex(self, *, reentrant: bool = False) -> Mutex:
+        """For a lock that is held across a sync, and so waits as long as the disk does."""
+
+    def wait_for_descriptors(self) -> None:
+        """Give other threads a moment to close theirs."""
 
 
 class LocalFile:
@@ -175,3 +191,9 @@ class LocalFileSystem:
             fcntl.flock(number, fcntl.LOCK_EX | fcntl.LOCK_NB)
             stack.callback(fcntl.flock, number, fcntl.LOCK_UN)
             return stack.pop_all().close
+
+    def mutex(self, *, reentrant: bool = False) -> Mutex:
+        return threading.RLock() if reentrant else threading.Lock()
+
+    def wait_for_descriptors(self) -> None:
+        time.sleep(_DESCRIPTOR_WAIT_SECONDS)

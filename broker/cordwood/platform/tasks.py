@@ -17,11 +17,11 @@ class BackgroundTasks:
     """Holds running tasks, logs the ones that fail, and cancels the rest at the end."""
 
     def __init__(self) -> None:
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], None] = {}
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
-        self._running.add(task)
+        self._running[task] = None
         task.add_done_callback(self._finished)
         return task
 
@@ -32,7 +32,7 @@ class BackgroundTasks:
             await asyncio.wait(self._running)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
-        self._running.discard(task)
+        del self._running[task]
         if not task.cancelled() and task.exception():
             logger.error("A background task failed", exc_info=task.exception())
 

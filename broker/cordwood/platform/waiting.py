@@ -1,7 +1,29 @@
-"""Waiting for the first of many replicas to change."""
+"""Waiting for the first of many things to change."""
 
 import asyncio
 from collections.abc import Callable
+
+
+class Watchers:
+    """Callbacks to run after a change, in the order in which they were added."""
+
+    __slots__ = ("_callbacks",)
+
+    def __init__(self) -> None:
+        self._callbacks: dict[Callable[[], None], None] = {}
+
+    def __len__(self) -> int:
+        return len(self._callbacks)
+
+    def add(self, callback: Callable[[], None]) -> None:
+        self._callbacks[callback] = None
+
+    def discard(self, callback: Callable[[], None]) -> None:
+        self._callbacks.pop(callback, None)
+
+    def notify(self) -> None:
+        for callback in tuple(self._callbacks):
+            callback()
 
 
 class Waiter:
@@ -12,7 +34,7 @@ class Waiter:
     def __init__(self) -> None:
         self._woken = False
         self._future: asyncio.Future[None] | None = None
-        self._watched: list[tuple[set[Callable[[], None]], Callable[[], None]]] = []
+        self._watched: list[tuple[Watchers, Callable[[], None]]] = []
 
     def __enter__(self) -> "Waiter":
         return self
@@ -21,14 +43,14 @@ class Waiter:
         for watchers, watcher in self._watched:
             watchers.discard(watcher)
 
-    def watch(self, watchers: set[Callable[[], None]], watcher: Callable[[], None] | None = None) -> None:
-        """`watcher` is called in place of `ring`, and may ring."""
+    def watch(self, watchers: Watchers, watcher: Callable[[], None] | None = None) -> None:
+        """`watcher` is called in place of `wake`, and may call it."""
         watcher = watcher or self.wake
         watchers.add(watcher)
         self._watched.append((watchers, watcher))
 
     def reset(self) -> None:
-        """Forget that it has rung, to wait again."""
+        """Forget that it was woken, to wait again."""
         self._woken = False
 
     def wake(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cordwood.config import NEVER, BrokerConfig
 from cordwood.platform import Clock, Syncer
-from cordwood.platform.waiting import Waiter
+from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.storage import Log
 from cordwood.storage.log import CHECKPOINT_BYTES
 
@@ -26,7 +26,7 @@ class Flusher:
         self._syncer = syncer
         self._on_synced = on_synced
         self._loop = asyncio.get_running_loop()
-        self._watchers: set[Callable[[], None]] = set()
+        self._watchers = Watchers()
         self._running = False
         self._is_checkpoint = False
         self._has_complained = False
@@ -131,5 +131,4 @@ class Flusher:
             self._retry(error)
         self._start()
         self._on_synced()
-        for watcher in self._watchers:
-            watcher()
+        self._watchers.notify()

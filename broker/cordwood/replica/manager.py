@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterable
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
-from cordwood.platform import BrokerClock, Syncer
+from cordwood.platform import BrokerClock, Threads
 from cordwood.platform.tasks import Reconciler
-from cordwood.platform.waiting import Waiter
+from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.replica.folders import LogManager, LogRequest, Opened
 from cordwood.replica.replica import Replica, ReplicaContext
 from cordwood_client.errors import (
@@ -31,8 +30,14 @@ _SLICES_AT_ONCE = 3  # Their syncs overlap. The other threads of the pool are le
 
 class ReplicaManager:
     def __init__(
-        self, metadata: MetadataCache, folders: LogManager, clock: BrokerClock, cleaner: Cleaner
+        self,
+        metadata: MetadataCache,
+        folders: LogManager,
+        clock: BrokerClock,
+        threads: Threads,
+        cleaner: Cleaner,
     ) -> None:
+        self._threads = threads
         self.held: dict[PartitionId, Replica] = {}
         self.offline: dict[PartitionId, str] = {}
         self.lost: set[PartitionId] = set()
@@ -42,13 +47,14 @@ class ReplicaManager:
         self.reconciler = Reconciler("Opening and removing logs", self.reconcile)
         self._metadata = metadata
         self._folders = folders
-        self._syncer = Syncer()
-        self._context = ReplicaContext(metadata, clock, cleaner, self._syncer, self._announce)
+        self._clock = clock
+        self._syncer = threads.syncer()
+        self._context = ReplicaContext(metadata, clock, threads, cleaner, self._syncer, self._announce)
         self._stale = set(metadata.all_partitions())
         self._under_way: set[PartitionId] = set()
         self._failed: set[PartitionId] = set()
         """Those of the last run, if it failed. Requests do not wait for its retries."""
-        self._watchers: set[Callable[[], None]] = set()
+        self._watchers = Watchers()
         self._sweep = True
         metadata.listeners.append(self._note)
 
@@ -75,9 +81,9 @@ class ReplicaManager:
         """A leader is named before it is ready, so requests wait here. Gives up quietly on a hung disk."""
         if self.is_settled:
             return
-        deadline = time.monotonic() + _OPENING_SECONDS
+        deadline = self._clock.monotonic() + _OPENING_SECONDS
         for partition in list(partitions):
-            while self.is_opening(partition) and (left := deadline - time.monotonic()) > 0:
+            while self.is_opening(partition) and (left := deadline - self._clock.monotonic()) > 0:
                 with Waiter() as waiter:
                     waiter.watch(self._watchers)
                     await waiter.wait(left)
@@ -128,12 +134,12 @@ class ReplicaManager:
 
     async def forget_losses(self, partitions: list[PartitionId]) -> None:
         self.lost.difference_update(partitions)
-        await asyncio.to_thread(self._folders.forget_losses, partitions)
+        await self._threads.run(self._folders.forget_losses, partitions)
 
     async def start_afresh(self, replica: Replica, why: str) -> None:
         """Set a follower's folder aside, so that it is copied again from the leader."""
         await replica.close(f"{replica.log.name} is being copied again.", save=False)
-        await asyncio.to_thread(self._folders.set_aside, replica.log, why)
+        await self._threads.run(self._folders.set_aside, replica.log, why)
         self.held.pop(replica.partition, None)
         self._stale.add(replica.partition)
         self.reconciler.request()
@@ -159,8 +165,7 @@ class ReplicaManager:
             listener()
 
     def _wake_waiters(self) -> None:
-        for watcher in self._watchers:
-            watcher()
+        self._watchers.notify()
 
     def _note(self, change: MetadataDelta) -> None:
         for partition in change.partitions:
@@ -190,7 +195,7 @@ class ReplicaManager:
         try:
             gone = [self.held.pop(each) for each in list(self.held) if each.topic_id not in live]
             await asyncio.gather(*(each.close(f"{each.log.name} was deleted.", save=False) for each in gone))
-            await asyncio.to_thread(self._folders.sweep, live, deleted)
+            await self._threads.run(self._folders.sweep, live, deleted)
             for topic_id in deleted:
                 await store.commit({keys.deleted(topic_id, metadata.node_id): None}, {})
             # Those commits were noted as changes too, but leave nothing to sweep.
@@ -233,7 +238,7 @@ class ReplicaManager:
             )
             for each in filter(metadata.exists, partitions)
         ]
-        opening = asyncio.ensure_future(asyncio.to_thread(self._folders.open, wanted))
+        opening = asyncio.ensure_future(self._threads.run(self._folders.open, wanted))
         try:
             results = await asyncio.shield(opening)
         except asyncio.CancelledError:

@@ -5,13 +5,13 @@ Catching up would not mend that. So it copies nothing and is never counted on: i
 the leader's, unless it is itself elected because no better one is left.
 """
 
-import asyncio
 import logging
 from collections.abc import Callable
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
+from cordwood.platform import Threads
 from cordwood.replica.manager import ReplicaManager
 from cordwood.storage import Ledger
 
@@ -23,7 +23,10 @@ _OUTDATED = "outdated/"
 class OutdatedReplicas:
     """The ledger lists them, since the evidence is gone once the broker has joined."""
 
-    def __init__(self, ledger: Ledger, metadata: MetadataCache, replicas: ReplicaManager) -> None:
+    def __init__(
+        self, ledger: Ledger, threads: Threads, metadata: MetadataCache, replicas: ReplicaManager
+    ) -> None:
+        self._threads = threads
         self._ledger = ledger
         self._metadata = metadata
         self._replicas = replicas
@@ -44,7 +47,7 @@ class OutdatedReplicas:
             and partition not in replicas.lost
         )
         if found:
-            await asyncio.to_thread(self._ledger.commit, dict.fromkeys(map(_key, found), True))
+            await self._threads.run(self._ledger.commit, dict.fromkeys(map(_key, found), True))
             logger.error(
                 "%d replica(s) here are an older copy of what this broker had. Each is copied afresh from "
                 "its leader, or else is used once all its brokers are running and none has more",
@@ -54,7 +57,7 @@ class OutdatedReplicas:
         replicas.lost.update(filter(self._metadata.exists, self.partitions))
 
     async def forget(self, partition: PartitionId) -> None:
-        await asyncio.to_thread(self._ledger.commit, {_key(partition): None})
+        await self._threads.run(self._ledger.commit, {_key(partition): None})
         self.partitions.discard(partition)
         for listener in self.listeners:
             listener()

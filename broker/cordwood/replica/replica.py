@@ -4,15 +4,14 @@ import asyncio
 import contextlib
 import heapq
 import itertools
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from cordwood.cleaner import Cleaner, CleanerState, PartitionId
 from cordwood.metadata.cache import MetadataCache
-from cordwood.platform import BrokerClock, Syncer
-from cordwood.platform.waiting import Waiter
+from cordwood.platform import BrokerClock, Syncer, Threads
+from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.records import Writable
 from cordwood.replica.flusher import Flusher
 from cordwood.replica.leadership import Leadership
@@ -39,6 +38,7 @@ class ReplicaContext:
 
     metadata: MetadataCache
     clock: BrokerClock
+    threads: Threads
     cleaner: Cleaner
     syncer: Syncer
     on_news: Callable[[], None]
@@ -58,9 +58,9 @@ class Replica:
         self.flusher = Flusher(
             log, context.metadata.broker_config, context.clock.wall, context.syncer, self.advance
         )
-        self.commit_watchers: set[Callable[[], None]] = set()
+        self.commit_watchers = Watchers()
         """Called when the high watermark rises or the role changes."""
-        self.append_watchers: set[Callable[[], None]] = set()
+        self.append_watchers = Watchers()
         self.offered_starts: dict[int, float] = {}
         """Offsets lately given out as the earliest, and until when each stays fetchable."""
         self.disk_lock = asyncio.Lock()
@@ -109,11 +109,11 @@ class Replica:
             if self.log.end_offset < (start := self._context.metadata.start_offset(self.partition)):
                 # Only after an unclean election. Offsets that were removed must not be given out again.
                 async with self.cleaner_paused():
-                    await asyncio.to_thread(self.log.reset, start, {}, self.log.epochs)
+                    await self._context.threads.run(self.log.reset, start, {}, self.log.epochs)
             if epoch != self.log.epochs.latest:
-                await asyncio.to_thread(self.log.begin_epoch, epoch)
+                await self._context.threads.run(self.log.begin_epoch, epoch)
             if self.is_elected and self.state.epoch == epoch:
-                self.leadership = Leadership(epoch, self.log.end_offset, time.monotonic())
+                self.leadership = Leadership(epoch, self.log.end_offset, self._context.clock.monotonic())
                 self.cleaner_state.leading = True
                 self.advance()
                 self._context.cleaner.wake(self.cleaner_state)
@@ -130,12 +130,16 @@ class Replica:
                 self.observe()
             self._context.on_news()
 
+    async def rewind(self, change: Callable[[], None]) -> None:
+        """Cut or reset the log, which blocks. Call it inside `cleaner_paused`."""
+        await self._context.threads.run(change)
+
     def resign(self, error: CordwoodError | None = None) -> None:
         self.leadership = None
         self.cleaner_state.leading = False
         self._fail_acks(error or self._not_leader())
-        for watcher in (*self.commit_watchers, *self.append_watchers):
-            watcher()
+        self.commit_watchers.notify()
+        self.append_watchers.notify()
 
     def append(self, batch: Writable, *, needs_quorum: bool) -> Appended:
         (outcome,) = self.append_all([batch], needs_quorum=needs_quorum)
@@ -156,8 +160,7 @@ class Replica:
         finally:
             self.flusher.note_write()
             self.advance()
-        for watcher in tuple(self.append_watchers):
-            watcher()
+        self.append_watchers.notify()
         return outcomes
 
     def committed(self, offset: int) -> asyncio.Future[None] | None:
@@ -172,8 +175,8 @@ class Replica:
 
     async def await_commit(self, offset: int, seconds: float) -> None:
         """Wait for the high watermark to reach `offset`, in any role. Gives up quietly."""
-        deadline = time.monotonic() + seconds
-        while self.log.high_watermark < offset and (left := deadline - time.monotonic()) > 0:
+        deadline = self._context.clock.monotonic() + seconds
+        while self.log.high_watermark < offset and (left := deadline - self._context.clock.monotonic()) > 0:
             with Waiter() as waiter:
                 waiter.watch(self.commit_watchers)
                 await waiter.wait(left)
@@ -203,8 +206,7 @@ class Replica:
                 future.set_result(None)
         if rises:
             self._context.cleaner.note_commit(self.cleaner_state)
-            for watcher in tuple(self.commit_watchers):
-                watcher()
+            self.commit_watchers.notify()
 
     def is_cached(self, offset: int, max_bytes: int = 1 << 20) -> bool:
         """Whether a read from `offset` is quick enough for the event loop."""
@@ -231,7 +233,7 @@ class Replica:
         for _ in range(_VIEW_ATTEMPTS):
             try:
                 view = self.log.view()
-                return question(view) if inline else await asyncio.to_thread(question, view)
+                return question(view) if inline else await self._context.threads.run(question, view)
             except StaleView:
                 continue
             except DamagedLog:
@@ -249,7 +251,7 @@ class Replica:
         self.flusher.stop()
         async with self.disk_lock:
             await asyncio.wrap_future(self._context.cleaner.release(self.cleaner_state))
-            await asyncio.to_thread(self._close_log, reason, save)
+            await self._context.threads.run(self._close_log, reason, save)
 
     def _adopt(self) -> CleanerState:
         """Until `observe` says how far the other replicas are, no tombstone may go."""

@@ -2,6 +2,7 @@
 
 from cordwood.metadata.cache import MetadataCache
 from cordwood.peers.dispatch import Peers
+from cordwood.platform import Clock
 from cordwood.platform.tasks import BackgroundTasks
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
@@ -21,13 +22,16 @@ class Replication:
         outdated: OutdatedReplicas,
         peers: Peers,
         tasks: BackgroundTasks,
+        clock: Clock,
     ) -> None:
         self.reports = ReplicaReporter(metadata, replicas, outdated)
         self._tasks = tasks
-        self._keeper = IsrManager(metadata, replicas)
-        self._followers = ReplicaFetcherManager(metadata, replicas, outdated, peers, tasks)
+        self._keeper = IsrManager(metadata, replicas, clock)
+        self._followers = ReplicaFetcherManager(metadata, replicas, outdated, peers, tasks, clock)
         self._gossip = MetadataGossip(metadata, peers)
-        peers.serve(REPLICATE, FetchResponder(metadata, replicas, self._keeper.reconciler.request).answer)
+        peers.serve(
+            REPLICATE, FetchResponder(metadata, replicas, clock, self._keeper.reconciler.request).answer
+        )
 
     def start(self) -> None:
         self._tasks.start(self.reports.reconciler.run())

@@ -8,7 +8,6 @@ The other poll waits the longer the more it names, which delays nothing, since a
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from typing import TypeAlias
 
@@ -17,6 +16,7 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.peers.client import PeerConnection
 from cordwood.peers.dispatch import Peers
+from cordwood.platform import Clock
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
 from cordwood.replication.follower import Follower
 from cordwood.replication.messages import REPLICATE
@@ -66,13 +66,16 @@ _Choice: TypeAlias = Callable[[list[Follower], float], list[Follower]]
 
 
 class ReplicaFetcher:
-    def __init__(self, leader: int, metadata: MetadataCache, peers: Peers, tasks: BackgroundTasks) -> None:
+    def __init__(
+        self, leader: int, metadata: MetadataCache, peers: Peers, tasks: BackgroundTasks, clock: Clock
+    ) -> None:
+        self._clock = clock
         self._leader = leader
         self._metadata = metadata
         self._peers = peers
         self._followers: list[Follower] = []
         self._terms: set[object] = set()
-        self._waits: set[asyncio.Timeout] = set()
+        self._waits: dict[asyncio.Timeout, None] = {}
         self._is_failing = False
         sides = FetchSets()
         for choose in (sides.choose_busy, sides.choose_quiet):
@@ -99,7 +102,7 @@ class ReplicaFetcher:
         turn = 0
         while True:
             try:
-                chosen = choose(self._followers, time.monotonic())
+                chosen = choose(self._followers, self._clock.monotonic())
                 # A reply has limited room, so the partitions take turns to be first.
                 turn = (turn + 1) % max(1, len(chosen))
                 await self._pull(line, chosen[turn:] + chosen[:turn])
@@ -117,14 +120,14 @@ class ReplicaFetcher:
     async def _interruptible(self) -> AsyncIterator[None]:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as wait:
-                self._waits.add(wait)
+                self._waits[wait] = None
                 try:
                     yield
                 finally:
-                    self._waits.discard(wait)
+                    del self._waits[wait]
 
     async def _pull(self, line: PeerConnection, chosen: list[Follower]) -> None:
-        metadata, now = self._metadata, time.monotonic()
+        metadata, now = self._metadata, self._clock.monotonic()
         ours = [follower for follower in chosen if follower.leader == self._leader]
         followers = [follower for follower in ours if follower.resume_at <= now]
         paused = [follower.resume_at - now for follower in ours if follower.resume_at > now]

@@ -8,6 +8,7 @@ from cordwood.cleaner.worker import COMPACTION
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.peers.dispatch import Peers
+from cordwood.platform import Clock
 from cordwood.platform.tasks import BackgroundTasks, Reconciler
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
@@ -31,7 +32,9 @@ class ReplicaFetcherManager:
         outdated: OutdatedReplicas,
         peers: Peers,
         tasks: BackgroundTasks,
+        clock: Clock,
     ) -> None:
+        self._clock = clock
         self._metadata = metadata
         self._replicas = replicas
         self._outdated = outdated
@@ -56,7 +59,7 @@ class ReplicaFetcherManager:
 
     async def _assign(self) -> None:
         self._followers = {
-            replica: self._followers.get(replica) or Follower(replica, self._metadata)
+            replica: self._followers.get(replica) or Follower(replica, self._metadata, self._clock)
             for replica in self._replicas.held.values()
             if len(replica.state.replicas) > 1 and replica.partition not in self._outdated.partitions
         }
@@ -65,7 +68,9 @@ class ReplicaFetcherManager:
             if (leader := follower.leader) is not None:
                 by_leader[leader].append(follower)
         for leader in by_leader.keys() - self._fetchers.keys():
-            self._fetchers[leader] = ReplicaFetcher(leader, self._metadata, self._peers, self._tasks)
+            self._fetchers[leader] = ReplicaFetcher(
+                leader, self._metadata, self._peers, self._tasks, self._clock
+            )
         for leader, fetcher in self._fetchers.items():
             fetcher.assign(by_leader[leader])
         self._checking.request()

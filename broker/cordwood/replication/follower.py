@@ -1,14 +1,13 @@
 """The follower's side for one partition: says where its log stands, and applies the leader's answers."""
 
-import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
+from cordwood.platform import Clock
 from cordwood.records import verify
 from cordwood.replica.replica import Replica
 from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, FetchPosition
@@ -23,7 +22,8 @@ _LONG_PAUSE_SECONDS = 1
 
 
 class Follower:
-    def __init__(self, replica: Replica, metadata: MetadataCache) -> None:
+    def __init__(self, replica: Replica, metadata: MetadataCache, clock: Clock) -> None:
+        self._clock = clock
         self.replica = replica
         self.resume_at = 0.0
         self.appended_at = -math.inf
@@ -99,7 +99,7 @@ class Follower:
 
     def _pause(self, why: str) -> None:
         """Briefly at first, since a new leader may simply not have heard of its election yet."""
-        self.resume_at = time.monotonic() + self._pause_seconds
+        self.resume_at = self._clock.monotonic() + self._pause_seconds
         if self._pause_seconds >= _LONG_PAUSE_SECONDS and why != self._complaint:
             logger.warning("Cannot copy %s from its leader: %s", self.replica.log.name, why)
             self._complaint = why
@@ -117,7 +117,7 @@ class Follower:
                 log.append_copied(memoryview(data), epochs)
             finally:
                 replica.flusher.note_write()
-            self.appended_at = time.monotonic()
+            self.appended_at = self._clock.monotonic()
             if log.start_offset < self._metadata.start_offset(replica.partition):
                 replica.observe()
         replica.commit_to(high_watermark)
@@ -152,7 +152,7 @@ class Follower:
         async with self.replica.cleaner_paused():
             if self.replica.state.epoch != asked.leader_epoch:
                 return False
-            await asyncio.to_thread(change)
+            await self.replica.rewind(change)
             return True
 
 

@@ -1,12 +1,12 @@
 """Leaders add followers that have caught up to their in-sync sets, and drop those that lag."""
 
 import logging
-import time
 from typing import NamedTuple
 
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.partition_state import PartitionState
+from cordwood.platform import Clock
 from cordwood.platform.tasks import Reconciler
 from cordwood.replica.leadership import Leadership
 from cordwood.replica.manager import ReplicaManager
@@ -23,7 +23,8 @@ class _Proposal(NamedTuple):
 
 
 class IsrManager:
-    def __init__(self, metadata: MetadataCache, replicas: ReplicaManager) -> None:
+    def __init__(self, metadata: MetadataCache, replicas: ReplicaManager, clock: Clock) -> None:
+        self._clock = clock
         self._metadata = metadata
         self._replicas = replicas
         self._in_flight: list[_Proposal] = []
@@ -54,7 +55,7 @@ class IsrManager:
     def _propose(self) -> list[_Proposal]:
         metadata, store = self._metadata, self._metadata.store
         live = metadata.incarnations
-        stale_at = time.monotonic() - metadata.broker_config.replica_lag_time_max_ms / 1000
+        stale_at = self._clock.monotonic() - metadata.broker_config.replica_lag_time_max_ms / 1000
         proposals: list[_Proposal] = []
         for partition, replica in self._replicas.held.items():
             leadership, state, key = replica.leadership, replica.state, keys.partition(partition)

@@ -1,11 +1,11 @@
 """The leader's side: learns how far each follower is, and sends it what follows."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata.cache import MetadataCache
+from cordwood.platform import Clock
 from cordwood.platform.waiting import Waiter
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
@@ -20,8 +20,13 @@ _WATERMARK_SECONDS = 0.02
 
 class FetchResponder:
     def __init__(
-        self, metadata: MetadataCache, replicas: ReplicaManager, on_candidate: Callable[[], None]
+        self,
+        metadata: MetadataCache,
+        replicas: ReplicaManager,
+        clock: Clock,
+        on_candidate: Callable[[], None],
     ) -> None:
+        self._clock = clock
         self._metadata = metadata
         self._replicas = replicas
         self._on_candidate = on_candidate
@@ -43,7 +48,7 @@ class FetchResponder:
             except CordwoodError as error:
                 answers.append((index, (Answer.LATER, str(error))))
         if not answers:
-            await _await_news(agreeing, request["wait_ms"] / 1000)
+            await _await_news(agreeing, request["wait_ms"] / 1000, self._clock)
         room = _REPLY_BYTES
         for index, position, replica in agreeing:
             try:
@@ -67,7 +72,7 @@ class FetchResponder:
                 (incarnation, position.state_revision),
                 position.durable_offset,
                 replica.log.end_offset,
-                time.monotonic(),
+                self._clock.monotonic(),
             )
             replica.advance()
             may_join = position.state_revision != NOT_FIT_TO_JOIN and node not in replica.state.isr
@@ -115,16 +120,18 @@ async def _correction(replica: Replica, position: FetchPosition) -> tuple[Any, .
     return None
 
 
-async def _await_news(agreeing: list[tuple[int, FetchPosition, Replica]], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+async def _await_news(
+    agreeing: list[tuple[int, FetchPosition, Replica]], seconds: float, clock: Clock
+) -> None:
+    deadline = clock.monotonic() + seconds
+    while clock.monotonic() < deadline:
         with Waiter() as waiter:
             for _, position, replica in agreeing:
                 if replica.log.end_offset > position.end_offset or replica.leadership is None:
                     return
                 if replica.log.high_watermark > position.high_watermark:
-                    deadline = min(deadline, time.monotonic() + _WATERMARK_SECONDS)
+                    deadline = min(deadline, clock.monotonic() + _WATERMARK_SECONDS)
                 else:
                     waiter.watch(replica.commit_watchers)
                 waiter.watch(replica.append_watchers)
-            await waiter.wait(deadline - time.monotonic())
+            await waiter.wait(deadline - clock.monotonic())

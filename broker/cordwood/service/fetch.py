@@ -1,6 +1,5 @@
 """Reading records, and looking offsets up."""
 
-import time
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
@@ -94,11 +93,12 @@ class _Position(NamedTuple):
 class Reads:
     def __init__(self, node: Node, buffers: Buffers) -> None:
         self._node = node
+        self._monotonic = node.clock.monotonic
         self._buffers = buffers
-        self.traffic = Traffic(node.metadata)
+        self.traffic = Traffic(node.metadata, node.env.clock)
         """Counts the reads of a partition that returned data."""
         self._closing = False
-        self._waiters: set[Waiter] = set()
+        self._waiters: dict[Waiter, None] = {}
 
     async def fetch(
         self,
@@ -114,16 +114,16 @@ class Reads:
         Before its next `await` the caller must count the data in `Buffers`, or let it go.
         """
         node = self._node
-        deadline = time.monotonic() + wait_ms / 1000
+        deadline = self._monotonic() + wait_ms / 1000
         max_bytes = min(max_bytes, node.metadata.broker_config.fetch_max_bytes)
         if not node.replicas.is_settled:
             await node.replicas.await_open(node.metadata.known(each[:2] for each in targets))
         while True:
-            began = self.traffic.latency.wants_sample and time.perf_counter()
+            began = self.traffic.latency.wants_sample and self._monotonic()
             results, served = await self._read_all(targets, max_bytes, read_committed)
             size = sum(len(fetched.data) for fetched in results if isinstance(fetched, Fetched))
             urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
-            if urgent or not targets or size >= min_bytes or self._closing or time.monotonic() >= deadline:
+            if urgent or not targets or size >= min_bytes or self._closing or self._monotonic() >= deadline:
                 self._count(served, results, began)
                 return results
             positions = [
@@ -143,7 +143,7 @@ class Reads:
 
     def earliest(self, topic: str, partition: int, leader_epoch: int = -1) -> TimedOffset:
         replica = self._leader(topic, partition, leader_epoch)
-        _offer_start(replica)
+        _offer_start(replica, self._monotonic())
         return TimedOffset(replica.log.start_offset, -1, replica.log.epochs.at(replica.log.start_offset))
 
     async def offset_at(
@@ -165,7 +165,7 @@ class Reads:
             return await replica.examine(lambda view: view.newest_record(end))
         if when < 0:
             raise InvalidRequest(f"{when} is not a time. Give milliseconds since 1970, earliest or latest.")
-        _offer_start(replica)
+        _offer_start(replica, self._monotonic())
         return await replica.examine(lambda view: view.record_at_time(when, end))
 
     def end_of_epoch(self, topic: str, partition: int, epoch: int, leader_epoch: int = -1) -> tuple[int, int]:
@@ -211,9 +211,9 @@ class Reads:
                 waiter.watch(replica.commit_watchers, partial(note, at))
                 if replica.log.high_watermark != high_watermark or not replica.leadership:
                     note(at)  # It changed while another target was being read.
-            self._waiters.add(waiter)
+            self._waiters[waiter] = None
             try:
-                while not self._closing and (left := deadline - time.monotonic()) > 0:
+                while not self._closing and (left := deadline - self._monotonic()) > 0:
                     await waiter.wait(left)
                     waiter.reset()
                     while changed:
@@ -223,7 +223,7 @@ class Reads:
                             return
                         positions[at] = after
             finally:
-                self._waiters.discard(waiter)
+                del self._waiters[waiter]
 
     async def _count_on(
         self, target: FetchTarget, position: _Position, missing: int, read_committed: bool
@@ -297,7 +297,7 @@ class Reads:
                 f"Broker {self._node.node_id} has lost touch with etcd, so it may no longer lead "
                 f"{replica.log.name}. Ask for the metadata again."
             )
-        grace = replica.offered_starts.get(offset, 0) > time.monotonic()
+        grace = replica.offered_starts.get(offset, 0) > self._monotonic()
 
         def read(view: LogView) -> Fetched:
             start = max(offset, view.start_offset) if grace else offset
@@ -326,9 +326,8 @@ class Reads:
         return await replica.examine(read, inline=inline)
 
 
-def _offer_start(replica: Replica) -> None:
+def _offer_start(replica: Replica, now: float) -> None:
     if replica.log.config.mode is Mode.EXACT:
-        now = time.monotonic()
         replica.offered_starts = {
             offset: until for offset, until in replica.offered_starts.items() if until > now
         }

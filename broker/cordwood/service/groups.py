@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -234,7 +233,11 @@ class Groups:
     def _restore(self, contents: Contents) -> GroupCoordinator:
         config = self._node.metadata.broker_config
         return GroupCoordinator(
-            contents.latest, config, self._topic_id, lambda: str(uuid.uuid4()), contents.undecided
+            contents.latest,
+            config,
+            self._topic_id,
+            lambda: str(self._node.env.new_uuid()),
+            contents.undecided,
         )
 
     def _topic_id(self, partition: Partition) -> str | None:

@@ -1,7 +1,6 @@
 """Writing a client's batch to a partition."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -67,7 +66,7 @@ def _time_out(commit: asyncio.Future[None], timeout_ms: int) -> None:
 class Writes:
     def __init__(self, node: Node) -> None:
         self._node = node
-        self.traffic = Traffic(node.metadata)
+        self.traffic = Traffic(node.metadata, node.env.clock)
         """Counts records."""
 
     def append(
@@ -90,7 +89,7 @@ class Writes:
             replica = self.leader(topic, partition, acks)
         except CordwoodError as error:
             return [error.with_traceback(None)] * len(batches)
-        began = self.traffic.latency.wants_sample and time.perf_counter()
+        began = self.traffic.latency.wants_sample and self._node.clock.monotonic()
         clock, rules = self._node.clock, replica.log.admission_rules
         admitted, refused, now_ms = [], {}, clock.now_ms()
         for place, batch in enumerate(batches):

@@ -1,7 +1,7 @@
 """Logs on disk: segments, indexes, producer state and recovery. docs/storage.md describes the files."""
 
 from cordwood.storage.admission import admission_rules
-from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties, new_id
+from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.ledger import Ledger
 from cordwood.storage.live_log import Appended
@@ -38,7 +38,6 @@ __all__ = [
     "aborted_between",
     "admission_rules",
     "find_damage",
-    "new_id",
     "open_log",
     "repair_log",
 ]

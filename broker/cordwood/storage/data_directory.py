@@ -1,11 +1,10 @@
 """The data directory: its lock, its identity, its ledger and one folder for each partition."""
 
-import base64
 import contextlib
 import errno
+import itertools
 import logging
 import re
-import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,13 +33,6 @@ _MAX_NAME_BYTES = 255
 _NOT_OURS_TO_SYNC = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
 
-def new_id() -> str:
-    """A random id as Kafka prints them. One that starts with a dash would read as a flag."""
-    while (text := base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")).startswith("-"):
-        pass
-    return text
-
-
 class MetaProperties(NamedTuple):
     cluster_id: str
     node_id: int
@@ -63,7 +55,7 @@ class DataDirectory:
         self.fs = fs
         self.path = path
         self._index_cache = IndexCache()
-        self.reserve = Reserve()
+        self.reserve = Reserve(fs)
         self._logs: set[Path] = set()
         self._open = contextlib.ExitStack()
         try:
@@ -116,7 +108,7 @@ class DataDirectory:
         for name in self.fs.names(self.path):
             if _DELETED_FOLDER.fullmatch(name):
                 self._remove_folder(self.path / name)
-        self.reserve.open(self.fs, self.path / _RESERVE_FILE)
+        self.reserve.open(self.path / _RESERVE_FILE)
         return ledger
 
     def ledger_values(self) -> dict[str, Any]:
@@ -171,8 +163,9 @@ class DataDirectory:
         return self.path / f"{topic}-{partition}"
 
     def _rename_aside(self, path: Path, suffix: str) -> Path:
-        ending = f".{uuid.uuid4().hex}{suffix}"
-        target = path.with_name(path.name[: _MAX_NAME_BYTES - len(ending)] + ending)
+        endings = (f".{number:032x}{suffix}" for number in itertools.count())  # Kafka has an id there.
+        names = (path.with_name(path.name[: _MAX_NAME_BYTES - len(each)] + each) for each in endings)
+        target = next(each for each in names if not self.fs.exists(each))
         self.reserve.spend(lambda: self.fs.rename(path, target))
         self._logs.discard(path)
         self.sync()

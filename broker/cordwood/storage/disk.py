@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cordwood.platform import File, SyncJob, lacks_descriptors
+from cordwood.platform import File, FileSystem, SyncJob, lacks_descriptors
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, encode_state
 from cordwood.storage.durable import (
     Synced,
@@ -25,8 +25,8 @@ logger = logging.getLogger(__name__)
 class DiskLock:
     """A re-entrant lock that can also be had without waiting, though never ahead of somebody who waits."""
 
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
+    def __init__(self, fs: FileSystem) -> None:
+        self._lock = fs.mutex(reentrant=True)
         self._claims: list[None] = []
 
     def __enter__(self) -> None:

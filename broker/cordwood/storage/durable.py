@@ -2,7 +2,6 @@
 
 import contextlib
 import struct
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +15,6 @@ _FRAME = struct.Struct(">II")  # Payload length, then the checksum of the payloa
 _MARK = struct.Struct(">qq")
 DRAFT_SUFFIX = ".tmp"
 _DESCRIPTOR_WAITS = 40
-_DESCRIPTOR_WAIT_SECONDS = 0.05
 
 
 def frame(value: object) -> bytes:
@@ -74,7 +72,7 @@ def sync_directory(fs: FileSystem, path: Path) -> None:
         except OSError as error:
             if not lacks_descriptors(error):
                 raise
-        time.sleep(_DESCRIPTOR_WAIT_SECONDS)
+        fs.wait_for_descriptors()
     return fs.sync_directory(path)
 
 

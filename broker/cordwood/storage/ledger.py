@@ -1,7 +1,6 @@
 """A small durable map. Each commit is one appended frame and one sync, so it is all or nothing."""
 
 import contextlib
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,9 +47,9 @@ class Ledger:
     def __init__(self, fs: FileSystem, path: Path, *, create: bool, reserve: Reserve | None = None) -> None:
         self._fs = fs
         self._path = path
-        self._reserve = reserve or Reserve()
+        self._reserve = reserve or Reserve(fs)
         self._mark = _mark_of(fs, path)
-        self._lock = threading.Lock()
+        self._lock = fs.mutex()
         self._file: File | None = None
         """None after a failure: the file's cached pages cannot be trusted, so only a new file will do."""
         self._values: dict[str, Any] = {}

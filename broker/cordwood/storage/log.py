@@ -26,7 +26,7 @@ class Log(LiveLog):
         self, directory: LogDirectory, state: LogState, config: TopicConfig, clock: BrokerClock
     ) -> None:
         super().__init__(directory, state, config, clock)
-        self._disk_lock = DiskLock()
+        self._disk_lock = DiskLock(directory.fs)
         self._syncing_to = 0
         self._syncing: SyncJob | None = None
 

@@ -90,6 +90,8 @@ class _ReadOnly:
 
     def __init__(self, fs: FileSystem) -> None:
         self._fs = fs
+        self.mutex = fs.mutex
+        self.wait_for_descriptors = fs.wait_for_descriptors
 
     def open(self, path: Path, *, write: bool = False) -> File:
         return self._refuse(path) if write else self._fs.open(path)

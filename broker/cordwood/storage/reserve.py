@@ -2,9 +2,9 @@
 
 import errno
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
 from typing import TypeVar
 
 from cordwood.platform import File, FileSystem
@@ -26,7 +26,8 @@ def is_full(error: OSError) -> bool:
 class Reserve:
     """A file that shrinks to make room for urgent metadata. All other writes wait until it has grown back."""
 
-    def __init__(self) -> None:
+    def __init__(self, fs: FileSystem) -> None:
+        self._fs = fs
         self.is_short = False
         self.disk_is_full = False
         """Records were refused for lack of space, and `look_for_room` has found none since."""
@@ -35,13 +36,13 @@ class Reserve:
         self._free_bytes: Callable[[], int] = lambda: 0
         self._whole_bytes = RESERVE_BYTES
         self._room_bytes = ROOM_BYTES
-        self._lock = threading.Lock()
+        self._lock = fs.mutex()
 
-    def open(self, fs: FileSystem, path: Path) -> None:
+    def open(self, path: Path) -> None:
         """Until this is called there is nothing to spend, and nothing to wait for. Blocks."""
-        self._free_bytes = lambda: fs.free_bytes_at(path.parent)
+        self._free_bytes = lambda: self._fs.free_bytes_at(path.parent)
         try:
-            self._file = fs.open(path, write=True)
+            self._file = self._fs.open(path, write=True)
             self.is_short = self._file.size() < self._whole_bytes
             if self.is_short:
                 self.refill()
@@ -120,7 +121,7 @@ class Reserve:
         try:
             for position in range(file.size(), size, _STEP_BYTES):
                 # Not zeros, which take no space on a file system that compresses.
-                file.write(position, os.urandom(min(_STEP_BYTES, size - position)))
+                file.write(position, Random(position).randbytes(min(_STEP_BYTES, size - position)))
         except OSError as error:
             return not is_full(error)
         return True

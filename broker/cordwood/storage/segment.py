@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -35,7 +35,7 @@ class LogDirectory:
     fs: FileSystem
     path: Path
     index_cache: IndexCache
-    reserve: Reserve = field(default_factory=Reserve)
+    reserve: Reserve
 
     def segment_path(self, base_offset: int, suffix: str = LOG_SUFFIX) -> Path:
         return self.path / f"{base_offset:020d}{suffix}"

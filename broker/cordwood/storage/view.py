@@ -131,7 +131,7 @@ class LogView:
         return self._end_place()
 
     def first_as_new_as(self, timestamp_ms: int, start: int) -> BatchPosition:
-        """The first batch from offset `start` on whose `BatchPosition.timestamp_ms` is at least `timestamp_ms`."""
+        """The first batch from offset `start` on whose timestamp is at least `timestamp_ms`."""
         for slot in range(self.slot_of(start), len(self.segments)):
             segment = self.segments[slot]
             untimed_match = segment.summary.untimed > 0 and segment.last_write_ms >= timestamp_ms

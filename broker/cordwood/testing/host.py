@@ -19,7 +19,7 @@ from cordwood.config import check_static
 from cordwood.listener import run_broker
 from cordwood.listener.late_door import import_http
 from cordwood.listener.process import prepare_process
-from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.platform import system_environment
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger("cordwood")
@@ -50,7 +50,7 @@ async def _serve(given: Mapping[str, str]) -> bool:
     settings = check_static({}, {}, given)
     for warning in settings.warnings:
         logger.warning("%s", warning)
-    async with run_broker(settings.values, LocalFileSystem(), SystemClock(), simulated_clock=True) as broker:
+    async with run_broker(settings.values, system_environment(), simulated_clock=True) as broker:
         mode = broker.service.node.metadata.broker_config.mode
         logger.info("Ready on %s, in %s mode", broker.addresses[0], mode)
         _reply()

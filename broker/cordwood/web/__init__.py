@@ -27,16 +27,16 @@ def web_routes(service: Service) -> list[web.AbstractRouteDef]:
     """What lies under `/page/` serves the page alone, and may change in any release."""
     assets = [path.name for path in _STATIC.glob("*") if path.suffix in (".css", ".js")]
     return [
-        web.get("/", partial(_file, "index.html")),
-        *(web.get(f"/page/{name}", partial(_file, name)) for name in assets),
+        web.get("/", partial(_file, service, "index.html")),
+        *(web.get(f"/page/{name}", partial(_file, service, name)) for name in assets),
         web.get("/page/overview", partial(_overview, service)),
         web.get("/metrics", partial(_metrics, service, asyncio.Lock())),
     ]
 
 
-async def _file(name: str, _: web.Request) -> web.Response:
+async def _file(service: Service, name: str, _: web.Request) -> web.Response:
     path = _STATIC / name
-    body = await asyncio.to_thread(path.read_bytes)
+    body = await service.env.threads.run(path.read_bytes)
     return web.Response(body=body, content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS)
 
 
@@ -47,6 +47,6 @@ async def _overview(service: Service, _: web.Request) -> web.Response:
 async def _metrics(service: Service, turn: asyncio.Lock, _: web.Request) -> web.Response:
     # In turns, so that many scrapers cannot take up the threads that reads need.
     async with turn:
-        metrics = await asyncio.to_thread(importlib.import_module, "cordwood.web.metrics")
+        metrics = await service.env.threads.run(importlib.import_module, "cordwood.web.metrics")
         body = await metrics.scrape(service)
     return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})

@@ -1,6 +1,5 @@
 """`/metrics`. docs/monitoring.md describes each series. This module is imported at the first scrape."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
@@ -96,7 +95,7 @@ async def scrape(service: Service) -> bytes:
     scraped = _Scrape(list(_broker_metrics(service)), _topic_totals(service), readings)
     registry = CollectorRegistry()
     registry.register(scraped)
-    return await asyncio.to_thread(_render, registry)
+    return await service.env.threads.run(_render, registry)
 
 
 def _render(registry: CollectorRegistry) -> bytes:

@@ -1,14 +1,14 @@
 from cordwood.controller.topics import NewTopic
 from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.listener import run_broker
-from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.platform import system_environment
 from support.waiting import until
 from support.world import World
 
 
 async def test_positions_cover_every_group_and_create_nothing(tmp_path):
     static = {"log.dirs": str(tmp_path), "listeners": "PLAINTEXT://127.0.0.1:0"}
-    async with run_broker(static, LocalFileSystem(), SystemClock()) as broker:
+    async with run_broker(static, system_environment()) as broker:
         groups, topics = broker.service.groups, broker.service.topics
         assert (await groups.positions(), topics.all()) == ({}, [])
         for name in "tu":

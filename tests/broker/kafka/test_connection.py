@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,7 @@ from cordwood.config import check_static
 from cordwood.kafka import connection
 from cordwood.kafka.connection import MAX_OWED_REPLIES
 from cordwood.listener import run_broker
-from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.platform import LocalFileSystem, system_environment
 from support.record_batches import batch
 from support.security import Secrets
 from support.waiting import PATIENCE_SECONDS, eventually
@@ -64,7 +65,9 @@ def start(request, tmp_path, caplog):
 
     async def serve(settings):
         given = {"log.dirs": str(tmp_path), "listeners": "PLAINTEXT://127.0.0.1:0", "log.retention.ms": "-1"}
-        async with run_broker(check_static({}, {}, given | settings).values, disk, SystemClock()) as running:
+        async with run_broker(
+            check_static({}, {}, given | settings).values, replace(system_environment(), fs=disk)
+        ) as running:
             started.set_result(running)
             await asyncio.wrap_future(stopped)
 

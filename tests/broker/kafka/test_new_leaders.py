@@ -6,12 +6,13 @@ import errno
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from cordwood.listener import run_broker
-from cordwood.platform import SystemClock
+from cordwood.platform import system_environment
 from support.http_client import request
 from support.memory_fs import MemoryFileSystem, os_error
 from support.record_batches import batch
@@ -62,7 +63,7 @@ async def while_opening(scenario, partitions=1):
             scenario(disk, connect, SimpleNamespace(port=address.port, creator=creator))
 
     static = {"log.dirs": "/data", "listeners": "PLAINTEXT://127.0.0.1:0"}
-    async with run_broker(static, disk, SystemClock()) as broker:
+    async with run_broker(static, replace(system_environment(), fs=disk)) as broker:
         await asyncio.to_thread(run, broker.addresses[0])
 
 

@@ -29,9 +29,11 @@ def test_a_handshake_that_ends_after_the_listener_closed_is_turned_away_quietly(
         asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context))
         async with World({"listeners": "SSL://127.0.0.1:0", **secrets.broker_settings("SSL")}) as world:
             config, service = world.node.static_config, world.service
-            listener = Listener(endpoint := config.listeners[0], config)
+            listener = Listener(endpoint := config.listeners[0], config, service.env.network)
             await listener.open(
-                LateHttpDoor(service, endpoint), KafkaDoor(service, endpoint.name), ConnectionLimiter(10)
+                LateHttpDoor(service, endpoint),
+                KafkaDoor(service, endpoint.name),
+                ConnectionLimiter(10, service.env.clock),
             )
             late = await asyncio.open_connection(*listener.address)
             # Connections are accepted in order, so once this one is answered the other has been accepted.

@@ -18,7 +18,7 @@ from cordwood.metadata.etcd.store import EtcdStore
 from cordwood.metadata.shared_store import StoreRegressed
 from cordwood.metadata.store import ABSENT
 from cordwood.node.restore_guard import RestoreGuard
-from cordwood.platform import LocalFileSystem
+from cordwood.platform import LocalFileSystem, system_environment
 from cordwood.storage.ledger import Ledger, read_ledger
 from cordwood_client.errors import StorageError
 from support.cluster import Etcd, encoded
@@ -54,7 +54,7 @@ async def open_store(etcd, link):
             "broker.heartbeat.interval.ms": "100",
         }
         halts, changes = [], []
-        store = EtcdStore(resolve_broker(BrokerLayers(static)), halts.append)
+        store = EtcdStore(resolve_broker(BrokerLayers(static)), system_environment(), halts.append)
         store.halts, store.changes, store.prefix = halts, changes, prefix
         store.on_change = lambda changed: changes.append(set(changed))
         stack.push_async_callback(store.close)
@@ -249,7 +249,9 @@ async def test_history_is_compacted_unless_etcd_has_other_users(tmp_path, monkey
         return probe()
 
     with Etcd(tmp_path) as etcd:
-        store = EtcdStore(resolve_broker(BrokerLayers({"cordwood.etcd": etcd.urls})), print)
+        store = EtcdStore(
+            resolve_broker(BrokerLayers({"cordwood.etcd": etcd.urls})), system_environment(), print
+        )
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(store.close)
             for key in ("/cordwood", "/cordwood0"):  # The nearest keys on either side.

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from cordwood.listener import run_broker
-from cordwood.platform import LocalFileSystem, SystemClock
+from cordwood.platform import system_environment
 from support.http_client import request
 from support.record_batches import batch
 from support.waiting import until
@@ -44,7 +44,7 @@ async def test_without_a_limit_no_connection_is_kept_once_closed(tmp_path, use):
         "listeners": "PLAINTEXT://127.0.0.1:0",
         "queued.max.request.bytes": "-1",
     }
-    async with run_broker(static, LocalFileSystem(), SystemClock()) as broker:
+    async with run_broker(static, system_environment()) as broker:
         before = transports()
         await asyncio.to_thread(run, broker.addresses[0])
         # The count of open connections drops its closed ones only now and then.

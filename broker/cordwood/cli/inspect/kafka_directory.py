@@ -12,6 +12,7 @@ from cordwood.records import decode_batches
 from cordwood.storage import Damage, LogView, ProducerStates, Segment
 from cordwood.storage.index import IndexCache
 from cordwood.storage.replay import note_producers
+from cordwood.storage.reserve import Reserve
 from cordwood.storage.scanner import Scanner
 from cordwood.storage.segment import LogDirectory
 from cordwood_client.errors import CorruptMessage, InvalidRequest
@@ -73,7 +74,7 @@ def scan_folder(folder: KafkaPartitionFolder) -> LogView:
 
 def scan_file(path: Path) -> LogView:
     """One file of batches from offset 0 on, such as a snapshot."""
-    directory = LogDirectory(LocalFileSystem(), path.parent, IndexCache())
+    directory = _directory(path.parent)
     segment, tail = _scan(directory, 0, path, ProducerStates(), lambda _: None)
     if tail:
         raise _unreadable(tail)
@@ -81,11 +82,16 @@ def scan_file(path: Path) -> LogView:
     return LogView((segment,), 0, end, end, 0, None, [])
 
 
+def _directory(path: Path) -> LogDirectory:
+    fs = LocalFileSystem()
+    return LogDirectory(fs, path, IndexCache(), Reserve(fs))
+
+
 def _load(
     folder: KafkaPartitionFolder, start: int, cleaned_to: int, on_read: Callable[[int], None]
 ) -> CopiedLog:
     """Kafka's own indexes are not read: they may be preallocated, stale or missing."""
-    directory = LogDirectory(LocalFileSystem(), folder.path, IndexCache())
+    directory = _directory(folder.path)
     files = _files_after_recovery(folder, directory)
     segments, producers, ignored_bytes = [], ProducerStates(), 0
     for base_offset, path in files:

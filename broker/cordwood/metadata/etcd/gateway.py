@@ -6,7 +6,6 @@ The gateway sends 64-bit numbers as strings and leaves out whatever is zero or f
 import asyncio
 import base64
 import json
-import time
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 from http import HTTPStatus
@@ -16,6 +15,7 @@ import aiohttp
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata.etcd.errors import EtcdFull, EtcdRefused, EtcdUnavailable
+from cordwood.platform import Environment
 from cordwood.platform.tasks import RETRY_SECONDS
 from cordwood.platform.tls import client_context
 
@@ -58,7 +58,8 @@ def decoded(text: str) -> str:
 
 
 class Gateway:
-    def __init__(self, config: BrokerConfig) -> None:
+    def __init__(self, config: BrokerConfig, env: Environment) -> None:
+        self._env = env
         self._endpoints = [endpoint.rstrip("/") for endpoint in config.etcd_endpoints]
         self._current = 0
         self._config = config
@@ -69,9 +70,7 @@ class Gateway:
             tls = client_context(
                 config.etcd_keystore_location, config.ssl_key_password, config.etcd_truststore_location
             )
-        self._session = aiohttp.ClientSession(
-            headers=_REQUIRE_LEADER, connector=aiohttp.TCPConnector(limit=0, ssl=tls or True)
-        )
+        self._session = aiohttp.ClientSession(headers=_REQUIRE_LEADER, connector=env.network.connector(tls))
 
     async def call(self, path: str, body: dict[str, Any], seconds: float, *, repeatable: bool = False) -> Any:
         """A call that may have arrived is sent to another member only if it is `repeatable`."""
@@ -87,12 +86,12 @@ class Gateway:
 
     async def insist(self, path: str, body: dict[str, Any], seconds: float) -> Any:
         """Repeat a harmless call for `seconds`, which is long enough for etcd to elect a leader."""
-        deadline = time.monotonic() + seconds
+        deadline = self._env.clock.monotonic() + seconds
         while True:
             try:
                 return await self.call(path, body, seconds, repeatable=True)
             except EtcdUnavailable as error:
-                if isinstance(error, EtcdRefused) or time.monotonic() + RETRY_SECONDS >= deadline:
+                if isinstance(error, EtcdRefused) or self._env.clock.monotonic() + RETRY_SECONDS >= deadline:
                     raise
             await asyncio.sleep(RETRY_SECONDS)
 

@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata.etcd.errors import EtcdUnavailable
 from cordwood.metadata.etcd.gateway import Gateway
+from cordwood.platform import Clock
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +16,8 @@ _MARGIN_SECONDS = 0.5
 
 
 class Lease:
-    def __init__(self, gateway: Gateway, config: BrokerConfig) -> None:
+    def __init__(self, gateway: Gateway, config: BrokerConfig, clock: Clock) -> None:
+        self._clock = clock
         self.id: str | None = None
         self._gateway = gateway
         self._seconds = math.ceil(config.broker_session_timeout_ms / 1000)
@@ -25,20 +26,20 @@ class Lease:
 
     @property
     def is_valid(self) -> bool:
-        return time.monotonic() < self._valid_until
+        return self._clock.monotonic() < self._valid_until
 
     async def renew(self) -> None:
         """Extend the lease, or take a new one if etcd has dropped it."""
         # Short enough that another member can be tried before the lease runs out.
         seconds = self._seconds / 3
-        sent = time.monotonic()
+        sent = self._clock.monotonic()
         reply = {}
         if self.id is not None:
             reply = await self._gateway.call("lease/keepalive", {"ID": self.id}, seconds, repeatable=True)
         if int(reply.get("TTL", 0)) <= 0:
             if self.id is not None:
                 logger.warning("This broker's lease in etcd ran out. It will join the cluster again")
-            self.id, self._valid_until, sent = None, 0.0, time.monotonic()
+            self.id, self._valid_until, sent = None, 0.0, self._clock.monotonic()
             reply = await self._gateway.call("lease/grant", {"TTL": self._seconds}, seconds, repeatable=True)
             self.id = reply["ID"]
         # Counted from before the request. etcd may have granted more time than was asked for.

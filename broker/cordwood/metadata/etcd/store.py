@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from cordwood.metadata.etcd.gateway import Gateway, decoded, encoded
 from cordwood.metadata.etcd.lease import Lease
 from cordwood.metadata.shared_store import SharedStore, StoreRegressed, missing_commits, missing_revisions
 from cordwood.metadata.store import ABSENT, Changes, Entry
+from cordwood.platform import Environment
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
 from cordwood.platform.waiting import Waiter
 from cordwood_client.errors import CordwoodError
@@ -37,12 +37,13 @@ class EtcdStore(SharedStore):
     max_operations = 126  # etcd allows 128, and two count the commit.
     max_bytes = 1 << 20  # etcd allows 1.5 MiB, with the keys.
 
-    def __init__(self, config: BrokerConfig, halt: Callable[[CordwoodError], None]) -> None:
+    def __init__(self, config: BrokerConfig, env: Environment, halt: Callable[[CordwoodError], None]) -> None:
         super().__init__(halt)
+        self._env = env
         self._prefix = config.etcd_prefix
         self._whole = self._all_under("")
-        self._gateway = Gateway(config)
-        self._lease = Lease(self._gateway, config)
+        self._gateway = Gateway(config, env)
+        self._lease = Lease(self._gateway, config, env.clock)
         self._tasks = BackgroundTasks()
         self._watching: asyncio.Task[None] | None = None
         self._listing = asyncio.Lock()
@@ -110,7 +111,7 @@ class EtcdStore(SharedStore):
         """Wait until a leased key is gone, or has outlived its lease's time, so somebody is renewing it."""
         revision, term, deadline = self.revision(key), None, 0.0
         while self.revision(key) == revision:
-            asked_at = time.monotonic()
+            asked_at = self._env.clock.monotonic()
             reply, _ = await self._call("kv/range", {"key": self._key(key)}, repeatable=True)
             if not reply.get("kvs"):
                 await self.catch_up()
@@ -119,7 +120,7 @@ class EtcdStore(SharedStore):
             if term != reply["header"]["raft_term"]:
                 term = reply["header"]["raft_term"]
                 seconds = await self._lease.seconds_granted(reply["kvs"][0]["lease"])
-                deadline = time.monotonic() + seconds + _EXPIRY_SLACK_SECONDS
+                deadline = self._env.clock.monotonic() + seconds + _EXPIRY_SLACK_SECONDS
             elif asked_at > deadline:
                 return True
             await asyncio.sleep(_POLL_SECONDS)
@@ -169,28 +170,28 @@ class EtcdStore(SharedStore):
         return reply, revision
 
     async def _await_mirror(self, is_current: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _WATCH_PATIENCE_SECONDS
+        deadline = self._env.clock.monotonic() + _WATCH_PATIENCE_SECONDS
         while not is_current():
             # A listing that is under way may take long, and the watch may well come first.
-            if time.monotonic() >= deadline and not self._listing.locked():
+            if self._env.clock.monotonic() >= deadline and not self._listing.locked():
                 await self._list()
                 return
             with Waiter() as waiter:
                 waiter.watch(self._watchers)
-                await waiter.wait(max(deadline - time.monotonic(), _POLL_SECONDS))
+                await waiter.wait(max(deadline - self._env.clock.monotonic(), _POLL_SECONDS))
 
     async def _list(self) -> None:
         """Read everything, and watch afresh from there."""
         async with self._listing:
             self._changed_while_listing.clear()
-            began = time.monotonic()
+            began = self._env.clock.monotonic()
             revision, found = await self._read_all()
             async with self._advancing:
                 changes = self._differences(found)
                 if revision < self.mirrored_revision:
                     changes = {key: changes[key] for key in changes.keys() - self._changed_while_listing}
                 await self._advance(max(revision, self.mirrored_revision), changes)
-            now = time.monotonic()
+            now = self._env.clock.monotonic()
             self._relist_at = now + max(_RELIST_SECONDS, _RELIST_FACTOR * (now - began))
             if self._watching:
                 self._watching.cancel()
@@ -247,7 +248,7 @@ class EtcdStore(SharedStore):
             await asyncio.sleep(_CHECK_SECONDS)
             watching = self._watching is not None and not self._watching.done()
             with contextlib.suppress(CordwoodError):
-                if watching and time.monotonic() < self._relist_at:
+                if watching and self._env.clock.monotonic() < self._relist_at:
                     await self.catch_up()
                 else:
                     await self._list()

@@ -12,7 +12,7 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
     const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*) except NULL
 
-cdef object Survey = values.Survey
+cdef object BatchScan = values.BatchScan
 
 
 def encode_records(records, int64_t now_ms):
@@ -177,7 +177,7 @@ def survey_records(data, int64_t earliest_ms, int64_t latest_ms):
         index += 1
     take_gil(released)
     view.check(status, &batch)
-    return new_tuple(Survey, (max_timestamp, first_keyless, first_untimely, untimely_timestamp))
+    return new_tuple(BatchScan, (max_timestamp, first_keyless, first_untimely, untimely_timestamp))
 
 
 def match_key(data, bytes key, int64_t start, int64_t end):

@@ -7,6 +7,7 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from cordwood.platform import Threads
 from cordwood.service.access.roles import Account
 from cordwood.service.access.scram import ITERATIONS, SALT_BYTES, Credential, derive, wrong_password
 from cordwood.service.access.users import User, read_users
@@ -31,13 +32,13 @@ class Accounts:
         if self._path:
             self._adopt(read_users(self._path))
 
-    async def keep_current(self) -> None:
+    async def keep_current(self, threads: Threads) -> None:
         complaint = None
         try:
             while self._path:
                 await asyncio.sleep(_RELOAD_SECONDS)
                 try:
-                    self._adopt(await asyncio.to_thread(read_users, self._path))
+                    self._adopt(await threads.run(read_users, self._path))
                     complaint = None
                 except InvalidConfig as error:
                     if complaint != str(error):

@@ -125,7 +125,7 @@ class Leaders:
                 positions,
                 removals,
                 absent,
-                [each.message for each in list(replica.ward.setbacks.values())],
+                [each.message for each in list(replica.cleaner_state.backoffs.values())],
                 caveats,
             )
             return question(subject)

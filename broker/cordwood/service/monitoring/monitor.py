@@ -75,7 +75,7 @@ class Monitor:
         readings = []
         for at in range(0, len(partitions), _PARTITIONS_PER_TURN):
             turn = partitions[at : at + _PARTITIONS_PER_TURN]
-            oldest = await asyncio.to_thread(
+            oldest = await self._node.env.threads.run(
                 _oldest_ms, {each: held[each].log for each in turn if each in held}
             )
             for partition in turn:
