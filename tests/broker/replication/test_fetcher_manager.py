@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cordwood.platform.tasks import Tasks
-from cordwood.replication import follower
+from cordwood.platform.tasks import BackgroundTasks
+from cordwood.replication import fetcher_manager
 from support.waiting import until
 from support.world import World
 
@@ -20,13 +20,13 @@ PARTITIONS = 40
 async def test_small_logs_share_one_new_poll_and_large_ones_do_not_wait(monkeypatch, small, reports):
     """Each poll names every partition. The leader here is a stand-in, which notes how many were checked."""
 
-    def note_poll(copiers):
-        checked.append(sum(each.checked for each in copiers))
+    def note_poll(followers):
+        checked.append(sum(each.checked for each in followers))
 
-    checked, tasks = [], Tasks()
-    monkeypatch.setattr(follower, "Puller", lambda *_: SimpleNamespace(assign=note_poll))
+    checked, tasks = [], BackgroundTasks()
+    monkeypatch.setattr(fetcher_manager, "ReplicaFetcher", lambda *_: SimpleNamespace(assign=note_poll))
     if not small:
-        monkeypatch.setattr(follower, "_CHECK_BYTES", 100)
+        monkeypatch.setattr(fetcher_manager, "_CHECK_BYTES", 100)
     async with World() as world:
         await world.create("t", partitions=PARTITIONS)
         await asyncio.gather(*(world.produce("t", ("k", "v"), partition=at) for at in range(PARTITIONS)))
@@ -34,7 +34,9 @@ async def test_small_logs_share_one_new_poll_and_large_ones_do_not_wait(monkeypa
         for replica in node.replicas.held.values():
             replica.state = replace(replica.state, replicas=(2, 1), leader=2, isr=(2,))
         nothing_outdated = SimpleNamespace(listeners=[], partitions=())
-        follower.Followers(node.metadata, node.replicas, nothing_outdated, node.peers, tasks).start()
+        fetcher_manager.ReplicaFetcherManager(
+            node.metadata, node.replicas, nothing_outdated, node.peers, tasks, node.env.clock
+        ).start()
         try:
             await until(lambda: PARTITIONS in checked)
         finally:
