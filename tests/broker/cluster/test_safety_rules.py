@@ -85,28 +85,28 @@ class Rule(NamedTuple):
 RULES = {
     "commit only what every in-sync replica has": Rule(
         leader_dies_with_a_write_that_nobody_copied,
-        "leadership.py",
+        "replica/leadership.py",
         "if node != state.leader:",
         "if False:",
         "lost",
     ),
     "cut back to the last epoch in common": Rule(
         leadership_goes_back_and_forth,
-        "replication/feed.py",
+        "replication/leader.py",
         "if epoch < position.last_epoch or end_offset < position.end_offset:",
         "if log.end_offset < position.end_offset:",
         "two values",
     ),
     "elect only a replica that holds all that is committed": Rule(
         the_only_replica_in_sync_dies,
-        "partition_state.py",
+        "metadata/partition_state.py",
         "if running and config.unclean_leader_election_enable",
         "if running",
         "lost",
     ),
     "keep a tombstone until every replica has compacted past it": Rule(
         a_replica_sleeps_through_a_deletion,
-        "metadata.py",
+        "metadata/cache.py",
         "if len(replicas) == 1:",
         "if True:",
         "resurrected",
@@ -129,7 +129,7 @@ def test_nothing_is_violated_when(cluster, schedule):
 def test_the_checker_fails_without_the_rule(rule, tmp_path, monkeypatch):
     copy = tmp_path / "source" / "cordwood"
     shutil.copytree(Path(cordwood.__file__).parent, copy)
-    path = copy / "cluster" / rule.file
+    path = copy / rule.file
     assert path.read_text().count(rule.code) == 1, "the rule has moved: say here where it is now"
     path.write_text(path.read_text().replace(rule.code, rule.without))
     monkeypatch.setenv("PYTHONPATH", str(copy.parent))
