@@ -1,4 +1,7 @@
+import compileall
+import importlib.util
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +16,10 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: builds and installs the project. `make test-slow` runs these")
+    # Container images often set PYTHONDONTWRITEBYTECODE, which triples the cost of each broker's start.
+    sys.dont_write_bytecode = False
+    for package in ("cordwood", "cordwood_client"):
+        compileall.compile_dir(*importlib.util.find_spec(package).submodule_search_locations, quiet=2)
 
 
 @pytest.hookimpl(wrapper=True)
