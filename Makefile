@@ -21,7 +21,7 @@ test-faults: $(VENV)/.developing
 	FAULT_ROUNDS=10 $(BIN)/pytest -n $(WORKERS) --timeout 0 tests/broker/storage tests/broker/test_model.py
 
 test-chaos: $(VENV)/.developing
-	CHAOS_SEEDS=1,2,3,4,5 CHAOS_STEPS=60 $(BIN)/pytest -s --timeout 0 tests/broker/cluster/test_chaos.py
+	CHAOS_SEEDS=1,2,3,4,5 CHAOS_STEPS=60 $(BIN)/pytest -s --timeout 0 tests/cluster/test_chaos.py
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -70,9 +70,9 @@ def test_a_git_url(source, tmp_path):
 
 # Between them they use every dependency, and each feature of one that has set its bound.
 ON_THE_LOWEST_BOUNDS = (
-    "tests/broker/cluster/test_secured.py",
+    "tests/cluster/test_secured.py",
     "tests/broker/http",
-    "tests/broker/kafka/test_codecs.py",
+    "tests/broker/protocol/test_codecs.py",
     "tests/broker/kafka/test_data.py",
     "tests/broker/listener",
     "tests/broker/records/test_framing.py",
