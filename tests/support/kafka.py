@@ -3,20 +3,20 @@
 Call `require("java", "mvn")` first. In tests/, `python -m support.kafka` fetches the jars early.
 """
 
-import fcntl
+import atexit
 import functools
-import hashlib
-import shutil
 import subprocess
+import tempfile
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
 
+from support.cache import REPOSITORY, cached_directory
 from support.ports import reserve_port
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 POM = REPOSITORY / "tests" / "interop" / "pom.xml"
 KAFKA_VERSION = ElementTree.parse(POM).findtext("{*}properties/{*}kafka.version")
 
@@ -36,7 +36,15 @@ TOOLS = {
     "transactions": "org.apache.kafka.tools.TransactionsCommand",
 }
 
-QUICK_START_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx512m")
+QUICK_START_JVM = (
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:-PrintWarnings",  # That the next flag is deprecated.
+    "-XX:-BytecodeVerificationRemote",
+    "-Xmn128m",
+    "-Xmx512m",
+)
 """Starts sooner and runs slower. Never measure Kafka under these."""
 
 PRODUCTION_JVM = (
@@ -68,42 +76,99 @@ _PATIENCE_S = 180
 
 @functools.cache
 def jars() -> Path:
-    """The directory of Kafka's jars, fetched by whichever process asks first."""
-    cache = REPOSITORY / ".cache"
-    cache.mkdir(exist_ok=True)
-    directory = cache / f"kafka-{KAFKA_VERSION}-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}"
-    with (cache / "kafka.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not directory.exists():
-            draft = cache / "kafka.partial"
-            shutil.rmtree(draft, ignore_errors=True)
-            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
-            command = ["mvn", "--batch-mode", "--quiet", "--file", POM, goal, f"-DoutputDirectory={draft}"]
-            maven = subprocess.run(command, capture_output=True, text=True)
-            if maven.returncode != 0:
-                raise RuntimeError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
-            draft.rename(directory)
-    return directory
+    """The directory of Kafka's jars."""
+
+    def fetch(directory: Path) -> None:
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+        command = ["mvn", "--batch-mode", "--quiet", "--file", POM, goal, f"-DoutputDirectory={directory}"]
+        maven = subprocess.run(command, capture_output=True, text=True)
+        if maven.returncode != 0:
+            raise RuntimeError(f"Maven could not fetch Kafka:\n{maven.stdout}{maven.stderr}")
+
+    return cached_directory(f"kafka-{KAFKA_VERSION}", [POM], fetch)
 
 
-def _java(main_class: str, jvm: tuple[str, ...], log_level: str) -> list[str]:
+def compiled(source: Path) -> Path:
+    """The directory of the classes of a Java program that uses Kafka's jars."""
+    javac = ["javac", "-proc:none", "-cp", f"{jars()}/*", source, "-d"]
+    return cached_directory(
+        source.stem, [POM, source], lambda directory: subprocess.run([*javac, directory], check=True)
+    )
+
+
+def java_command(
+    main: str | Path, jvm: tuple[str, ...] = QUICK_START_JVM, log_level: str = "warn"
+) -> list[str]:
+    """`main` is one of Kafka's classes, or the source file of a program of ours."""
     logger = "-Dorg.slf4j.simpleLogger"
     logging = [f"{logger}.defaultLogLevel={log_level}", f"{logger}.showDateTime=true"]
-    return ["java", *jvm, *logging, "-Dfile.encoding=UTF-8", "-cp", f"{jars()}/*", main_class]
+    classes = f"{jars()}/*"
+    if isinstance(main, Path):
+        classes, main = f"{classes}:{compiled(main)}", main.stem
+    return ["java", *jvm, *logging, "-Dfile.encoding=UTF-8", "-cp", classes, main]
 
 
 def tool_command(tool: str, *args: object, jvm: tuple[str, ...] = QUICK_START_JVM) -> list[str]:
     """The command line of `kafka-<tool>.sh`, for a caller that manages the process itself."""
-    return [*_java(TOOLS[tool], jvm, "warn"), *map(str, args)]
+    return [*java_command(TOOLS[tool], jvm), *map(str, args)]
+
+
+class _ToolDriver:
+    """One JVM that runs all the tools that this process asks for, in turn. See ToolDriver.java."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._stop)
+
+    def run(self, *strings: str) -> tuple[int, str, str]:
+        request = b"".join(len(each).to_bytes(4) + each for each in map(str.encode, strings))
+        with self._turn:
+            process = self._process or self._start()
+            watchdog = threading.Timer(_PATIENCE_S, process.kill)
+            watchdog.start()
+            try:
+                process.stdin.write(len(strings).to_bytes(4) + request)
+                process.stdin.flush()
+                return self._number(), self._text(), self._text()
+            except BaseException:
+                self._stop()  # Or the next caller would get this one's reply.
+                raise
+            finally:
+                watchdog.cancel()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = java_command(Path(__file__).with_name("ToolDriver.java"))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self._process = subprocess.Popen(command, **pipes)
+        return self._process
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.communicate()
+            self._log.close()
+            self._process = None
+
+    def _number(self) -> int:
+        if digits := self._process.stdout.read(4):
+            return int.from_bytes(digits)
+        self._log.seek(0)
+        raise RuntimeError(f"A tool hung, or ended the JVM:\n{self._log.read().decode(errors='replace')}")
+
+    def _text(self) -> str:
+        return self._process.stdout.read(self._number()).decode(errors="replace")
+
+
+_tool_driver = _ToolDriver()
 
 
 def run_tool(
     tool: str, *args: object, input: str = "", check: bool = True
 ) -> subprocess.CompletedProcess[str]:
     """Run `kafka-<tool>.sh` to its end. Unless `check` is off, a failure raises with the tool's output."""
-    result = subprocess.run(
-        tool_command(tool, *args), input=input, capture_output=True, encoding="utf-8", timeout=_PATIENCE_S
-    )
+    result = subprocess.CompletedProcess(args, *_tool_driver.run(input, TOOLS[tool], *map(str, args)))
     if check and result.returncode != 0:
         raise RuntimeError(f"kafka-{tool} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result
@@ -159,7 +224,7 @@ class RealKafka:
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
         if not (self.log_dir / "meta.properties").exists():
             run_tool("storage", "format", "--cluster-id", _CLUSTER_ID, "--config", self._properties)
-        command = [*_java("kafka.Kafka", self._jvm, "info"), str(self._properties)]
+        command = [*java_command("kafka.Kafka", self._jvm, "info"), str(self._properties)]
         with self.output.open("wb") as output:
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:

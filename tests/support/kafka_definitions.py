@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support.kafka import POM, QUICK_START_JVM, jars
+from support.kafka import POM, QUICK_START_JVM, compiled, jars
 
 DIRECTORY = POM.with_name("definitions")
 LIST = DIRECTORY / "kafka.txt"
@@ -39,12 +39,9 @@ def defaults(kind):
 
 def defined_by(directory):
     """The lines for the Kafka whose jars are in this directory."""
-    with tempfile.TemporaryDirectory() as classes:
-        source = DIRECTORY / "Definitions.java"
-        javac = ["javac", "-proc:none", "-cp", f"{jars()}/*", "-d", classes, source]
-        subprocess.run(javac, check=True, capture_output=True)
-        java = ["java", *QUICK_START_JVM, "-Djava.security.manager=allow", "-cp", f"{classes}:{directory}/*"]
-        done = subprocess.run([*java, "Definitions"], check=True, capture_output=True, text=True)
+    classes = compiled(DIRECTORY / "Definitions.java")
+    java = ["java", *QUICK_START_JVM, "-Djava.security.manager=allow", "-cp", f"{classes}:{directory}/*"]
+    done = subprocess.run([*java, "Definitions"], check=True, capture_output=True, text=True)
     return set(done.stdout.splitlines())
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from cordwood_client.blocking import Admin, Consumer, Producer
 from support.cluster import STEADY, Cluster
-from support.kafka import QUICK_START_JVM, jars
+from support.kafka import java_command
 from support.programs import require
 from support.waiting import eventually
 
@@ -119,9 +119,6 @@ def test_a_confluent_kafka_loop_copies_each_record_once(cluster, tmp_path):
 
 def test_kafka_streams_counts_each_word_once_and_restores_from_its_compacted_changelog(cluster, tmp_path):
     require("java", "javac", "mvn")
-    subprocess.run(
-        ["javac", "-proc:none", "-cp", f"{jars()}/*", "-d", tmp_path, HERE / "WordCount.java"], check=True
-    )
     for name in ("lines", "counts"):
         cluster.create_topic(name, PLACES)
     properties = {
@@ -134,14 +131,10 @@ def test_kafka_streams_counts_each_word_once_and_restores_from_its_compacted_cha
         "group.instance.id": "the-one",
         "transaction.timeout.ms": 10_000,
     }
-    java = [
-        "java",
-        *QUICK_START_JVM,
-        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        "-cp",
-        f"{jars()}/*:{tmp_path}",
+    command = [
+        *java_command(HERE / "WordCount.java"),
+        *(f"{key}={value}" for key, value in properties.items()),
     ]
-    command = [*java, "WordCount", *(f"{key}={value}" for key, value in properties.items())]
     rng, words = random.Random(1), Counter()
 
     def application(run):

@@ -22,10 +22,9 @@ def running_comparison(selected_scenarios, tmp_path_factory):
     directory = tmp_path_factory.mktemp("parity")
     brokers = Kafka(directory / "kafka"), Cordwood(directory / "first"), Cordwood(directory / "second")
     with contextlib.ExitStack() as stack:
-        java_tools = stack.enter_context(JavaTools(directory))
         for broker in brokers:
             stack.enter_context(broker.process)
-        comparison = stack.enter_context(contextlib.closing(Comparison(*brokers, java_tools, OurTools())))
+        comparison = stack.enter_context(contextlib.closing(Comparison(*brokers, JavaTools(), OurTools())))
         comparison.start(selected_scenarios)
         yield comparison, stack.close
 

@@ -1,12 +1,10 @@
 """Kafka's Java tools and ours, behind one call."""
 
 import subprocess
-import threading
-from pathlib import Path
 from typing import NamedTuple
 
 from support.broker import CORDWOOD
-from support.kafka import QUICK_START_JVM, TOOLS, jars
+from support.kafka import run_tool
 from support.waiting import PATIENCE_SECONDS
 
 
@@ -65,42 +63,6 @@ class OurTools(Runner):
 
 
 class JavaTools(Runner):
-    def __init__(self, directory):
-        self._log = directory / "tool-driver.log"
-        self._turn = threading.Lock()
-
-    def __enter__(self):
-        driver = Path(__file__).with_name("ToolDriver.java")
-        quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        command = ["java", *QUICK_START_JVM, quiet, "-Dfile.encoding=UTF-8", "-cp", f"{jars()}/*", driver]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
-            )
-        return self
-
-    def __exit__(self, *_):
-        self._process.kill()
-        self._process.communicate()
-
     def run(self, tool, arguments, input):
-        strings = [text.encode() for text in (input, TOOLS[tool], *arguments)]
-        with self._turn:
-            watchdog = threading.Timer(2 * PATIENCE_SECONDS, self._process.kill)
-            watchdog.start()
-            try:
-                self._process.stdin.write(
-                    len(strings).to_bytes(4) + b"".join(len(s).to_bytes(4) + s for s in strings)
-                )
-                self._process.stdin.flush()
-                return Run(self._number(), self._text(), self._text())
-            finally:
-                watchdog.cancel()
-
-    def _number(self):
-        digits = self._process.stdout.read(4)
-        assert digits, f"a tool hung, or ended the JVM:\n{self._log.read_text()}"
-        return int.from_bytes(digits)
-
-    def _text(self):
-        return self._process.stdout.read(self._number()).decode(errors="replace")
+        done = run_tool(tool, *arguments, input=input, check=False)
+        return Run(done.returncode, done.stdout, done.stderr)

@@ -3,17 +3,16 @@
 To fetch and build them ahead of time, run `python -m support.clients.programs` in tests/.
 """
 
-import fcntl
 import functools
-import hashlib
 import json
 import re
 import shutil
 import subprocess
 import tempfile
 
+from support.cache import REPOSITORY, cached_directory
 from support.clients.libraries import ALL_CODECS
-from support.kafka import REPOSITORY, jars, tool_command
+from support.kafka import jars, run_tool
 from support.programs import require
 
 _SOURCES = REPOSITORY / "tests" / "interop" / "clients"
@@ -27,19 +26,13 @@ _NULL = "<null>"
 
 @functools.cache
 def built(name):
-    """A copy of that driver's folder in .cache, built by whichever process asks first."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted((_SOURCES / name).iterdir())))
-    cache = REPOSITORY / ".cache"
-    cache.mkdir(exist_ok=True)
-    directory, draft = cache / f"{name}-{digest.hexdigest()[:8]}", cache / f"{name}.partial"
-    with (cache / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not directory.exists():
-            shutil.rmtree(draft, ignore_errors=True)
-            shutil.copytree(_SOURCES / name, draft)
-            subprocess.run(_BUILD_COMMANDS[name], cwd=draft, check=True)
-            draft.rename(directory)
-    return directory
+    """A copy of that driver's folder, in which it has been built."""
+
+    def build(directory):
+        shutil.copytree(_SOURCES / name, directory)
+        subprocess.run(_BUILD_COMMANDS[name], cwd=directory, check=True)
+
+    return cached_directory(name, sorted((_SOURCES / name).iterdir()), build)
 
 
 def _run(command, input=""):
@@ -177,7 +170,7 @@ class JavaTools:
         self.run("topics", "--delete", "--topic", topic)
 
     def run(self, tool, *arguments, input=""):
-        return _run(tool_command(tool, "--bootstrap-server", self._address, *arguments), input)
+        return run_tool(tool, "--bootstrap-server", self._address, *arguments, input=input).stdout
 
 
 def _repeated(flag, *values):

@@ -30,7 +30,16 @@ public class ToolDriver {
             end(status);
             throw new Exited();
         });
-        for (int count; (count = requests.readInt()) > 0; ) {
+        try {
+            serve(requests, replies);
+        } catch (EOFException callerIsGone) {
+            Runtime.getRuntime().halt(0);
+        }
+    }
+
+    private static void serve(DataInputStream requests, DataOutputStream replies) throws Exception {
+        while (true) {
+            int count = requests.readInt();
             var strings = new String[count];
             for (int i = 0; i < count; i++) {
                 strings[i] = new String(requests.readNBytes(requests.readInt()), StandardCharsets.UTF_8);
