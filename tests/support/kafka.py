@@ -40,7 +40,8 @@ QUICK_START_JVM = (
     "-XX:TieredStopAtLevel=1",
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
-    "-XX:-PrintWarnings",  # That the next flag is deprecated.
+    "-XX:-PrintWarnings",  # That the next two flags are deprecated.
+    "-XX:+UnlockDiagnosticVMOptions",
     "-XX:-BytecodeVerificationRemote",
     "-Xmn128m",
     "-Xmx512m",
