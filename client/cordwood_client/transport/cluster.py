@@ -49,6 +49,7 @@ class Cluster:
     def __init__(self, bootstrap: tuple[Address, ...], settings: ClientSettings) -> None:
         self.brokers: dict[int, Broker] = {}
         self.topics: dict[str, Topic] = {}
+        self.request_timeout_ms = settings.request_timeout_ms
         self._settings = settings
         self._transport = Transport(settings)
         self._bootstrap = bootstrap
@@ -93,7 +94,7 @@ class Cluster:
     ) -> dict[str, Topic | CordwoodError]:
         """Ask any broker about these topics (None: all of them), and about the brokers."""
         body = {} if names is None else {"topics": list(names), "auto_create": auto_create}
-        timeout_ms = None if auto_create else min(PROBE_TIMEOUT_MS, self._settings.request_timeout_ms)
+        timeout_ms = None if auto_create else min(PROBE_TIMEOUT_MS, self.request_timeout_ms)
         request = Request("POST", "/v1/metadata", body, timeout_ms)
         address, reply = await (self._ask_each(request) if self.brokers else self._first_contact(request))
         self._learn_brokers(address, reply)

@@ -39,8 +39,9 @@ class GroupCoordinatorLink(CoordinatorLink):
             {"topic": topic, "partition": index, "offset": at} for (topic, index), at in offsets.items()
         ]
         body = {**caller, "offsets": entries}
+        each_ms = timeout_ms and min(timeout_ms, self._cluster.request_timeout_ms)
         raise_first_refusal(
-            await self._cluster.retry(lambda: self.send("POST", "/offsets", body, timeout_ms), timeout_ms)
+            await self._cluster.retry(lambda: self.send("POST", "/offsets", body, each_ms), timeout_ms)
         )
 
 

@@ -158,6 +158,32 @@ async def test_a_commit_whose_reply_is_lost_is_repeated(broker, topic):
     assert values(broker, topic) == ["a", "b"]
 
 
+@pytest.mark.parametrize("route", ["/init", "/partitions", "/groups", "/offsets", "/commit", "/coordinator"])
+async def test_a_silent_coordinator_is_looked_up_again_after_the_request_timeout(broker, topic, route):
+    requests, muted = [], []
+
+    def mute(data):
+        request_line = data.partition(b" HTTP/")[0].decode(errors="replace")
+        requests.append(request_line)
+        if muted or not request_line.endswith(route) or "/v1/topics/" in request_line:
+            return False
+        muted.append(len(requests))
+        return True
+
+    config = {"transactional.id": topic, "request.timeout.ms": 500, "max.block.ms": "1h"}
+    with Proxy(broker.port) as proxy:
+        proxy.mute = mute
+        async with asyncio.timeout(PATIENCE_SECONDS), Producer(proxy.address, config) as producer:
+            async with producer.transaction():
+                await (await producer.send(topic, "v"))
+                await producer.send_offsets_to_transaction({(topic, 0): 1}, topic)
+    after = [line for line in requests[muted[0] :] if "/v1/groups/" in line or "/v1/transactions/" in line]
+    assert after[0].endswith("/coordinator")
+    assert values(broker, topic) == ["v"]
+    async with Admin(broker.address) as admin:
+        assert await admin.group_offsets(topic) == {(topic, 0): 1}
+
+
 async def test_the_next_member_waits_for_the_offsets_of_an_open_transaction(broker, topic, producer):
     member = {**COMMITTED, "group.id": topic, "enable.auto.commit": False}
     async with producer.transaction():
