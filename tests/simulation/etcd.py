@@ -53,6 +53,9 @@ class Store:
             if all_of_them or deadline < self._now():
                 self._lease_revoke({"ID": lease})
 
+    def compact(self, revision):
+        self._compacted = revision
+
     def restart(self):
         self.term += 1
         self._leases = {lease: (ttl, self._now() + ttl) for lease, (ttl, _) in self._leases.items()}
@@ -116,7 +119,7 @@ class Store:
     def _kv_compaction(self, request):
         if request["revision"] <= self._compacted:
             raise Refused("etcdserver: mvcc: required revision has been compacted")
-        self._compacted = request["revision"]
+        self.compact(request["revision"])
         return {}
 
     def _lease_grant(self, request):

@@ -18,7 +18,7 @@ class Scheduler:
         """The process that is running."""
         self._events = []
         self._order = itertools.count()
-        self._processes = []  # Keeps killed ones referenced: finalizing their coroutines would run their code.
+        self._processes = []  # Killed ones too: finalizing their coroutines would run their code.
 
     def spawn(self, host):
         self._processes.append(process := Process(self, host))
@@ -97,7 +97,7 @@ class EventLoop(asyncio.BaseEventLoop):
         return self._scheduler.now
 
     def is_running(self):
-        return True
+        return asyncio._get_running_loop() is self
 
     def create_task(self, coroutine, **options):
         return _Task(coroutine, loop=self, **options)

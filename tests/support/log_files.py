@@ -24,8 +24,12 @@ def read_records(folder):
             contents = [path.read_bytes() for path in paths]
             return [contents] if paths == segments(folder) else None
 
+    return decode_segments(eventually(snapshot)[0])
+
+
+def decode_segments(contents):
     entries, next_offset = [], 0
-    for data in eventually(snapshot)[0]:
+    for data in contents:
         for position, header in _batches(data):
             # A segment that was just merged into the one before it may still be there.
             rows, next_offset = decode_batches(data[position : position + header.size], next_offset)

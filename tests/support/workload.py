@@ -18,11 +18,12 @@ _KEPT_WHEN_TRIMMING = 20
 class Workload:
     """Works on `histories`, which maps each (topic, partition) to its `History`."""
 
-    def __init__(self, servers, histories: dict[tuple[str, int], History], seed, trimmed=()):
+    def __init__(self, servers, histories: dict[tuple[str, int], History], seed, trimmed=(), slowness=1):
         self.histories = histories
         self._servers = servers
         self._seed = seed
         self._trimmed = trimmed
+        self._slowness = slowness
         self._finishing = False
 
     @contextlib.asynccontextmanager
@@ -64,7 +65,7 @@ class Workload:
         async with asyncio.TaskGroup() as tasks:
             last = False
             while not last:
-                await asyncio.sleep(rng.expovariate(15))
+                await asyncio.sleep(rng.expovariate(15 / self._slowness))
                 last = self._finishing
                 for _ in range(rng.randint(1, 3)):
                     await room.acquire()
@@ -78,7 +79,7 @@ class Workload:
 
     async def _read(self, name):
         reads = {partition: history.reads[name] for partition, history in self.histories.items()}
-        config = {**_CLIENT, "auto.offset.reset": "earliest", "fetch.max.wait.ms": 200}
+        config = {**_CLIENT, "auto.offset.reset": "earliest", "fetch.max.wait.ms": 500}
         async with Consumer(self._servers, config) as consumer:
             await consumer.assign(self.histories)
             while True:
@@ -90,7 +91,7 @@ class Workload:
         async with Admin(self._servers, {**_CLIENT, "default.api.timeout.ms": 300}) as admin:
             while True:
                 for partition, history in self.histories.items():
-                    await asyncio.sleep(0.02)
+                    await asyncio.sleep(0.02 * self._slowness)
                     with contextlib.suppress(CordwoodError):
                         for edge in ("earliest", "latest"):
                             history.marks[edge].append(await admin.offset(*partition, edge))

@@ -1,0 +1,145 @@
+"""Real brokers, each on a simulated machine under a supervisor that restarts it, and their etcd."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from base64 import b64decode
+from pathlib import Path
+
+from cordwood.listener import run_broker
+from cordwood_client.errors import CordwoodError
+from simulation import etcd
+from simulation.environment import Clock, Disk, environment
+from support.history import ReplicaLog
+from support.log_files import decode_segments
+
+logger = logging.getLogger(__name__)
+
+PORT = 9092
+DATA = Path("/data")
+ETCD_PREFIX = b"/cordwood/"
+_RESTART_SECONDS = 1
+
+
+class Broker:
+    def __init__(self, node_id, settings, network, random):
+        self.node_id = node_id
+        self.host = f"broker{node_id}"
+        self.clock = Clock(network.scheduler)
+        self.disk = Disk()
+        self.sync_seconds = random.choice((0.0002, 0.002, 0.02))
+        """The mean."""
+        self.process = None
+        self.is_serving = False
+        self._network, self._random = network, random
+        self._task = None
+        self._settings = {
+            **settings,
+            "node.id": node_id,
+            "log.dirs": DATA,
+            "listeners": f"PLAINTEXT://{self.host}:{PORT}",
+        }
+
+    @property
+    def is_running(self):
+        return self.process is not None and self.process.is_alive
+
+    def start(self):
+        if not self.is_running:
+            self.disk.sync_seconds = lambda: self._random.expovariate(1 / self.sync_seconds)
+            self.process = self._network.scheduler.spawn(self.host)
+            self._task = self.process.loop.create_task(self._serve())
+            self._task.add_done_callback(self._exited)
+
+    def kill(self):
+        self._end(self.disk.after_kill(), silently=False)
+
+    def cut_power(self):
+        self._end(self.disk.after_power_cut(self._random.randrange(20)), silently=True)
+
+    def terminate(self):
+        """As SIGTERM does. It is `is_running` until it has stopped."""
+        if self.is_running and not self._task.cancelling():
+            self.process.loop.call_soon(self._task.cancel)
+
+    def segments(self, topic, partition):
+        files = self.disk.contents(DATA / f"{topic}-{partition}")
+        return {path: data for path, data in files.items() if path.suffix == ".log"}
+
+    async def _serve(self):
+        env = environment(self.process, self.clock, self.disk, self._network, self._random)
+        async with run_broker({name: str(value) for name, value in self._settings.items()}, env) as running:
+            self.is_serving = True
+            raise await running.service.node.halted
+
+    def _exited(self, task):
+        process = self.process
+        self.kill()
+        if task.cancelled():
+            return
+        error = task.exception()
+        logger.warning("Exited: %s", error, exc_info=not isinstance(error, CordwoodError | OSError) and error)
+        scheduler = self._network.scheduler
+        scheduler.at(scheduler.now + _RESTART_SECONDS, None, lambda: self.process is process and self.start())
+
+    def _end(self, disk, *, silently):
+        self.is_serving = False
+        self.process.kill()
+        self._network.drop_connections(self.process, silently=silently)
+        self.disk = disk
+
+
+class Cluster:
+    def __init__(self, size, settings, network, random):
+        self.network = network
+        self.etcd = etcd.Etcd(network.scheduler, network)
+        self.settings = {**settings, "cordwood.etcd": f"http://{self.etcd.host}:{etcd.PORT}"}
+        self.brokers = {node: Broker(node, self.settings, network, random) for node in range(1, size + 1)}
+        self.servers = ",".join(f"{broker.host}:{PORT}" for broker in self.brokers.values())
+
+    async def start(self):
+        for broker in self.brokers.values():
+            broker.start()
+        while len(self.stored("ready/")) < len(self.brokers):
+            await asyncio.sleep(0.1)
+
+    def stored(self, prefix):
+        """What etcd holds under a prefix, by the rest of each key."""
+        prefix = ETCD_PREFIX + prefix.encode()
+        pairs = self.etcd.store.pairs.items()
+        return {key[len(prefix) :].decode(): value_of(pair) for key, pair in pairs if key.startswith(prefix)}
+
+    def partitions(self):
+        """The replicas and the stored state of each (topic, partition) that has had an election."""
+        states = self.stored("partitions/")
+        return {
+            (name, index): (replicas, state)
+            for name, topic in self.stored("topics/").items()
+            for index, replicas in enumerate(topic["assignment"])
+            if (state := states.get(f"{topic['id']}/{index}"))
+        }
+
+    def is_in_sync(self, node=None):
+        """Whether that broker, or every one, is in sync in all its partitions."""
+        return all(
+            state["leader"] is not None
+            and ({node or each for each in replicas} & {*replicas}) <= {*state["isr"]}
+            for replicas, state in self.partitions().values()
+        )
+
+    def replica_logs(self, topic, partition):
+        """What each replica's segment files hold now."""
+        record = self.stored("topics/")[topic]
+        start = self.stored(f"starts/{record['id']}/").get(str(partition), 0)
+        logs = {}
+        for node in record["assignment"][partition]:
+            logs[node] = ReplicaLog(start, [])
+            with contextlib.suppress(FileNotFoundError):
+                entries = decode_segments(self.brokers[node].segments(topic, partition).values())
+                logs[node].entries.extend(entry for entry in entries if entry.offset >= start)
+        return logs
+
+
+def value_of(pair):
+    return json.loads(b64decode(pair["value"]))

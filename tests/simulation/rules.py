@@ -1,0 +1,71 @@
+"""Safety rules, and how to cut each out of the source, to show that the simulation would notice."""
+
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    module: str
+    code: str
+    without: str
+    seed: int
+    """One that fails without the rule. `--without` finds another when a change makes it pass."""
+
+
+RULES = {
+    "commit-what-all-in-sync-have": Rule("replica.leadership", "if node != state.leader:", "if False:", 0),
+    "truncate-by-epoch": Rule(
+        "replication.leader",
+        "if epoch < position.last_epoch or end_offset < position.end_offset:",
+        "if log.end_offset < position.end_offset:",
+        0,
+    ),
+    "elect-only-complete-replicas": Rule(
+        "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 0
+    ),
+    "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 0),
+    "sync-before-ack": Rule(
+        "replica.flusher", "log.synced_offset if self._must_sync() else log.end_offset", "log.end_offset", 0
+    ),
+    "join-only-when-caught-up": Rule(
+        "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 0
+    ),
+    "count-the-proposed-isr": Rule(
+        "replica.leadership",
+        "(*state.isr, *self.proposed.isr) if self.proposed else state.isr",
+        "self.proposed.isr if self.proposed else state.isr",
+        0,
+    ),
+    "new-leader-waits-for-its-end": Rule(
+        "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 0
+    ),
+    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 0),
+    "change-isr-by-compare-and-swap": Rule(
+        "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 0
+    ),
+    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 0),
+}
+
+
+def cut_out(rule):
+    """Call it before the rule's module is imported."""
+    name = f"cordwood.{rule.module}"
+    assert name not in sys.modules
+
+    class Loader(SourceFileLoader):
+        def get_code(self, fullname):
+            source = self.get_source(fullname)
+            assert source.count(rule.code) == 1, f"the rule has moved within or out of {name}"
+            return compile(source.replace(rule.code, rule.without), self.path, "exec")
+
+    class Finder:
+        @staticmethod
+        def find_spec(fullname, path, target=None):
+            if fullname != name:
+                return None
+            spec = PathFinder.find_spec(fullname, path)
+            spec.loader = Loader(fullname, spec.origin)
+            return spec
+
+    sys.meta_path.insert(0, Finder)

@@ -1,0 +1,110 @@
+"""One run: a cluster, workloads and faults, all chosen by a seed. It takes over the process that runs it."""
+
+import asyncio
+import gc
+import logging
+import random
+import time
+from functools import partial
+from typing import NamedTuple
+
+import aiohttp
+
+from cordwood_client import Admin
+from simulation.cluster import Cluster
+from simulation.environment import Clock
+from simulation.nemesis import CLIENT_HOST, Nemesis
+from simulation.network import Connector, Network
+from simulation.observers import LogObserver, MetadataObserver
+from simulation.scheduler import Scheduler
+from simulation.workloads import WORKLOADS
+from support.history import Violation
+
+logger = logging.getLogger(__name__)
+
+FAULT_SECONDS = 30
+RECOVERY_SECONDS = 60
+"""After the last fault, every workload has finished and every replica is in sync within this time."""
+
+
+class Outcome(NamedTuple):
+    violations: list[Violation]
+    seconds: float
+    """Of virtual time."""
+    elections: int
+    digest: int
+    """Equal for two runs only if the same messages arrived at the same times."""
+
+
+def simulate(seed, *, verbose=False):
+    scheduler, chance = Scheduler(), random.Random(seed)
+    network = Network(scheduler, chance)
+    _take_over_process(scheduler, network, seed)
+    logging.basicConfig(level=logging.INFO, handlers=[log := LogObserver(scheduler, verbose=verbose)])
+    log.setFormatter(logging.Formatter())
+    cluster = Cluster(chance.choice((3, 3, 3, 4)), _settings(chance), network, chance)
+    # A broker that does not sync before it acknowledges distrusts its own logs after any crash.
+    metadata = MetadataObserver(
+        cluster.etcd.store, allows_unclean_election=cluster.settings["cordwood.ack.fsync"] == "false"
+    )
+    violations = scheduler.run_until(scheduler.spawn(CLIENT_HOST).loop.create_task(_run(cluster, chance)))
+    violations += metadata.violations + log.violations
+    return Outcome(violations, scheduler.now, metadata.elections, network.digest)
+
+
+def _take_over_process(scheduler, network, seed):
+    """The bundled client and aiohttp have no `Environment`."""
+    gc.disable()  # Finalizers would run at times that depend on what the process did before.
+    random.seed(seed)
+    clock = Clock(scheduler)
+    time.monotonic = aiohttp.connector.monotonic = clock.monotonic
+    time.time_ns = lambda: clock.now_ms() * 1_000_000
+    aiohttp.TCPConnector = partial(Connector, network)
+
+
+def _settings(chance):
+    return {
+        "cordwood.ack.fsync": chance.choice(("true", "true", "false")),
+        "min.insync.replicas": chance.choice((1, 2, 2)),
+        "broker.session.timeout.ms": chance.choice((2000, 4000)),
+        "broker.heartbeat.interval.ms": 500,
+        "replica.lag.time.max.ms": chance.choice((1000, 3000, 10_000)),
+        "leader.imbalance.check.interval.seconds": chance.choice((2, 300)),
+        "log.cleaner.backoff.ms": chance.choice((200, 2000)),
+        "log.flush.offset.checkpoint.interval.ms": chance.choice((1000, 60_000)),
+        "auto.create.topics.enable": "false",
+        "group.min.session.timeout.ms": 1000,
+        "offsets.topic.num.partitions": 2,
+        "offsets.topic.segment.bytes": 2048,
+        "transaction.state.log.num.partitions": 2,
+        "transaction.state.log.segment.bytes": 2048,
+    }
+
+
+async def _run(cluster, chance):
+    await cluster.start()
+    healed = asyncio.Event()
+    workloads = [kind(cluster, chance, healed) for kind in chance.sample(WORKLOADS, chance.randint(1, 2))]
+    nemesis = Nemesis(cluster, chance, may_lose_a_copy=cluster.settings["min.insync.replicas"] > 1)
+    logger.info("%s with %s", [type(each).__name__ for each in workloads], cluster.settings)
+    async with Admin(cluster.servers) as admin:
+        for workload in workloads:
+            await workload.prepare(admin)
+    tasks = {asyncio.create_task(each.run()): type(each).__name__ for each in workloads}
+    await nemesis.run(FAULT_SECONDS)
+    logger.info("Healed")
+    healed.set()
+    tasks[asyncio.create_task(_until_in_sync(cluster))] = "Replication"
+    _, stuck = await asyncio.wait(tasks, timeout=RECOVERY_SECONDS)
+    violations = [violation for each in workloads for violation in each.violations(finished=not stuck)]
+    for task, name in tasks.items():
+        if task in stuck:
+            violations.append(Violation("stuck", f"{name} did not finish: {cluster.partitions()}"))
+        elif task.exception():
+            logger.error("%s failed", name, exc_info=task.exception())
+    return violations
+
+
+async def _until_in_sync(cluster):
+    while not (all(broker.is_serving for broker in cluster.brokers.values()) and cluster.is_in_sync()):
+        await asyncio.sleep(0.2)

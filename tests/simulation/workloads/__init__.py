@@ -1,0 +1,8 @@
+"""Clients that use a simulated cluster, and check what it gave them. A new feature adds its own here."""
+
+from simulation.workloads.groups import Commits, ExactlyOnce
+from simulation.workloads.records import Compaction, Records, Retention
+from simulation.workloads.topics import Recreation
+from simulation.workloads.transactions import Transactions
+
+WORKLOADS = [Records, Compaction, Retention, Recreation, Transactions, Commits, ExactlyOnce]

@@ -1,0 +1,109 @@
+"""Committed offsets alone, and inside the transactions of a group that copies one topic to another."""
+
+import asyncio
+from collections import Counter, defaultdict
+
+from cordwood_client import Admin, Consumer, Producer
+from simulation.workloads.base import CLIENT, ONE_TRY, READER, Workload, may_fail, until
+from simulation.workloads.transactions import transactional
+from support.history import Violation
+
+
+class Commits(Workload):
+    """Each group has one client, which commits ever higher offsets and reads them back."""
+
+    async def prepare(self, admin):
+        (self.partition,) = await self.create_topic(admin, "committed", 1)
+        self.found = []
+        for group in (groups := ("red", "green", "blue")):
+            await admin.alter_group_offsets(group, {self.partition: 0})
+        self.groups = groups
+
+    async def run(self):
+        await asyncio.gather(*map(self._commit, self.groups))
+
+    def violations(self, *, finished):
+        return self.found
+
+    async def _commit(self, group):
+        acknowledged, unknown, offset = 0, set(), 0
+        async with Admin(self.cluster.servers, ONE_TRY) as admin:
+            while True:
+                await self.pause(0.4)
+                with may_fail(f"Reading the offset of {group}"):
+                    last = self.healed.is_set()
+                    read = (await admin.group_offsets(group)).get(self.partition)
+                    if read != acknowledged and read not in unknown:
+                        self.found.append(
+                            Violation("commit lost", f"{group} is at {read}, not {acknowledged}")
+                        )
+                    if last:
+                        return
+                with may_fail(f"Committing for {group}"):
+                    unknown.add(offset := offset + 1)
+                    await admin.alter_group_offsets(group, {self.partition: offset})
+                    unknown.remove(acknowledged := offset)
+
+
+class ExactlyOnce(Workload):
+    """Two members consume, transform and produce. Each starts afresh after any failure."""
+
+    async def prepare(self, admin):
+        self.sources = await self.create_topic(admin, "source", 2)
+        self.sinks = await self.create_topic(admin, "sink", 2)
+        self.written, self.copied = defaultdict(list), defaultdict(list)
+
+    async def run(self):
+        async with asyncio.TaskGroup() as tasks:
+            others = [
+                tasks.create_task(each) for each in (self._copy("one"), self._copy("two"), self._read())
+            ]
+            await self._write()
+            await until(lambda: all(values[-1] in self.copied[at] for at, values in self.written.items()))
+            for task in others:
+                task.cancel()
+
+    def violations(self, *, finished):
+        for index, copied in self.copied.items():
+            if doubled := [value for value, count in Counter(copied).items() if count > 1]:
+                yield Violation("doubled", f"partition {index} has {doubled[0]} twice")
+            elif copied != self.written[index][: len(copied)]:
+                yield Violation("skipped", f"partition {index} has {copied}")
+
+    async def _write(self):
+        async with Producer(
+            self.cluster.servers, {**CLIENT, "delivery.timeout.ms": "1h", "max.block.ms": "1h"}
+        ) as producer:
+            while not self.healed.is_set():
+                topic, index = self.random.choice(self.sources)
+                self.written[index].append(value := b"%d" % len(self.written[index]))
+                await producer.send(topic, value, partition=index)
+                await self.pause(0.4)
+
+    async def _copy(self, name):
+        member = {**READER, "group.id": "copier", "enable.auto.commit": False, "default.api.timeout.ms": 5000}
+        member |= {"session.timeout.ms": 4000, "heartbeat.interval.ms": 1000, "max.poll.interval.ms": 10_000}
+        while True:
+            with may_fail(f"Copier {name}"):
+                async with Producer(self.cluster.servers, transactional(name)) as producer:
+                    await producer.init_transactions()
+                    async with Consumer(self.cluster.servers, member) as consumer:
+                        await consumer.subscribe(["source"])
+                        while True:
+                            await self._copy_some(consumer, producer)
+            await self.pause(0.5)
+
+    async def _copy_some(self, consumer, producer):
+        if records := await consumer.poll(1):
+            group = consumer.group_metadata()
+            async with producer.transaction():
+                for record in records:
+                    await producer.send("sink", record.value, partition=record.partition)
+                offsets = {(each.topic, each.partition): each.offset + 1 for each in records}
+                await producer.send_offsets_to_transaction(offsets, group)
+
+    async def _read(self):
+        async with Consumer(self.cluster.servers, {**READER, "default.api.timeout.ms": "1h"}) as consumer:
+            await consumer.assign(self.sinks)
+            async for record in consumer:
+                self.copied[record.partition].append(record.value)
