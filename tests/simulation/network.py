@@ -127,7 +127,7 @@ class _Transport(asyncio.Transport):
             return False
         self._is_closed = True
         del self._network._transports[self._process][self]
-        if self._protocol:
+        if self._protocol is not None:
             self._process.loop.call_soon(lambda: self._protocol.connection_lost(error))
         return True
 

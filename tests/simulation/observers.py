@@ -46,9 +46,9 @@ class LogObserver(logging.Handler):
         self._scheduler, self._verbose = scheduler, verbose
 
     def emit(self, record):
-        if record.exc_info or self._verbose:
-            line = f"{self._scheduler.now:8.3f} {self._scheduler.current.host:8} {self.format(record)}"
-            if record.exc_info:
-                self.violations.append(Violation("traceback", line))
-            if self._verbose:
-                print(line)
+        where = f"{self._scheduler.now:8.3f} {self._scheduler.current.host:8}"
+        if record.exc_info:
+            detail = f"{where} {record.getMessage()}: {record.exc_info[1]!r}"
+            self.violations.append(Violation("traceback", detail))
+        if self._verbose:
+            print(where, self.format(record))

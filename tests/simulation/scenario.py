@@ -82,12 +82,12 @@ def _settings(chance):
 
 
 async def _run(cluster, chance):
-    await cluster.start()
     healed = asyncio.Event()
     workloads = [kind(cluster, chance, healed) for kind in chance.sample(WORKLOADS, chance.randint(1, 2))]
     nemesis = Nemesis(cluster, chance, may_lose_a_copy=cluster.settings["min.insync.replicas"] > 1)
     logger.info("%s with %s", [type(each).__name__ for each in workloads], cluster.settings)
-    async with Admin(cluster.servers) as admin:
+    async with asyncio.timeout(RECOVERY_SECONDS), Admin(cluster.servers) as admin:
+        await cluster.start()
         for workload in workloads:
             await workload.prepare(admin)
     tasks = {asyncio.create_task(each.run()): type(each).__name__ for each in workloads}

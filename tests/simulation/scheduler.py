@@ -75,11 +75,12 @@ class NumberedHash:
     """Sets of these iterate in the same order in every run, which sets hashed by address do not."""
 
     _numbers = itertools.count()
+    _number = None
 
     def __hash__(self):
-        if (number := self.__dict__.get("_number")) is None:
-            number = self._number = next(self._numbers)
-        return number
+        if self._number is None:
+            self._number = next(self._numbers)
+        return self._number
 
 
 class _Task(NumberedHash, asyncio.Task):

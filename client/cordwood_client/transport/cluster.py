@@ -171,8 +171,12 @@ class Cluster:
             if leader is None:
                 raise LeaderNotAvailable(f"Partition {partition} has no leader. Start one of its brokers.")
             return await self.send_to_broker(leader, request)
+        except UnknownTopicOrPartition as error:
+            # A leader may be the last to hear of a new topic. If it is gone, the next metadata says so.
+            self.doubt_leaders(partition.topic)
+            raise LeaderNotAvailable(str(error)) from None
         except CordwoodError as error:
-            if error.retriable or isinstance(error, UnknownTopicOrPartition):
+            if error.retriable:
                 self.doubt_leaders(partition.topic)
             raise
 

@@ -36,7 +36,7 @@ class Workload(ABC):
     async def create_topic(self, admin, name, partitions, config=None):
         segment_bytes = self.random.choice((1024, 8192, 1 << 20))
         await admin.create_topic(
-            name, partitions, 3, config={"segment.bytes": segment_bytes, **(config or {})}
+            name, partitions, 3, config={"internal.segment.bytes": segment_bytes, **(config or {})}
         )
         return [(name, index) for index in range(partitions)]
 
