@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cordwood.cli import serve, users
-from cordwood.service.access.roles import Role
+from cordwood.service.access.principals import Role
 from cordwood.service.access.users import encode_users, new_user
 from cordwood_client.blocking import Admin
 from cordwood_client.tools import configs, consumer_groups, delete_records, topics

@@ -71,7 +71,7 @@ class Broker:
         env = environment(self.process, self.clock, self.disk, self._network, self._random)
         async with run_broker({name: str(value) for name, value in self._settings.items()}, env) as running:
             self.is_serving = True
-            raise await running.service.node.halted
+            raise await running.node.halted
 
     def _exited(self, task):
         process = self.process

@@ -120,7 +120,7 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
         async with run_broker(
             settings.values, system_environment(), simulated_clock=simulated_clock
         ) as broker:
-            node = broker.service.node
+            node = broker.node
             logger.info(
                 "Broker %d keeps its data in %s, in %s mode",
                 node.node_id,

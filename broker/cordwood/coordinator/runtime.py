@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from cordwood.controller.topics import NewTopic
@@ -11,6 +11,7 @@ from cordwood.coordinator.shard import Errand, M, Restore, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
+from cordwood.peers.calls import PeerCall
 from cordwood_client.errors import (
     CoordinatorLoadInProgress,
     CoordinatorNotAvailable,
@@ -66,10 +67,7 @@ class CoordinatorRuntime(Generic[M]):
         return {index: shard for index, shard in self._open.items() if not shard.closed}
 
     def leaders(self) -> list[int | None]:
-        """Of each partition. Empty until the topic exists."""
-        metadata = self._node.metadata
-        topic = metadata.topics.get(self._topic.name)
-        return [metadata.state(each).leader for each in topic.partitions] if topic else []
+        return self._node.metadata.leaders(self._topic.name)
 
     def led_here(self) -> list[int]:
         return [index for index, leader in enumerate(self.leaders()) if leader == self._node.node_id]
@@ -88,7 +86,7 @@ class CoordinatorRuntime(Generic[M]):
                 ) from None
         return found
 
-    async def ask_leaders(self, operation: str, seconds: float) -> list[Any]:
+    async def ask_leaders(self, operation: PeerCall[list[int], Sequence[T]], seconds: float) -> list[T]:
         """Have each broker answer for the partitions that it leads. It fails rather than leave some out."""
         await self._node.refresh()
         metadata = self._node.metadata

@@ -20,6 +20,7 @@ from cordwood.groups.messages import (
     MemberIdentity,
     SyncRequest,
 )
+from cordwood.peers.calls import GroupPosition
 from cordwood.protocol import records as wire
 from cordwood_client.errors import (
     CordwoodError,
@@ -184,10 +185,10 @@ class GroupCoordinator:
         for (group_id, partition), committed in self._undecided.end(producer_id, commit=commit).items():
             self._store(group_id, partition, committed)
 
-    def positions(self, topic: str | None) -> list[tuple[str, str, int, int]]:
-        """Group, topic, partition and offset, for one topic or all."""
+    def positions(self, topic: str | None) -> list[GroupPosition]:
+        """In one topic, or in all."""
         return [
-            (group_id, name, index, offset)
+            GroupPosition(group_id, name, index, offset)
             for name in (self._by_topic if topic is None else [topic])
             for (group_id, index), offset in self._by_topic.get(name, {}).items()
         ]

@@ -16,13 +16,11 @@ from cordwood.http import (
     insight,
     peers,
     produce,
-    readiness,
     settings,
     topics,
     transactions,
 )
-from cordwood.http.caller import noting_caller
-from cordwood.http.context import LISTENER, SERVICE
+from cordwood.http.context import principal_of, LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
 from cordwood.http.guard import guard
 from cordwood.http.sending import in_slices
@@ -30,7 +28,7 @@ from cordwood.service import Service
 
 _ROUTES = tuple(
     module.routes
-    for module in (produce, fetch, topics, settings, groups, transactions, insight, clock, readiness)
+    for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
 )
 _CLOSING_SECONDS = 1
 
@@ -51,9 +49,9 @@ class HttpDoor:
     def __init__(
         self, service: Service, listener: Endpoint, other_routes: Iterable[web.AbstractRouteDef]
     ) -> None:
-        config = service.node.static_config
+        config = service.config
         self.app = web.Application(
-            middlewares=[in_slices, as_error_bodies, guard(service, listener), noting_caller],
+            middlewares=[in_slices, as_error_bodies, guard(service, listener)],
             client_max_size=config.socket_request_max_bytes,
         )
         self.app[SERVICE] = service

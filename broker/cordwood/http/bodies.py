@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 import msgpack
 from aiohttp import web
 
-from cordwood.http.context import service_of
+from cordwood.http.context import principal_of, service_of
 from cordwood.http.decoding import JSON, MSGPACK, decode_body
 from cordwood_client.errors import CordwoodError, InvalidRequest, MessageTooLarge
 
@@ -70,14 +70,14 @@ class Fields:
 
 
 async def read_fields(request: web.Request, *known: str) -> Fields:
-    return Fields(await read_body(request), known)
+    data = await read_bytes(request)
+    return Fields(decode_body(data, request.content_type) if data else {}, known)
 
 
-async def read_body(request: web.Request) -> Any:
+async def read_bytes(request: web.Request) -> bytes:
     if (request.content_length or 0) > request.client_max_size:
         raise _too_large(request)
-    data = request.content.read_nowait() if request.content.is_eof() else await _receive(request)
-    return decode_body(data, request.content_type) if data else {}
+    return request.content.read_nowait() if request.content.is_eof() else await _receive(request)
 
 
 async def _receive(request: web.Request) -> bytes:
@@ -86,7 +86,7 @@ async def _receive(request: web.Request) -> bytes:
         raise ConnectionResetError
     parts, size = [], 0
     try:
-        async with asyncio.timeout(service.node.static_config.idle_seconds):
+        async with asyncio.timeout(service.config.idle_seconds):
             while part := await request.content.readany():
                 parts.append(part)
                 size += len(part)

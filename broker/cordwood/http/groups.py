@@ -19,8 +19,8 @@ from cordwood.groups.messages import (
     SyncRequest,
 )
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
-from cordwood.http.caller import user_agent_of
-from cordwood.http.context import LISTENER, service_of
+from cordwood.http.context import principal_of, user_agent_of
+from cordwood.http.context import principal_of, LISTENER, service_of
 from cordwood.http.fields import PRODUCER, partition_in, partitions_in, producer_in, transactional_id_in
 from cordwood_client.errors import InvalidRequest
 
@@ -34,7 +34,7 @@ _TIMEOUTS = range(1, 1 << 31)
 
 @routes.get("/v1/groups")
 async def list_groups(request: web.Request) -> web.Response:
-    groups = await service_of(request).groups.list_all()
+    groups = await service_of(request).groups.list_all(principal_of(request))
     return reply(request, {"groups": [each._asdict() for each in groups]})
 
 
@@ -45,7 +45,7 @@ async def find_coordinator(request: web.Request) -> web.Response:
 
 @routes.get(_GROUP)
 async def describe_group(request: web.Request) -> web.Response:
-    group = await service_of(request).groups.describe(_group_id(request))
+    group = await service_of(request).groups.describe(principal_of(request), _group_id(request))
     readable = group.protocol_type == CONSUMER
     members = [
         {
@@ -70,13 +70,13 @@ async def describe_group(request: web.Request) -> web.Response:
 
 @routes.delete(_GROUP)
 async def delete_group(request: web.Request) -> web.Response:
-    await service_of(request).groups.delete(_group_id(request))
+    await service_of(request).groups.delete(principal_of(request), _group_id(request))
     return reply(request, {})
 
 
 @routes.get(f"{_GROUP}/offsets")
 async def fetch_offsets(request: web.Request) -> web.Response:
-    offsets, unstable = await service_of(request).groups.offsets_and_unstable(_group_id(request))
+    offsets, unstable = await service_of(request).groups.offsets_and_unstable(principal_of(request), _group_id(request))
     entries = [
         {"topic": topic, "partition": index, **committed._asdict()}
         for (topic, index), committed in sorted(offsets.items())
@@ -97,18 +97,18 @@ async def commit_offsets(request: web.Request) -> web.Response:
         )
     service, commit = service_of(request), (_group_id(request), _caller(fields), offsets)
     if (name := transactional_id_in(fields)) is not None:
-        refusals = await service.transactions.commit_offsets(name, producer_in(fields), *commit)
+        refusals = await service.transactions.commit_offsets(principal_of(request), name, producer_in(fields), *commit)
     elif any(fields.values.get(each) is not None for each in PRODUCER):
         raise InvalidRequest("A producer commits offsets only in a transaction. Give transactional_id too.")
     else:
-        refusals = await service.groups.commit(*commit)
+        refusals = await service.groups.commit(principal_of(request), *commit)
     return reply(request, _outcomes(offsets, refusals))
 
 
 @routes.post(f"{_GROUP}/offsets/delete")
 async def delete_offsets(request: web.Request) -> web.Response:
     partitions = partitions_in(await read_fields(request, "partitions"))
-    refusals = await service_of(request).groups.delete_offsets(_group_id(request), partitions)
+    refusals = await service_of(request).groups.delete_offsets(principal_of(request), _group_id(request), partitions)
     return reply(request, _outcomes(partitions, refusals))
 
 
@@ -136,7 +136,7 @@ async def join(request: web.Request) -> web.Response:
         wants_id_first=fields.get("id_first", bool, False),
         can_skip_assignment=True,
     )
-    joined = await service_of(request).groups.join(_group_id(request), terms)
+    joined = await service_of(request).groups.join(principal_of(request), _group_id(request), terms)
     if isinstance(joined, IdOffer):
         return reply(request, {"member_id": joined.member_id, "generation": NO_GENERATION})
     body = {
@@ -157,7 +157,7 @@ async def sync(request: web.Request) -> web.Response:
     for item in fields.get("assignments", list, ()):
         entry = Fields(item, ("member_id", "partitions"), "an assignment")
         assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(partitions_in(entry))
-    synced = await service_of(request).groups.sync(
+    synced = await service_of(request).groups.sync(principal_of(request), 
         _group_id(request), SyncRequest(_caller(fields), assignments)
     )
     return reply(request, {"partitions": _assigned(synced.assignment)})
@@ -166,14 +166,14 @@ async def sync(request: web.Request) -> web.Response:
 @routes.post(f"{_GROUP}/heartbeat")
 async def heartbeat(request: web.Request) -> web.Response:
     caller = _caller(await read_fields(request, *_CALLER))
-    await service_of(request).groups.heartbeat(_group_id(request), caller)
+    await service_of(request).groups.heartbeat(principal_of(request), _group_id(request), caller)
     return reply(request, {})
 
 
 @routes.post(f"{_GROUP}/leave")
 async def leave(request: web.Request) -> web.Response:
     caller = _caller(await read_fields(request, *_CALLER))
-    [error] = await service_of(request).groups.leave(_group_id(request), [caller])
+    [error] = await service_of(request).groups.leave(principal_of(request), _group_id(request), [caller])
     if error:
         raise error
     return reply(request, {})
@@ -190,7 +190,7 @@ def _client_id(request: web.Request) -> str:
 
 
 async def _coordinator(request: web.Request) -> dict[str, object]:
-    node_id, address = await service_of(request).groups.coordinator(_group_id(request), request.app[LISTENER])
+    node_id, address = await service_of(request).groups.coordinator(principal_of(request), _group_id(request), request.app[LISTENER])
     return {"id": node_id, **address._asdict()}
 
 

@@ -12,10 +12,10 @@ from aiohttp.typedefs import Handler, Middleware
 
 from cordwood.config import BrokerConfig, Endpoint
 from cordwood.http.peers import peer_call
-from cordwood.http.readiness import ready
-from cordwood.http.topics import health
+from cordwood.http.context import ACCOUNT
+from cordwood.http.topics import health, ready
 from cordwood.service import Service
-from cordwood.service.access import Account, act_as
+from cordwood.service.access import ANONYMOUS, Account
 from cordwood_client.errors import ClusterAuthorizationFailed, SaslAuthenticationFailed
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _REMEMBERED_HOSTS = 64
 
 
 def guard(service: Service, listener: Endpoint) -> Middleware:
-    names = _own_names(service.node.static_config)
+    names = _own_names(service.config)
     passed: set[str] = set()
 
     @web.middleware
@@ -40,11 +40,13 @@ def guard(service: Service, listener: Endpoint) -> Middleware:
             raise ClusterAuthorizationFailed("A web page from another origin may not use this broker.")
         if listener.needs_sign_in:
             if request.match_info.handler not in _WITHOUT_USER:
-                act_as(await _signed_in(service, request))
-        elif host not in passed and request.match_info.handler is not peer_call:
+                request[ACCOUNT] = await _signed_in(service, request)
+            return await handler(request)
+        if host not in passed and request.match_info.handler is not peer_call:
             _check_host(host, names)
             if len(passed) < _REMEMBERED_HOSTS:
                 passed.add(host)
+        request[ACCOUNT] = ANONYMOUS.account
         return await handler(request)
 
     return check

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from cordwood.http.bodies import INT64, Fields, partition_of, read_fields, reply
-from cordwood.http.context import service_of
+from cordwood.http.context import principal_of, service_of
 from cordwood.http.decoding import JSON
 from cordwood.http.fields import transactional_id_in
 from cordwood.records import Codec, encode_batch
@@ -24,7 +24,7 @@ _DEFAULT_TIMEOUT_MS = 30_000
 async def new_producer(request: web.Request) -> web.Response:
     await read_fields(request)
     return reply(
-        request, {"producer_id": await service_of(request).writes.new_producer_id(), "producer_epoch": 0}
+        request, {"producer_id": await service_of(request).writes.new_producer_id(principal_of(request)), "producer_epoch": 0}
     )
 
 
@@ -37,15 +37,15 @@ async def produce(request: web.Request) -> web.Response:
     )
     acks = ACKS_ALL if fields.values.get("acks") == "all" else fields.number("acks", ACKS_ALL)
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS, range(1 << 31))
-    batch = _batch(fields, service.node.clock.now_ms(), from_json=request.content_type == JSON)
+    batch = _batch(fields, service.writes.now_ms(), from_json=request.content_type == JSON)
     if service.writes.may_be_early and service.writes.is_early(topic, partition):
         await service.writes.await_leadership([(topic, partition)])
     if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:
-        entered = service.transactions.append(name, topic, partition, batch, acks)
+        entered = service.transactions.append(principal_of(request), name, topic, partition, batch, acks)
         produced = entered if isinstance(entered, Produced) else await entered
     else:
-        await service.writes.create_if_missing(topic, partition, batch, acks)
-        produced = service.writes.append(topic, partition, batch, acks)
+        await service.writes.create_if_missing(principal_of(request), topic, partition, batch, acks)
+        produced = service.writes.append(principal_of(request), topic, partition, batch, acks)
     await produced.acknowledged(timeout_ms)
     return reply(
         request,

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from cordwood.config import Checked, ConfigChange, ConfigDescription, Operation
 from cordwood.http.bodies import Fields, parse_number, read_fields, reply
-from cordwood.http.context import service_of
+from cordwood.http.context import principal_of, service_of
 from cordwood_client.errors import InvalidRequest
 
 routes = web.RouteTableDef()
@@ -16,13 +16,13 @@ _ALTER_FIELDS = (*EDIT_FIELDS, "validate_only")
 
 @routes.get("/v1/topics/{topic}/config")
 async def describe_topic(request: web.Request) -> web.Response:
-    return _described(request, await service_of(request).settings.describe_topic(request.match_info["topic"]))
+    return _described(request, await service_of(request).settings.describe_topic(principal_of(request), request.match_info["topic"]))
 
 
 @routes.patch("/v1/topics/{topic}/config")
 async def alter_topic(request: web.Request) -> web.Response:
     fields = await read_fields(request, *_ALTER_FIELDS)
-    checked = await service_of(request).settings.alter_topic(
+    checked = await service_of(request).settings.alter_topic(principal_of(request), 
         request.match_info["topic"],
         changes_in(fields),
         validate_only=fields.get("validate_only", bool, False),
@@ -32,13 +32,13 @@ async def alter_topic(request: web.Request) -> web.Response:
 
 @routes.get("/v1/brokers/{broker}/config")
 async def describe_broker(request: web.Request) -> web.Response:
-    return _described(request, await service_of(request).settings.describe_broker(broker_of(request)))
+    return _described(request, await service_of(request).settings.describe_broker(principal_of(request), broker_of(request)))
 
 
 @routes.patch("/v1/brokers/{broker}/config")
 async def alter_broker(request: web.Request) -> web.Response:
     fields = await read_fields(request, *_ALTER_FIELDS)
-    checked = await service_of(request).settings.alter_broker(
+    checked = await service_of(request).settings.alter_broker(principal_of(request), 
         broker_of(request), changes_in(fields), validate_only=fields.get("validate_only", bool, False)
     )
     return _altered(request, checked)

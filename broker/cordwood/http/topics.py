@@ -4,7 +4,7 @@ from aiohttp import web
 
 from cordwood.controller.topics import NewTopic
 from cordwood.http.bodies import Fields, error_fields, read_fields, reply
-from cordwood.http.context import LISTENER, service_of
+from cordwood.http.context import principal_of, LISTENER, service_of
 from cordwood.http.settings import setting_texts
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, InvalidRequest
@@ -15,7 +15,13 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/health")
 async def health(request: web.Request) -> web.Response:
-    return reply(request, {"status": "ok", "node_id": service_of(request).node.node_id, "version": VERSION})
+    return reply(request, {"status": "ok", "node_id": service_of(request).config.node_id, "version": VERSION})
+
+
+@routes.get("/v1/ready")
+async def ready(request: web.Request) -> web.Response:
+    (service := service_of(request)).require_ready()
+    return reply(request, {"status": "ready", "node_id": service.config.node_id})
 
 
 @routes.post("/v1/metadata")
@@ -23,10 +29,10 @@ async def metadata(request: web.Request) -> web.Response:
     topics = service_of(request).topics
     fields = await read_fields(request, "topics", "auto_create")
     names, auto_create = fields.list_of("topics", str), fields.get("auto_create", bool, False)
-    described = [_topic(each) for each in topics.all()] if names is None else []
-    async for name in service_of(request).paced(names or ()):
+    described = [_topic(each) for each in topics.all(principal_of(request))] if names is None else []
+    async for name in service_of(request).yielding(names or ()):
         try:
-            described.append(_topic(await topics.describe(name, auto_create=auto_create)))
+            described.append(_topic(await topics.describe(principal_of(request), name, auto_create=auto_create)))
         except CordwoodError as error:
             described.append({"name": name, **error_fields(error)})
     cluster = topics.cluster(request.app[LISTENER])
@@ -36,7 +42,7 @@ async def metadata(request: web.Request) -> web.Response:
 
 @routes.get("/v1/topics")
 async def list_topics(request: web.Request) -> web.Response:
-    return reply(request, {"topics": [_topic(each) for each in service_of(request).topics.all()]})
+    return reply(request, {"topics": [_topic(each) for each in service_of(request).topics.all(principal_of(request))]})
 
 
 @routes.post("/v1/topics")
@@ -52,18 +58,18 @@ async def create_topic(request: web.Request) -> web.Response:
         _assignment(fields),
         setting_texts(fields, "config"),
     )
-    created = await topics.create(wanted, validate_only=fields.get("validate_only", bool, False))
+    created = await topics.create(principal_of(request), wanted, validate_only=fields.get("validate_only", bool, False))
     return reply(request, {**_topic(topics.description_of(created.topic)), "warnings": created.warnings}, 201)
 
 
 @routes.get("/v1/topics/{topic}")
 async def describe_topic(request: web.Request) -> web.Response:
-    return reply(request, _topic(await service_of(request).topics.describe(request.match_info["topic"])))
+    return reply(request, _topic(await service_of(request).topics.describe(principal_of(request), request.match_info["topic"])))
 
 
 @routes.delete("/v1/topics/{topic}")
 async def delete_topic(request: web.Request) -> web.Response:
-    await service_of(request).topics.delete(request.match_info["topic"])
+    await service_of(request).topics.delete(principal_of(request), request.match_info["topic"])
     return reply(request, {})
 
 
@@ -72,10 +78,10 @@ async def add_partitions(request: web.Request) -> web.Response:
     topics, name = service_of(request).topics, request.match_info["topic"]
     fields = await read_fields(request, "count", "assignment", "validate_only")
     validate_only = fields.get("validate_only", bool, False)
-    await topics.add_partitions(
+    await topics.add_partitions(principal_of(request), 
         name, fields.number("count"), _assignment(fields), validate_only=validate_only
     )
-    return reply(request, _topic(await topics.describe(name)))
+    return reply(request, _topic(await topics.describe(principal_of(request), name)))
 
 
 @routes.get("/v1/log-dirs")
@@ -83,10 +89,10 @@ async def log_dirs(request: web.Request) -> web.Response:
     service = service_of(request)
     sizes = [
         {"topic": topic, "partition": index, "size": size}
-        for topic, index, size in await service.topics.log_sizes()
+        for topic, index, size in await service.topics.log_sizes(principal_of(request))
     ]
     return reply(
-        request, {"node_id": service.node.node_id, "log_dir": str(service.node.path), "partitions": sizes}
+        request, {"node_id": service.config.node_id, "log_dir": str(service.log_dir), "partitions": sizes}
     )
 
 

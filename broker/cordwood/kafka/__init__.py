@@ -19,6 +19,7 @@ from cordwood.kafka.connection import Connection
 from cordwood.kafka.frames import ReadSpace
 from cordwood.kafka.session import Session
 from cordwood.service import Service
+from cordwood.service.access import ANONYMOUS
 
 _CLOSING_SECONDS = 1
 
@@ -26,13 +27,14 @@ _CLOSING_SECONDS = 1
 class KafkaDoor:
     def __init__(self, service: Service, listener: str) -> None:
         self._service = service
-        self._endpoint = next(each for each in service.node.static_config.listeners if each.name == listener)
+        self._endpoint = next(each for each in service.config.listeners if each.name == listener)
         self._space = ReadSpace()
         self._connections: set[Connection] = set()
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        session = Session(self._endpoint.name, host, port, must_sign_in=self._endpoint.needs_sign_in)
+        account = None if self._endpoint.needs_sign_in else ANONYMOUS.account
+        session = Session(self._endpoint.name, host, port, account)
         connection = Connection(transport, self._service, session, self._space)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))

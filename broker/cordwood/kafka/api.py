@@ -1,13 +1,13 @@
 """How a handler is declared, and what it is told about its request."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from cordwood.kafka.session import Session
 from cordwood.protocol.messages import Message, layout_of
 from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
-from cordwood.service.caller import note_caller
+from cordwood.service.access import AclOperation, Principal, Resource, is_authorized
 from cordwood.service.fetch import FileRegion
 from cordwood_client.errors import CordwoodError
 
@@ -20,6 +20,14 @@ class Call(NamedTuple):
     session: Session
     version: int
     client_id: str
+
+    @property
+    def principal(self) -> Principal:
+        return Principal(self.session.account, self.session.host, self.client_id)
+
+    def authorized(self, resource: Resource, operations: Iterable[AclOperation] = AclOperation) -> int:
+        """What the caller may do there, as a bit for each operation (KIP-430)."""
+        return sum(1 << each for each in operations if is_authorized(self.principal, each, resource))
 
 
 class FileRecords:
@@ -78,7 +86,6 @@ def handles(
             request = layout.read_request(reader)
 
             async def answer() -> Reply:
-                note_caller(call.client_id, call.session.host)
                 body = layout.write_reply(await handler(call, request))
                 # A client reads the header of ApiVersions before it knows which versions the broker has.
                 return [FLEXIBLE.end, body] if layout.flexible and key != API_VERSIONS_KEY else [body]

@@ -19,12 +19,12 @@ _BROKER_ID = re.compile(r"-?[0-9]{1,10}")
 async def describe_configs(call: Call, request: Message) -> Message:
     settings, results = call.service.settings, []
     synonyms, documented = request["include_synonyms"], request.get("include_documentation", False)
-    async for (kind, name), resource in call.service.paced(_distinct(request).items()):
+    async for (kind, name), resource in call.service.yielding(_distinct(request).items()):
         try:
             entries = await (
-                settings.describe_topic(name)
+                settings.describe_topic(call.principal, name)
                 if kind == _TOPIC
-                else settings.describe_broker(_broker_id(kind, name))
+                else settings.describe_broker(call.principal, _broker_id(kind, name))
             )
             keys = set(resource["configuration_keys"] or ())
             fields: Message = {
@@ -70,16 +70,16 @@ def entry_fields(entry: ConfigDescription, *, synonyms: bool = False, documented
 async def _alter(call: Call, request: Message, edit_of: Callable[[list[Message]], Edit]) -> Message:
     settings, validate_only, responses = call.service.settings, request["validate_only"], []
     mentions = Counter(map(_identity, request["resources"]))
-    async for (kind, name), resource in call.service.paced(_distinct(request).items()):
+    async for (kind, name), resource in call.service.yielding(_distinct(request).items()):
         fields = {}
         try:
             if mentions[kind, name] > 1:
                 raise InvalidRequest("Each resource must appear at most once.")
             edit = edit_of(resource["configs"])
             if kind == _TOPIC:
-                await settings.alter_topic(name, edit, validate_only=validate_only)
+                await settings.alter_topic(call.principal, name, edit, validate_only=validate_only)
             else:
-                await settings.alter_broker(_broker_id(kind, name), edit, validate_only=validate_only)
+                await settings.alter_broker(call.principal, _broker_id(kind, name), edit, validate_only=validate_only)
         except CordwoodError as error:
             fields = error_fields(error)
         responses.append({"resource_type": kind, "resource_name": name, **fields})

@@ -17,7 +17,7 @@ from cordwood.kafka.send_queue import SendQueue
 from cordwood.kafka.session import Session
 from cordwood.protocol.wire import BadRequest
 from cordwood.service import Service
-from cordwood.service.access import act_as
+from cordwood.service.access import Principal
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Connection(asyncio.BufferedProtocol):
     def __init__(
         self, transport: asyncio.Transport, service: Service, session: Session, space: ReadSpace
     ) -> None:
-        config = service.node.static_config
+        config = service.config
         self._loop = asyncio.get_running_loop()
         self.finished: asyncio.Future[None] = self._loop.create_future()
         """Done once the socket is closed and no request is still running."""
@@ -146,7 +146,6 @@ class Connection(asyncio.BufferedProtocol):
         self._start_all(self._from_backlog())
 
     def _start_all(self, frames: Iterator[memoryview]) -> None:
-        act_as(self._session.account)
         try:
             try:
                 for frame in frames:
@@ -155,7 +154,6 @@ class Connection(asyncio.BufferedProtocol):
                 self._start_gathered()
         except Exception as error:
             self._fail(error)
-        act_as(None)  # This runs outside any task, in a context that other connections may share.
         self._settle()
 
     def _start(self, frame: memoryview) -> None:
@@ -177,7 +175,7 @@ class Connection(asyncio.BufferedProtocol):
     def _start_gathered(self) -> None:
         if requests := self._gathered:
             self._gathered = []
-            for request, reply in produce.start_all(self._service, requests):
+            for request, reply in produce.start_all(self._service, Principal(self._session.account), requests):
                 self._answer(request.correlation_id, reply, request.pipelined, only_waits=True)
 
     def _answer(
@@ -194,7 +192,6 @@ class Connection(asyncio.BufferedProtocol):
         try:
             while self._owed:
                 correlation_id, reply, *_ = self._owed[0]
-                act_as(self._session.account)
                 self._send(correlation_id, reply if isinstance(reply, list) else await reply())
                 self._owed.popleft()
                 if self._owed:

@@ -7,6 +7,7 @@ from cordwood.groups.coordinator import Refusals
 from cordwood.groups.messages import NO_GENERATION, Commit, IdOffer, JoinRequest, MemberIdentity, SyncRequest
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.protocol.messages import Message
+from cordwood.service.access import AclOperation, Resource
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,
@@ -19,7 +20,7 @@ from cordwood_client.errors import (
 
 _GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE = 0, 1
 _ID_FIRST_SINCE, _SKIP_ASSIGNMENT_SINCE, _NOT_FOUND_SINCE = 4, 9, 6
-_READ_DELETE_DESCRIBE = 1 << 3 | 1 << 6 | 1 << 8
+_GROUP_OPERATIONS = AclOperation.READ, AclOperation.DELETE, AclOperation.DESCRIBE
 _CLASSIC = "classic"
 
 
@@ -30,7 +31,7 @@ async def find_coordinator(call: Call, request: Message) -> Message:
         if kind not in (_GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE):
             raise InvalidRequest("This broker coordinates only consumer groups and transactions.")
         find = service.groups.coordinator if kind == _GROUP_KEY_TYPE else service.transactions.coordinator
-        node_id, address = await find(request["key"], call.session.listener)
+        node_id, address = await find(call.principal, request["key"], call.session.listener)
     except CordwoodError as error:
         return {**error_fields(error), "node_id": -1, "port": -1}
     return {"node_id": node_id, **address._asdict()}
@@ -51,7 +52,7 @@ async def join_group(call: Call, request: Message) -> Message:
         can_skip_assignment=call.version >= _SKIP_ASSIGNMENT_SINCE,
     )
     try:
-        joined = await call.service.groups.join(request["group_id"], terms)
+        joined = await call.service.groups.join(call.principal, request["group_id"], terms)
     except CordwoodError as error:
         return {"error_code": error.code, "member_id": terms.member_id}
     if isinstance(joined, IdOffer):
@@ -79,7 +80,7 @@ async def sync_group(call: Call, request: Message) -> Message:
     if "protocol_type" in request and None in (sync.protocol_type, sync.protocol):
         return {"error_code": InconsistentGroupProtocol.code}
     try:
-        synced = await call.service.groups.sync(request["group_id"], sync)
+        synced = await call.service.groups.sync(call.principal, request["group_id"], sync)
     except CordwoodError as error:
         return {"error_code": error.code}
     return {**synced._asdict(), "protocol_name": synced.protocol}
@@ -87,14 +88,14 @@ async def sync_group(call: Call, request: Message) -> Message:
 
 @handles("heartbeat", key=12, versions=(0, 4))
 async def heartbeat(call: Call, request: Message) -> Message:
-    return await _outcome(call.service.groups.heartbeat(request["group_id"], caller_of(request)))
+    return await _outcome(call.service.groups.heartbeat(call.principal, request["group_id"], caller_of(request)))
 
 
 @handles("leave_group", key=13, versions=(0, 5))
 async def leave_group(call: Call, request: Message) -> Message:
     members = request.get("members", [request])  # Old versions name one member, in the request itself.
     try:
-        errors = await call.service.groups.leave(request["group_id"], [caller_of(each) for each in members])
+        errors = await call.service.groups.leave(call.principal, request["group_id"], [caller_of(each) for each in members])
     except UnknownMemberId as error:
         errors = [error] * len(members)
     except CordwoodError as error:
@@ -108,7 +109,7 @@ async def offset_commit(call: Call, request: Message) -> Message:
     offsets = commits_of(request)
     caller = caller_of(request)._replace(generation=request["generation_id_or_member_epoch"])
     try:
-        refusals = await call.service.groups.commit(request["group_id"], caller, offsets)
+        refusals = await call.service.groups.commit(call.principal, request["group_id"], caller, offsets)
     except CordwoodError as error:
         refusals = dict.fromkeys(offsets, error)
     return partition_codes(request, refusals)
@@ -117,7 +118,7 @@ async def offset_commit(call: Call, request: Message) -> Message:
 @handles("offset_fetch", key=9, versions=(1, 7))
 async def offset_fetch(call: Call, request: Message) -> Message:
     try:
-        (offsets, unstable), code = await call.service.groups.offsets_and_unstable(request["group_id"]), 0
+        (offsets, unstable), code = await call.service.groups.offsets_and_unstable(call.principal, request["group_id"]), 0
     except CordwoodError as error:
         offsets, unstable, code = {}, set(), error.code
     asked = [(topic["name"], topic["partition_indexes"]) for topic in request["topics"] or ()]
@@ -148,7 +149,7 @@ async def offset_fetch(call: Call, request: Message) -> Message:
 @handles("offset_delete", key=47, versions=(0, 0))
 async def offset_delete(call: Call, request: Message) -> Message:
     try:
-        refusals = await call.service.groups.delete_offsets(request["group_id"], _by_partition(request))
+        refusals = await call.service.groups.delete_offsets(call.principal, request["group_id"], _by_partition(request))
     except CordwoodError as error:
         return {"error_code": error.code}
     return partition_codes(request, refusals)
@@ -156,17 +157,16 @@ async def offset_delete(call: Call, request: Message) -> Message:
 
 @handles("describe_groups", key=15, versions=(0, 6))
 async def describe_groups(call: Call, request: Message) -> Message:
-    allowed = {"authorized_operations": _READ_DELETE_DESCRIBE}
-    extra = allowed if request.get("include_authorized_operations") else {}
-    return {
-        "groups": [{"group_id": each, **extra, **await _described(call, each)} for each in request["groups"]]
-    }
+    groups = [{"group_id": each, **await _described(call, each)} for each in request["groups"]]
+    for group in groups if request.get("include_authorized_operations") else ():
+        group["authorized_operations"] = call.authorized(Resource.group(group["group_id"]), _GROUP_OPERATIONS)
+    return {"groups": groups}
 
 
 @handles("list_groups", key=16, versions=(0, 5))
 async def list_groups(call: Call, request: Message) -> Message:
     try:
-        groups = await call.service.groups.list_here()
+        groups = await call.service.groups.list_here(call.principal)
     except CordwoodError as error:
         return {"error_code": error.code}
     states, types = (
@@ -183,12 +183,12 @@ async def list_groups(call: Call, request: Message) -> Message:
 @handles("delete_groups", key=42, versions=(0, 2))
 async def delete_groups(call: Call, request: Message) -> Message:
     delete, names = call.service.groups.delete, dict.fromkeys(request["groups_names"])
-    return {"results": [{"group_id": each, **await _outcome(delete(each))} for each in names]}
+    return {"results": [{"group_id": each, **await _outcome(delete(call.principal, each))} for each in names]}
 
 
 async def _described(call: Call, group_id: str) -> Message:
     try:
-        group = await call.service.groups.describe(group_id)
+        group = await call.service.groups.describe(call.principal, group_id)
     except GroupIdNotFound as error:
         return {"group_state": "Dead", **(error_fields(error) if call.version >= _NOT_FOUND_SINCE else {})}
     except CordwoodError as error:

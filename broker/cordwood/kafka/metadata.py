@@ -6,13 +6,10 @@ from itertools import groupby
 from cordwood.kafka.api import Call, handles
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.protocol.messages import Message
-from cordwood.service.access import Role, allows
+from cordwood.service.access import CLUSTER, Resource
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
 
-# Kafka's numbers for the ACL operations that each role adds.
-_TOPIC_OPERATIONS = {Role.READ_ONLY: (3, 8, 10), Role.READ_WRITE: (4,), Role.ADMIN: (5, 6, 7, 11)}
-_CLUSTER_OPERATIONS = {Role.READ_ONLY: (8, 10), Role.READ_WRITE: (12,), Role.ADMIN: (5, 7, 9, 11)}
 _BROKER_ENDPOINTS = 1
 _MISMATCHED_ENDPOINT_TYPE = 114
 
@@ -21,16 +18,16 @@ _MISMATCHED_ENDPOINT_TYPE = 114
 async def metadata(call: Call, request: Message) -> Message:
     asked = request["topics"]
     if asked is None or (call.version == 0 and not asked):
-        topics = [_topic(call, each) for each in call.service.topics.all()]
+        topics = [_topic(call, each) for each in call.service.topics.all(call.principal)]
     else:
         auto_create = request.get("allow_auto_topic_creation", True)
         distinct = dict.fromkeys((each["name"], each.get("topic_id")) for each in asked)
         topics = [
             await _look_up(call, name, topic_id, auto_create=auto_create)
-            async for name, topic_id in call.service.paced(distinct)
+            async for name, topic_id in call.service.yielding(distinct)
         ]
     if request.get("include_topic_authorized_operations"):
-        topics = [{**topic, "topic_authorized_operations": _allowed(_TOPIC_OPERATIONS)} for topic in topics]
+        topics = [_with_operations(call, topic) for topic in topics]
     return {**_cluster(call, request, "node_id"), "topics": topics}
 
 
@@ -39,17 +36,17 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
     """Metadata in pages, with the replicas that are eligible to lead."""
     cursor = request["cursor"] or {"topic_name": "", "partition_index": 0}
     names = {each["name"] for each in request["topics"]} or {
-        each.topic.name for each in call.service.topics.all()
+        each.topic.name for each in call.service.topics.all(call.principal)
     }
     room, topics = max(1, request["response_partition_limit"]), list[Message]()
-    async for name in call.service.paced(sorted(name for name in names if name >= cursor["topic_name"])):
+    async for name in call.service.yielding(sorted(name for name in names if name >= cursor["topic_name"])):
         if room == 0:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": 0}}
         topic = await _look_up(call, name, None, auto_create=False)
         first = max(0, cursor["partition_index"]) if name == cursor["topic_name"] else 0
         rest = topic["partitions"][first:]
         topics.append(
-            {**topic, "partitions": rest[:room], "topic_authorized_operations": _allowed(_TOPIC_OPERATIONS)}
+            {**_with_operations(call, topic), "partitions": rest[:room]}
         )
         if len(rest) > room:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": first + room}}
@@ -67,7 +64,7 @@ async def describe_cluster(call: Call, request: Message) -> Message:
 
 @handles("describe_log_dirs", key=35, versions=(1, 4))
 async def describe_log_dirs(call: Call, request: Message) -> Message:
-    sizes = await call.service.topics.log_sizes()
+    sizes = await call.service.topics.log_sizes(call.principal)
     if request["topics"] is not None:
         wanted = {(each["topic"], index) for each in request["topics"] for index in each["partitions"]}
         sizes = [size for size in sizes if (size.topic, size.partition) in wanted]
@@ -78,7 +75,7 @@ async def describe_log_dirs(call: Call, request: Message) -> Message:
         }
         for name, run in groupby(sizes, key=lambda size: size.topic)
     ]
-    return {"results": [{"log_dir": str(call.service.node.path), "topics": topics}]}
+    return {"results": [{"log_dir": str(call.service.log_dir), "topics": topics}]}
 
 
 @handles("list_partition_reassignments", key=46, versions=(0, 0))
@@ -95,7 +92,7 @@ def _cluster(call: Call, request: Message, id_field: str) -> Message:
         "brokers": [{id_field: node_id, **address._asdict()} for node_id, address in cluster.brokers.items()],
     }
     if request.get("include_cluster_authorized_operations"):
-        return {**fields, "cluster_authorized_operations": _allowed(_CLUSTER_OPERATIONS)}
+        return {**fields, "cluster_authorized_operations": call.authorized(CLUSTER)}
     return fields
 
 
@@ -103,7 +100,7 @@ async def _look_up(call: Call, name: str | None, topic_id: str | None, *, auto_c
     topics = call.service.topics
     try:
         known_as = topics.name_of(topic_id) if topic_id else name or ""
-        return _topic(call, await topics.describe(known_as, auto_create=auto_create and not topic_id))
+        return _topic(call, await topics.describe(call.principal, known_as, auto_create=auto_create and not topic_id))
     except CordwoodError as error:
         return {
             "error_code": error.code,
@@ -134,5 +131,5 @@ def _partition(index: int, state: PartitionState, running: Collection[int]) -> M
     }
 
 
-def _allowed(operations: Mapping[Role, tuple[int, ...]]) -> int:
-    return sum(1 << each for role, added in operations.items() if allows(role) for each in added)
+def _with_operations(call: Call, topic: Message) -> Message:
+    return {**topic, "topic_authorized_operations": call.authorized(Resource.topic(topic["name"] or ""))}

@@ -37,7 +37,7 @@ async def list_offsets(call: Call, request: Message) -> Message:
             return {"error_code": UnsupportedVersion.code}
         try:
             # Every record is local, so the two marks of tiered storage need only the usual checks.
-            found = await call.service.reads.offset_at(
+            found = await call.service.reads.offset_at(call.principal, 
                 topic,
                 index,
                 Mark.EARLIEST if when in (_EARLIEST_LOCAL, _LATEST_TIERED) else when,
@@ -58,7 +58,7 @@ async def list_offsets(call: Call, request: Message) -> Message:
 @handles("offset_for_leader_epoch", key=23, versions=(2, 4))
 async def offset_for_leader_epoch(call: Call, request: Message) -> Message:
     async def look_up(topic: str, asked: Message) -> Message:
-        epoch, end_offset = call.service.reads.end_of_epoch(
+        epoch, end_offset = call.service.reads.end_of_epoch(call.principal, 
             topic, asked["partition"], asked["leader_epoch"], asked["current_leader_epoch"]
         )
         return {"leader_epoch": epoch, "end_offset": end_offset}
@@ -72,7 +72,7 @@ async def delete_records(call: Call, request: Message) -> Message:
         removals = call.service.removals
         try:
             return {
-                "low_watermark": await removals.delete_records(
+                "low_watermark": await removals.delete_records(call.principal, 
                     topic, asked["partition_index"], asked["offset"]
                 )
             }
@@ -87,10 +87,10 @@ async def _each_partition(
 ) -> Message:
     """A reply in the shape of its request. `name` and `index` are this API's words for those fields."""
     topics = []
-    async for topic in call.service.paced(request["topics"]):
+    async for topic in call.service.yielding(request["topics"]):
         await call.service.topics.await_open((topic[name], each[index]) for each in topic["partitions"])
         partitions = []
-        async for asked in call.service.paced(topic["partitions"]):
+        async for asked in call.service.yielding(topic["partitions"]):
             try:
                 fields = await answer(topic[name], asked)
             except CordwoodError as error:

@@ -15,6 +15,7 @@ from cordwood.platform import Clock
 from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding, Reader
 from cordwood.records import Buffer
 from cordwood.service import Service
+from cordwood.service.access import Principal
 from cordwood.service.produce import Produced
 from cordwood_client.errors import (
     CordwoodError,
@@ -76,7 +77,7 @@ def early_partitions(service: Service, request: ProduceRequest) -> list[tuple[st
 
 
 def start_all(
-    service: Service, requests: list[ProduceRequest]
+    service: Service, principal: Principal, requests: list[ProduceRequest]
 ) -> Iterator[tuple[ProduceRequest, Reply | Later]]:
     """Write requests that arrived together, so that the batches for one partition can share the work."""
     for terms, run in groupby(requests, _terms_of):
@@ -87,22 +88,22 @@ def start_all(
                 for index, batch in partitions:
                     waiting[topic, index].append(batch or b"")
         outcomes = {
-            where: iter(_append(service, *where, batches, terms)) for where, batches in waiting.items()
+            where: iter(_append(service, principal, *where, batches, terms)) for where, batches in waiting.items()
         }
         for request in alike:
             yield request, _answer(request, outcomes, service.env.clock)
 
 
 def _append(
-    service: Service, topic: str, index: int, batches: list[Buffer], terms: Terms
+    service: Service, principal: Principal, topic: str, index: int, batches: list[Buffer], terms: Terms
 ) -> Sequence[Outcome]:
     transactional_id, acks, _ = terms
     if transactional_id is None:
-        return service.writes.append_all(topic, index, batches, acks)
+        return service.writes.append_all(principal, topic, index, batches, acks)
     outcomes: list[Outcome] = []
     for batch in batches:
         try:
-            outcomes.append(service.transactions.append(transactional_id, topic, index, batch, acks))
+            outcomes.append(service.transactions.append(principal, transactional_id, topic, index, batch, acks))
         except CordwoodError as error:
             # The traceback would keep the whole frame alive for as long as the reply is owed.
             outcomes.append(error.with_traceback(None))

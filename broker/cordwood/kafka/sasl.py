@@ -21,7 +21,7 @@ async def sasl_handshake(call: Call, request: Message) -> Message:
     if not session.must_sign_in or session.sign_in_step:
         session.ends = session.must_sign_in
         return {"error_code": IllegalSaslState.code}
-    enabled = call.service.node.static_config.sasl_enabled_mechanisms
+    enabled = call.service.config.sasl_enabled_mechanisms
     if mechanism not in enabled:
         await _turn_away(session)
         return {"error_code": UnsupportedSaslMechanism.code, "mechanisms": enabled}
@@ -59,8 +59,7 @@ async def _answer(session: Session, token: bytes) -> bytes:
         await _turn_away(session)
         raise
     if account:
-        session.account, session.sign_in_step = account, None
-        session.must_sign_in = session.bare_tokens = False
+        session.account, session.sign_in_step, session.bare_tokens = account, None, False
     return reply
 
 

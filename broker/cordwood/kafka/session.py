@@ -16,15 +16,18 @@ class Session:
     listener: str
     host: str
     port: int
-    must_sign_in: bool
-    """True until it has, on a listener that asks for it."""
-    account: Account | None = None
+    account: Account | None
+    """None until it has signed in, on a listener that asks for that."""
     sign_in_step: SignInStep | None = None
     """Set between the handshake and the end of the sign-in."""
     bare_tokens: bool = False
     """After a handshake of version 0, the tokens travel as frames without a header."""
     ends: bool = False
     """The connection is to be closed after the reply that is being made."""
+
+    @property
+    def must_sign_in(self) -> bool:
+        return self.account is None
 
     @property
     def client(self) -> BrokerAddress:

@@ -26,7 +26,7 @@ async def create_topics(call: Call, request: Message) -> Message:
             _assignment(asked["assignments"]),
             {each["name"]: each["value"] for each in asked["configs"]},
         )
-        topic = (await topics.create(wanted, validate_only=validate_only, wait=False)).topic
+        topic = (await topics.create(call.principal, wanted, validate_only=validate_only, wait=False)).topic
         return {
             "topic_id": topic.id,
             "num_partitions": len(topic.assignment),
@@ -47,7 +47,7 @@ async def create_partitions(call: Call, request: Message) -> Message:
     async def grow(asked: Message) -> Message:
         given = asked["assignments"]
         assignment = None if given is None else [each["broker_ids"] for each in given]
-        await call.service.topics.add_partitions(
+        await call.service.topics.add_partitions(call.principal, 
             asked["name"], asked["count"], assignment, validate_only=request["validate_only"]
         )
         return {}
@@ -65,10 +65,8 @@ async def delete_topics(call: Call, request: Message) -> Message:
             raise InvalidRequest("Neither topic name nor id were specified.")
         if name is not None and topic_id is not None:
             raise InvalidRequest("You may not specify both topic name and topic id.")
-        known = call.service.node.metadata.topics.get(name)
         name = topics.name_of(topic_id) if topic_id else name
-        await topics.delete(name)
-        return {"name": name, "topic_id": known.id if known else topic_id}
+        return {"name": name, "topic_id": await topics.delete(call.principal, name)}
 
     asked = request["topics"] if "topics" in request else [{"name": name} for name in request["topic_names"]]
     return {"responses": await _each_topic(call, asked, delete)}
@@ -80,7 +78,7 @@ async def _each_topic(
     """One result for each topic. One that is named twice is refused, since the two may disagree."""
     keys = [(each["name"], each.get("topic_id")) for each in topics]
     mentions, results = Counter(keys), []
-    async for (name, topic_id), asked in call.service.paced(dict(zip(keys, topics, strict=True)).items()):
+    async for (name, topic_id), asked in call.service.yielding(dict(zip(keys, topics, strict=True)).items()):
         try:
             if mentions[name, topic_id] > 1:
                 raise InvalidRequest("Duplicate topic name." if topic_id is None else "Duplicate topic id.")

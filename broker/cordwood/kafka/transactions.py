@@ -22,9 +22,9 @@ async def init_producer_id(call: Call, request: Message) -> Message:
         if (claimed.producer_id == -1) != (claimed.epoch == -1):
             raise InvalidRequest("Give both a producer id and its epoch, or neither.")
         if (name := request["transactional_id"]) is None:
-            producer = ProducerIdAndEpoch(await call.service.writes.new_producer_id(), 0)
+            producer = ProducerIdAndEpoch(await call.service.writes.new_producer_id(call.principal), 0)
         else:
-            producer = await call.service.transactions.init(
+            producer = await call.service.transactions.init(call.principal, 
                 name, request["transaction_timeout"], None if claimed.epoch == -1 else claimed
             )
     except CordwoodError as error:
@@ -37,7 +37,7 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
     request = {name.removeprefix("v3_and_below_"): value for name, value in request.items()}
     partitions = [(topic["name"], index) for topic in request["topics"] for index in topic["partitions"]]
     try:
-        refusals = await call.service.transactions.add_partitions(*_sender(request), partitions)
+        refusals = await call.service.transactions.add_partitions(call.principal, *_sender(request), partitions)
     except CordwoodError as error:
         refusals = dict.fromkeys(partitions, error)
     codes = {each: _code(refusal, call.version >= _FENCED_SINCE) for each, refusal in refusals.items()}
@@ -56,12 +56,12 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
 
 @handles("add_offsets_to_txn", key=25, versions=(0, 3))
 async def add_offsets_to_txn(call: Call, request: Message) -> Message:
-    return await _outcome(call, call.service.transactions.add_group(*_sender(request), request["group_id"]))
+    return await _outcome(call, call.service.transactions.add_group(call.principal, *_sender(request), request["group_id"]))
 
 
 @handles("end_txn", key=26, versions=(0, 3))
 async def end_txn(call: Call, request: Message) -> Message:
-    ending = call.service.transactions.end(*_sender(request), commit=request["committed"], new_epoch=False)
+    ending = call.service.transactions.end(call.principal, *_sender(request), commit=request["committed"], new_epoch=False)
     return await _outcome(call, ending)
 
 
@@ -69,7 +69,7 @@ async def end_txn(call: Call, request: Message) -> Message:
 async def txn_offset_commit(call: Call, request: Message) -> Message:
     offsets, caller = commits_of(request), caller_of({"member_id": "", **request})
     try:
-        refusals: Refusals = await call.service.transactions.commit_offsets(
+        refusals: Refusals = await call.service.transactions.commit_offsets(call.principal, 
             *_sender(request), request["group_id"], caller, offsets
         )
     except CordwoodError as error:
@@ -84,11 +84,11 @@ async def write_txn_markers(call: Call, request: Message) -> Message:
     async def abort(marker: Message, topic: str, index: int) -> Message:
         if marker["transaction_result"]:
             return {"partition_index": index, "error_code": InvalidRequest.code}
-        aborting = call.service.transactions.abort_by_hand((topic, index), _producer(marker))
+        aborting = call.service.transactions.abort_by_hand(call.principal, (topic, index), _producer(marker))
         return {"partition_index": index, **await _outcome(call, aborting)}
 
     async def in_topic(marker: Message, topic: Message) -> Message:
-        indexes = call.service.paced(topic["partition_indexes"])
+        indexes = call.service.yielding(topic["partition_indexes"])
         return {**topic, "partitions": [await abort(marker, topic["name"], each) async for each in indexes]}
 
     markers = []
@@ -99,7 +99,7 @@ async def write_txn_markers(call: Call, request: Message) -> Message:
 
 @handles("describe_transactions", key=65, versions=(0, 0))
 async def describe_transactions(call: Call, request: Message) -> Message:
-    names = call.service.paced(request["transactional_ids"])
+    names = call.service.yielding(request["transactional_ids"])
     return {
         "transaction_states": [
             {"transactional_id": each, **await _described(call, each)} async for each in names
@@ -110,11 +110,11 @@ async def describe_transactions(call: Call, request: Message) -> Message:
 @handles("list_transactions", key=66, versions=(0, 1))
 async def list_transactions(call: Call, request: Message) -> Message:
     try:
-        known = await call.service.transactions.list_here()
+        known = await call.service.transactions.list_here(call.principal)
     except CordwoodError as error:
         return {"error_code": error.code}
     states, producer_ids = set(request["state_filters"]), set(request["producer_id_filters"])
-    duration_ms, wall_ms = request.get("duration_filter", -1), call.service.node.clock.wall.now_ms()
+    duration_ms, wall_ms = request.get("duration_filter", -1), call.service.env.clock.now_ms()
     listed = [
         {**each._asdict(), "transaction_state": each.state.value}
         for each in known
@@ -129,7 +129,7 @@ async def list_transactions(call: Call, request: Message) -> Message:
 async def describe_producers(call: Call, request: Message) -> Message:
     def entry(topic: str, index: int) -> Message:
         try:
-            producers = call.service.transactions.producers(topic, index)
+            producers = call.service.transactions.producers(call.principal, topic, index)
         except CordwoodError as error:
             return {"partition_index": index, **error_fields(error)}
         return {"partition_index": index, "active_producers": [*map(_active, producers, producers.values())]}
@@ -137,7 +137,7 @@ async def describe_producers(call: Call, request: Message) -> Message:
     topics = []
     for topic in request["topics"]:
         await call.service.topics.await_open((topic["name"], each) for each in topic["partition_indexes"])
-        indexes = call.service.paced(dict.fromkeys(topic["partition_indexes"]))
+        indexes = call.service.yielding(dict.fromkeys(topic["partition_indexes"]))
         topics.append({**topic, "partitions": [entry(topic["name"], each) async for each in indexes]})
     return {"topics": topics}
 
@@ -155,7 +155,7 @@ def _active(producer_id: int, producer: ProducerState) -> Message:
 
 async def _described(call: Call, name: str) -> Message:
     try:
-        known = await call.service.transactions.describe(name)
+        known = await call.service.transactions.describe(call.principal, name)
     except CordwoodError as error:
         return {"error_code": error.code}
     return {

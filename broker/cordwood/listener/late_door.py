@@ -56,9 +56,10 @@ class LateHttpDoor:
         try:
             await self._service.env.threads.run(import_http)
             from cordwood.http import HttpDoor
+            from cordwood.http.context import principal_of
             from cordwood.web import web_routes
 
-            door = HttpDoor(self._service, self._endpoint, web_routes(self._service))
+            door = HttpDoor(self._service, self._endpoint, web_routes(self._service, principal_of))
             await door.open()
             self._door = door
         except Exception:

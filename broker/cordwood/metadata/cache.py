@@ -146,6 +146,11 @@ class MetadataCache:
         topic = self.topics_by_id.get(partition.topic_id)
         return topic is not None and 0 <= partition.partition < len(topic.assignment)
 
+    def leaders(self, name: str) -> list[int | None]:
+        """Of each of a topic's partitions. Empty if there is no such topic."""
+        topic = self.topics.get(name)
+        return [self.state(each).leader for each in topic.partitions] if topic else []
+
     def all_partitions(self) -> Iterator[PartitionId]:
         return (partition for topic in self.topics.values() for partition in topic.partitions)
 

@@ -62,7 +62,7 @@ class SharedStore(MetadataStore):
         """The key that counts this broker's commits, once its directory is known to fit the store."""
         self.stamp = 0
         """The value for that key: the latest stamp that is on this broker's disk."""
-        self.before_change: Callable[[int, Mapping[str, Entry | None]], Awaitable[None]] | None = None
+        self.write_ahead_listeners: list[Callable[[int, Mapping[str, Entry | None]], Awaitable[None]]] = []
         """Awaited with each new revision and its changes, before anything can act on them."""
         self._halt = halt
         self._regressed: StoreRegressed | None = None
@@ -99,8 +99,8 @@ class SharedStore(MetadataStore):
     async def _advance(self, revision: int, changes: Mapping[str, Entry | None]) -> None:
         """Hold `_advancing`."""
         self._require_no_loss(backward_change(self.entries, changes))
-        if self.before_change:
-            await self.before_change(revision, changes)
+        for listener in self.write_ahead_listeners:
+            await listener(revision, changes)
             self._require_no_loss()
         self.mirrored_revision = revision
         self.counters |= counters_in(changes)

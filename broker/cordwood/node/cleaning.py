@@ -6,26 +6,17 @@ from typing import Any, NamedTuple
 
 from cordwood.node.node import Node
 from cordwood.peers.abandonment import require_caller
+from cordwood.peers.calls import CLEAN, CleanRequest, ReplicaCleaned
 from cordwood.storage import StaleView
 from cordwood_client.errors import BrokerNotAvailable, LeaderNotAvailable, RequestTimedOut
 
-_CLEAN = "clean"
 _CATCH_UP_SECONDS = 5
-
-
-class ReplicaCleaned(NamedTuple):
-    partition: int
-    node_id: int
-    records_removed: int
-    bytes_removed: int
-    log_start_offset: int
-    log_end_offset: int
 
 
 class Cleaning:
     def __init__(self, node: Node) -> None:
         self._node = node
-        node.peers.serve(_CLEAN, self._clean_here)
+        node.peers.serve(CLEAN, self._clean_here)
 
     async def clean(self, name: str, warn: Callable[[str], None]) -> list[ReplicaCleaned]:
         """Leaders go first, since they move the start of the log and say how far followers must catch up."""
@@ -60,7 +51,7 @@ class Cleaning:
             else:
                 by_node.setdefault(node_id, []).append((index, end_offset))
         calls = (
-            self._node.peers.call_while_alive(node_id, _CLEAN, [name, part])
+            self._node.peers.call_while_alive(node_id, CLEAN, CleanRequest(name, part))
             for node_id, part in by_node.items()
         )
         results: list[ReplicaCleaned] = []
@@ -72,10 +63,10 @@ class Cleaning:
             elif isinstance(answer, BaseException):
                 raise answer
             else:
-                results += (ReplicaCleaned(*result) for result in answer)
+                results += answer
         return results, silent
 
-    async def _clean_here(self, request: list[Any]) -> list[ReplicaCleaned]:
+    async def _clean_here(self, request: CleanRequest) -> list[ReplicaCleaned]:
         node = self._node
         name, work = request
         await node.refresh()

@@ -23,7 +23,7 @@ class DiskMonitor:
         self._directory = directory
         self._reported = False
         self._reconciler = Reconciler("Reporting on the disk", self._report)
-        directory.reserve.on_full = self._reconciler.request
+        directory.reserve.listeners.append(self._reconciler.request)
         if metadata.has_full_disk(metadata.node_id) or directory.reserve.is_short:
             directory.reserve.note_refusal(0)  # A restart frees nothing.
 

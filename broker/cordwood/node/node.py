@@ -21,6 +21,7 @@ from cordwood.platform.tasks import BackgroundTasks
 from cordwood.replica.folders import LogManager
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
+from cordwood.replica.replica import Replica
 from cordwood.storage import MetaProperties
 from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
 
@@ -37,6 +38,7 @@ class Node:
     metadata: MetadataCache
     replicas: ReplicaManager
     cleaner: Cleaner
+    recorder: MetadataRecorder
     identity: MetaProperties
     peers: Peers
     disk: DiskMonitor
@@ -48,14 +50,11 @@ class Node:
         self.clock = BrokerClock(env.clock)
         self.simulated_clock = simulated_clock
         self.tasks = BackgroundTasks()
-        self.recorder = MetadataRecorder(self)
         self.static_config = resolve_broker(BrokerLayers(static))
         self.node_id = self.static_config.node_id
         self.path = Path(self.static_config.log_dir).expanduser().absolute()
         self.halted: asyncio.Future[CordwoodError] = asyncio.get_running_loop().create_future()
         """Gets the reason, if the broker finds that it must not go on."""
-        self.clock_listeners: list[Callable[[], Awaitable[None]]] = []
-        """Awaited after a jump of the simulated clock, to do the work that the cleaner does not."""
         self._static = static
         self._cleanup = contextlib.AsyncExitStack()
         self._admin_lock = asyncio.Lock()
@@ -81,6 +80,9 @@ class Node:
         self._check_metadata()
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
         self.peers = Peers(self.metadata, env)
+        self.recorder = MetadataRecorder(
+            self.metadata, self.peers, env.threads, self.clock, self.tasks, self._replica, self._note_compaction
+        )
         self.cleaner = Cleaner(self.clock, env.threads, self.metadata.broker_config, self.recorder)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
         self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
@@ -117,10 +119,6 @@ class Node:
 
     async def stop(self) -> None:
         await self._cleanup.aclose()
-
-    def note_compaction(self, partition: PartitionId) -> None:
-        if self._replication and len(self.metadata.known_nodes) > 1:
-            self._replication.reports.reconciler.request()
 
     async def report_compaction(self) -> None:
         """Return once the other replicas can know how far this broker has compacted."""
@@ -171,7 +169,7 @@ class Node:
             self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
 
     async def _prepare_replication(self) -> None:
-        """Open the logs, and own up to any loss before this broker can be elected."""
+        """Open the logs, and report any that may have lost records before this broker can be elected."""
         # Only here, so that a lone broker starts sooner.
         from cordwood.replication import Replication
 
@@ -203,6 +201,13 @@ class Node:
         await retry_while_etcd_is_down(self.new_producer_id)
         self._replication.start()
         self.tasks.start(guard.keep_stamping(self._log_ends))
+
+    def _replica(self, partition: PartitionId) -> Replica | None:
+        return self.replicas.held.get(partition)
+
+    def _note_compaction(self) -> None:
+        if self._replication and len(self.metadata.known_nodes) > 1:
+            self._replication.reports.reconciler.request()
 
     def _log_ends(self) -> list[int]:
         return [replica.log.end_offset for replica in self.replicas.held.values()]

@@ -12,11 +12,14 @@ from cordwood.cleaner import PartitionId, Removal, RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
 from cordwood.cleaner.planner.verdicts import Requested
 from cordwood.metadata import history, keys
+from cordwood.metadata.cache import MetadataCache
+from cordwood.node.group_positions import Positions, group_positions
+from cordwood.peers.dispatch import Peers
+from cordwood.platform import Clock, Threads
+from cordwood.platform.tasks import BackgroundTasks
+from cordwood.replica.replica import Replica
 from cordwood.storage import StaleView
 from cordwood_client.errors import CordwoodError
-
-if TYPE_CHECKING:
-    from cordwood.node.node import Node
 
 logger = logging.getLogger(__name__)
 
@@ -24,42 +27,36 @@ _KEYS_PER_PARTITION = 7  # Its start, and two of the history for each of up to t
 _PARTITIONS_PER_TURN = 50
 _LOOKUP_SECONDS = 0.25
 
-Positions: TypeAlias = Mapping[str, Mapping[int, int]]
-"""For each group, its committed offset in each partition of one topic."""
-
-
-class Holdings(NamedTuple):
-    records: int
-    size_bytes: int
-    unread: Mapping[str, int]
-
 
 class MetadataRecorder:
-    def __init__(self, node: "Node") -> None:
+    def __init__(
+        self,
+        metadata: MetadataCache,
+        peers: Peers,
+        threads: Threads,
+        clock: Clock,
+        tasks: BackgroundTasks,
+        find_replica: Callable[[PartitionId], Replica | None],
+        on_round: Callable[[], None],
+    ) -> None:
         self.listeners: list[Callable[[HistoryEntry], None]] = []
         """Called on the leader's event loop with each removal, before it is merged with others."""
-        self.find_positions: Callable[[str], Awaitable[Positions]] | None = None
-        self.find_holdings: Callable[[str], Awaitable[Holdings | None]] | None = None
-        """Both are given by the service, since groups lie above this layer."""
-        self._node = node
+        self._metadata, self._peers, self._threads, self._clock = metadata, peers, threads, clock
+        self._tasks, self._find_replica, self._on_round = tasks, find_replica, on_round
         self._loop = asyncio.get_running_loop()
         self._positions: dict[str, Positions] = {}
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
     def move_starts(self, removals: Sequence[Removal]) -> None:
-        self._node.env.threads.result(
-            asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop)
-        )
+        self._threads.result(asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop))
 
     def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
-        self._node.env.threads.result(
-            asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop)
-        )
+        self._threads.result(asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop))
 
     async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
         """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
         await self._refresh_positions({removal.partition.topic_id for removal in removals})
-        topics, now_ms = dict(self._node.metadata.topics_by_id), self._node.clock.now_ms()
+        topics, now_ms = dict(self._metadata.topics_by_id), self._clock.now_ms()
         if any(removal.partition.topic_id not in topics for removal in removals):
             raise StaleView
 
@@ -69,18 +66,18 @@ class MetadataRecorder:
             positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
             return removal.entry(topics[topic_id].name, now_ms, client, positions)
 
-        moves = await self._node.env.threads.run(
+        moves = await self._threads.run(
             lambda: [(removal, entry_of(removal)) for removal in removals]
         )
         by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
-        size = self._node.metadata.store.max_operations // _KEYS_PER_PARTITION
+        size = self._metadata.store.max_operations // _KEYS_PER_PARTITION
         at = 0
         while at < len(by_partition):
             at += await self._commit(by_partition[at : at + size])
 
     async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, HistoryEntry]]]) -> int:
         """Commit the moves of as many of the first partitions as fit, and return how many that was."""
-        store = self._node.metadata.store
+        store = self._metadata.store
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
         expect = store.unchanged(keys.ADMIN)
         changes: dict[str, Any] = {}
@@ -107,7 +104,7 @@ class MetadataRecorder:
         return count
 
     def _require_current(self, removal: Removal) -> None:
-        replica = self._node.replicas.held.get(removal.partition)
+        replica = self._find_replica(removal.partition)
         if replica is None or replica.leadership is None or replica.log.epochs != removal.view.epochs:
             raise StaleView
         if removal.config != replica.log.config and not isinstance(removal.verdict.reason, Requested):
@@ -116,15 +113,15 @@ class MetadataRecorder:
             raise StaleView
 
     async def _note_round(self, partition: PartitionId, result: RoundResult) -> None:
-        node, store = self._node, self._node.metadata.store
-        node.note_compaction(partition)
-        replica, topic = node.replicas.held.get(partition), node.metadata.topics_by_id.get(partition.topic_id)
+        store, now_ms = self._metadata.store, self._clock.now_ms()
+        self._on_round()
+        replica, topic = self._find_replica(partition), self._metadata.topics_by_id.get(partition.topic_id)
         if not (result.records_removed and topic and replica and replica.leadership and store.has_lease):
             return
         entry = HistoryEntry(
             EntryKind.COMPACTION.value,
-            node.clock.now_ms(),
-            node.clock.now_ms(),
+            now_ms,
+            now_ms,
             topic.name,
             partition.partition,
             start_offset=replica.log.start_offset,
@@ -146,10 +143,10 @@ class MetadataRecorder:
 
     async def _refresh_positions(self, topic_ids: Collection[str]) -> None:
         """Retention waits only briefly for the groups, and then goes by their last known positions."""
-        topics = self._node.metadata.topics_by_id
+        topics = self._metadata.topics_by_id
         self._positions = {each: known for each, known in self._positions.items() if each in topics}
         started = {
-            each: self._node.tasks.start(self._look_up(each, topics[each].name))
+            each: self._tasks.start(self._look_up(each, topics[each].name))
             for each in topic_ids
             if each in topics and each not in self._lookups
         }
@@ -159,9 +156,9 @@ class MetadataRecorder:
 
     async def _look_up(self, topic_id: str, name: str) -> None:
         try:
-            with contextlib.suppress(CordwoodError):
-                if self.find_positions:
-                    self._positions[topic_id] = await self.find_positions(name)
+            found = await group_positions(self._metadata, self._peers, name)
+            last_known = {} if found.complete else self._positions.get(topic_id, {})
+            self._positions[topic_id] = {**last_known, **found.by_group()}
         finally:
             del self._lookups[topic_id]
 

@@ -59,7 +59,7 @@ class RestoreGuard:
 
     async def start(self) -> None:
         """Keep the floor from now on. `reconciler` must be running."""
-        self._store.before_change = self._before_change
+        self._store.write_ahead_listeners.append(self._before_change)
         await self._before_change(self._store.mirrored_revision, self._store.entries)
 
     async def begin_stamps(self) -> None:

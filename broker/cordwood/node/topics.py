@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +24,12 @@ _ELECTION_SECONDS = 5
 class Created(NamedTuple):
     topic: TopicMetadata
     warnings: tuple[str, ...]
+
+
+class Holdings(NamedTuple):
+    records: int
+    size_bytes: int
+    unread: Mapping[str, int]
 
 
 async def create_topic(
@@ -69,11 +75,13 @@ async def grow_topic(
     await _await_usable(node, name)
 
 
-async def delete_topic(node: Node, name: str, client: str | None) -> None:
-    held = await node.recorder.find_holdings(name) if node.recorder.find_holdings else None
+async def delete_topic(node: Node, name: str, client: str | None, held: Holdings | None) -> str:
+    """Returns the id that the topic had. `client` and `held` are for the history."""
+    ids: list[str] = []
 
     def decide() -> Changes:
         topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
+        ids.append(topic.id)
         entry = HistoryEntry(EntryKind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
         if held:
             unread = worst_affected(held.unread)
@@ -89,6 +97,7 @@ async def delete_topic(node: Node, name: str, client: str | None) -> None:
     await node.amend(decide)
     logger.info("Deleted topic %s", name)
     await node.settled()
+    return ids[-1]
 
 
 async def await_leaders(node: Node, names: Iterable[str]) -> None:

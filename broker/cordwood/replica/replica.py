@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import heapq
 import itertools
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -288,3 +288,9 @@ class Replica:
             f"{self.log.name} has {len(self.state.isr)} in-sync replica(s), but min.insync.replicas is "
             f"{self.log.config.min_insync_replicas}. Bring its other brokers back, or lower the setting."
         )
+
+
+async def await_commits(replicas: Iterable[Replica], seconds: float) -> None:
+    """The high watermark trails a write that was answered with acks=1. Gives up quietly after `seconds`."""
+    behind = (each for each in replicas if each.leadership and each.log.high_watermark < each.log.end_offset)
+    await asyncio.gather(*(each.await_commit(each.log.end_offset, seconds) for each in behind))

@@ -10,7 +10,7 @@ from cordwood.replication.fetcher_manager import ReplicaFetcherManager
 from cordwood.replication.gossip import MetadataGossip
 from cordwood.replication.isr import IsrManager
 from cordwood.replication.leader import FetchResponder
-from cordwood.replication.messages import REPLICATE
+from cordwood.peers.calls import REPLICATE
 from cordwood.replication.reports import ReplicaReporter
 
 

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata import keys
@@ -19,7 +19,7 @@ from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
 from cordwood.replication.follower import Follower
-from cordwood.replication.messages import REPLICATE
+from cordwood.peers.calls import REPLICATE, ReplicaFetch
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
@@ -92,20 +92,20 @@ class ReplicaFetcher:
                     wait.reschedule(0)
 
     async def _run(self, choose: _Choice) -> None:
-        line = self._peers.line(self._leader, REPLICATE)
+        connection = self._peers.connection(self._leader, REPLICATE)
         try:
-            await self._pull_forever(line, choose)
+            await self._fetch_forever(connection, choose)
         finally:
-            await line.hang_up()
+            await connection.close()
 
-    async def _pull_forever(self, line: PeerConnection, choose: _Choice) -> None:
+    async def _fetch_forever(self, connection: PeerConnection[ReplicaFetch, Any], choose: _Choice) -> None:
         turn = 0
         while True:
             try:
                 chosen = choose(self._followers, self._clock.monotonic())
                 # A reply has limited room, so the partitions take turns to be first.
                 turn = (turn + 1) % max(1, len(chosen))
-                await self._pull(line, chosen[turn:] + chosen[:turn])
+                await self._fetch(connection, chosen[turn:] + chosen[:turn])
             except Exception as error:
                 if not self._is_failing:
                     expected = isinstance(error, CordwoodError)
@@ -126,7 +126,7 @@ class ReplicaFetcher:
                 finally:
                     del self._waits[wait]
 
-    async def _pull(self, line: PeerConnection, chosen: list[Follower]) -> None:
+    async def _fetch(self, connection: PeerConnection[ReplicaFetch, Any], chosen: list[Follower]) -> None:
         metadata, now = self._metadata, self._clock.monotonic()
         ours = [follower for follower in chosen if follower.leader == self._leader]
         followers = [follower for follower in ours if follower.resume_at <= now]
@@ -136,7 +136,7 @@ class ReplicaFetcher:
         positions = [follower.position() for follower in followers]
         if any(position.durable_offset < position.end_offset for position in positions):
             seconds = min(seconds, _BRIEF_WAIT_SECONDS)  # The leader awaits word of the sync.
-        request = {
+        request: ReplicaFetch = {
             "node": metadata.node_id,
             "incarnation": metadata.store.revision(keys.ready(metadata.node_id)),
             "wait_ms": seconds * 1000,
@@ -145,10 +145,10 @@ class ReplicaFetcher:
         answers = []
         async with self._interruptible():
             if followers:
-                answers = await line.call(request, seconds=seconds + _CALL_SECONDS)
+                answers = await connection.call(request, seconds=seconds + _CALL_SECONDS)
                 self._is_failing = False
             else:
-                await line.hang_up()
+                await connection.close()
                 await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
         for index, answer in answers:
             await followers[index].apply(positions[index], answer)

@@ -10,7 +10,7 @@ from cordwood.metadata.cache import MetadataCache
 from cordwood.platform import Clock
 from cordwood.records import verify
 from cordwood.replica.replica import Replica
-from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, FetchPosition
+from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.storage import Epochs
 from cordwood.storage.checkpoint import decode_producer
 from cordwood_client.errors import CordwoodError, CorruptMessage, StorageError
@@ -69,7 +69,7 @@ class Follower:
             wants_restart=self._needs_restart,
         )
 
-    async def apply(self, asked: FetchPosition, answer: list[Any]) -> None:
+    async def apply(self, asked: FetchPosition, answer: tuple[Any, ...]) -> None:
         kind, *details = answer
         try:
             async with self.replica.disk_lock:

@@ -10,10 +10,10 @@ from typing import Any
 from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.shared_store import SharedStore
 from cordwood.metadata.store import Entry
+from cordwood.peers.calls import MIRROR
 from cordwood.peers.dispatch import Peers
 from cordwood_client.errors import CordwoodError
 
-_MIRROR = "mirror"
 _PAUSE_SECONDS = 0.5
 _CALL_SECONDS = 2
 
@@ -24,7 +24,7 @@ class MetadataGossip:
         self._store = metadata.store
         self._metadata = metadata
         self._peers = peers
-        peers.serve(_MIRROR, self._tell)
+        peers.serve(MIRROR, self._tell)
 
     async def run(self) -> None:
         while True:
@@ -36,12 +36,11 @@ class MetadataGossip:
         store = self._store
         with contextlib.suppress(CordwoodError):
             if news := await self._peers.call(
-                node_id, _MIRROR, store.mirrored_revision, seconds=_CALL_SECONDS
+                node_id, MIRROR, store.mirrored_revision, seconds=_CALL_SECONDS
             ):
-                revision, entries = news
-                await store.adopt(revision, {key: Entry(*entry) for key, entry in entries.items()})
+                await store.adopt(*news)
 
-    async def _tell(self, known_revision: int) -> tuple[int, dict[str, Any]] | None:
+    async def _tell(self, known_revision: int) -> tuple[int, dict[str, Entry]] | None:
         store = self._store
         is_news = store.mirrored_revision > known_revision
         return (store.mirrored_revision, dict(store.entries)) if is_news else None

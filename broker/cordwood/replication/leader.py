@@ -9,7 +9,7 @@ from cordwood.platform import Clock
 from cordwood.platform.waiting import Waiter
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
-from cordwood.replication.messages import NOT_FIT_TO_JOIN, Answer, FetchPosition
+from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition, ReplicaFetch
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower
 
@@ -31,11 +31,10 @@ class FetchResponder:
         self._replicas = replicas
         self._on_candidate = on_candidate
 
-    async def answer(self, request: dict[str, Any]) -> list[Any]:
-        """Pairs of an index into the request's positions and an answer, for those that have news."""
+    async def answer(self, request: ReplicaFetch) -> list[Any]:
         answers: list[Any] = []
         agreeing: list[tuple[int, FetchPosition, Replica]] = []
-        for index, position in enumerate(FetchPosition(*fields) for fields in request["positions"]):
+        for index, position in enumerate(request["positions"]):
             try:
                 replica = self._leader(position)
                 if correction := await _correction(replica, position):

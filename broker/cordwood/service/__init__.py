@@ -1,5 +1,6 @@
 """Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.monitor import Monitor
-from cordwood.service.pacing import paced
+from cordwood_client.errors import BrokerNotAvailable
 from cordwood.service.produce import Writes
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
@@ -21,28 +22,44 @@ from cordwood.service.transactions import Transactions
 
 T = TypeVar("T")
 
+_TURN_SECONDS = 0.002
+
 
 class Service:
+    """All that a door may use. It does not give out its node."""
+
     def __init__(self, node: Node, accounts: Accounts | None = None) -> None:
-        self.node = node
-        self.env = node.env
+        self._node = node
+        self.env, self.config, self.log_dir = node.env, node.static_config, node.path
+        self.peer_handler = node.peers.handler_for
         self.accounts = accounts or Accounts(None)
-        limit_bytes = node.static_config.queued_max_request_bytes
+        limit_bytes = self.config.queued_max_request_bytes
         self.buffers = Buffers(limit_bytes if limit_bytes > 0 else NEVER)
-        self.topics = Topics(node)
         self.settings = Settings(node)
+        self.insight = Insight(node, self.settings)
+        self.topics = Topics(node, self.insight)
         self.writes = Writes(node)
         self.reads = Reads(node, self.buffers)
         self.removals = Removals(node)
         self.groups = Groups(node)
         self.transactions = Transactions(node, self.writes, self.groups)
-        self.clock = ClockControl(node)
-        self.insight = Insight(node, self.groups, self.settings)
-        self.monitor = Monitor(node, self.groups, self.insight)
+        self.clock = ClockControl(node, self.groups)
+        self.monitor = Monitor(node, self.insight)
 
-    def paced(self, items: Iterable[T]) -> AsyncIterator[T]:
-        """The items of a request, with pauses for other clients if there are many."""
-        return paced(items, self.env.clock)
+    def require_ready(self) -> None:
+        if reason := self._node.unready_because:
+            node_id = self.config.node_id
+            raise BrokerNotAvailable(f"Broker {node_id} is not ready. {reason} Its log has the details.")
+
+    async def yielding(self, items: Iterable[T]) -> AsyncIterator[T]:
+        """The items of a request, giving the event loop to other clients now and then if there are many."""
+        monotonic = self.env.clock.monotonic
+        pause_at = monotonic() + _TURN_SECONDS
+        for item in items:
+            if monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = monotonic() + _TURN_SECONDS
+            yield item
 
     def stop_waiting(self) -> None:
         """The broker is stopping: answer whoever is in a long wait."""

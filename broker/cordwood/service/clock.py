@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cordwood.metadata import keys
+from cordwood.peers.calls import CATCH_UP_WITH_CLOCK, COMMIT_WRITES, FINISH_CLOCK_JUMP, PeerCall
+from cordwood.service.groups import Groups
 from cordwood.node.node import Node
 from cordwood.peers.abandonment import note_connection, require_caller
-from cordwood.service.access import Role, require
-from cordwood.service.settling import await_commits
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.replica.replica import await_commits
 from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, RequestTimedOut
 
 logger = logging.getLogger(__name__)
@@ -27,22 +29,23 @@ class ClockReading(NamedTuple):
 
 
 class ClockControl:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, groups: Groups) -> None:
         self._node = node
-        node.peers.serve("commit-writes", self._commit_writes)
-        node.peers.serve("catch-up-with-clock", self._catch_up)
-        node.peers.serve("finish-clock-jump", self._finish_jump)
+        node.peers.serve(COMMIT_WRITES, self._commit_writes)
+        node.peers.serve(CATCH_UP_WITH_CLOCK, lambda _: node.catch_up_with_clock())
+        node.peers.serve(FINISH_CLOCK_JUMP, lambda _: groups.expire())
 
-    def now(self) -> ClockReading:
+    def now(self, principal: Principal) -> ClockReading:
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         clock = self._node.clock
         return ClockReading(clock.now_ms(), clock.offset_ms, self._node.simulated_clock)
 
-    async def advance(self, duration_ms: int, warn: Callable[[str], None] = lambda _: None) -> ClockReading:
+    async def advance(self, principal: Principal, duration_ms: int, warn: Callable[[str], None] = lambda _: None) -> ClockReading:
         """Move broker time on, and return once every broker that answers has done what came due on the way.
 
         Once the clock has moved nothing is raised, since an error would invite a second jump.
         """
-        require(Role.ADMIN, "advance the clock")
+        authorize(principal, AclOperation.ALTER, CLUSTER)
         if not self._node.simulated_clock:
             raise PolicyViolation(
                 "This broker runs on the real clock, since advancing it would delete data early. "
@@ -51,22 +54,22 @@ class ClockControl:
         if duration_ms < 0:
             raise InvalidRequest("The clock only moves forward. Give a duration of 0 or more.")
         failed: dict[int, CordwoodError] = {}
-        await self._on_every_broker("commit-writes", failed)
+        await self._on_every_broker(COMMIT_WRITES, failed)
         offset_ms = await self._raise_offset(duration_ms)
         logger.info("Advanced the clock by %d ms, to %d ms ahead of wall time", duration_ms, offset_ms)
         note_connection(lambda: True)  # A jump that has begun is finished, whoever waits for it.
-        await self._on_every_broker("catch-up-with-clock", failed)
+        await self._on_every_broker(CATCH_UP_WITH_CLOCK, failed)
         if len(self._node.metadata.known_nodes) > 1:
             # Tombstones that waited for the other replicas to compact can go now.
-            await self._on_every_broker("catch-up-with-clock", failed)
+            await self._on_every_broker(CATCH_UP_WITH_CLOCK, failed)
         # Last, or a group's offsets could expire before another broker's history says what it left unread.
-        await self._on_every_broker("finish-clock-jump", failed)
+        await self._on_every_broker(FINISH_CLOCK_JUMP, failed)
         for node_id, error in sorted(failed.items()):
             # It reads the offset from the store when it is back.
             warning = f"The clock has moved, but broker {node_id} may have yet to do what came due. {error}"
             logger.warning("%s", warning)
             warn(warning)
-        return self.now()
+        return self.now(principal)
 
     async def _raise_offset(self, duration_ms: int) -> int:
         store = self._node.metadata.store
@@ -94,14 +97,7 @@ class ClockControl:
         """What was acknowledged before a jump must age with it, even if it was not yet committed."""
         await await_commits(self._node.replicas.held.values(), _COMMIT_SECONDS)
 
-    async def _catch_up(self, _: None) -> None:
-        await self._node.catch_up_with_clock()
-
-    async def _finish_jump(self, _: None) -> None:
-        for listener in self._node.clock_listeners:
-            await listener()
-
-    async def _on_every_broker(self, operation: str, failed: dict[int, CordwoodError]) -> None:
+    async def _on_every_broker(self, operation: PeerCall[None, None], failed: dict[int, CordwoodError]) -> None:
         """A broker that fails is added to `failed`, and is not waited for again."""
         node = self._node
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.config import Mode
 from cordwood.node.node import Node
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.platform import Readable
 from cordwood.platform.waiting import Waiter
 from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
@@ -101,7 +102,7 @@ class Reads:
         self._waiters: dict[Waiter, None] = {}
 
     async def fetch(
-        self,
+        self, principal: Principal,
         targets: Sequence[FetchTarget],
         *,
         max_bytes: int,
@@ -120,7 +121,7 @@ class Reads:
             await node.replicas.await_open(node.metadata.known(each[:2] for each in targets))
         while True:
             began = self.traffic.latency.wants_sample and self._monotonic()
-            results, served = await self._read_all(targets, max_bytes, read_committed)
+            results, served = await self._read_all(principal, targets, max_bytes, read_committed)
             size = sum(len(fetched.data) for fetched in results if isinstance(fetched, Fetched))
             urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
             if urgent or not targets or size >= min_bytes or self._closing or self._monotonic() >= deadline:
@@ -141,17 +142,19 @@ class Reads:
         for waiter in self._waiters:
             waiter.wake()
 
-    def earliest(self, topic: str, partition: int, leader_epoch: int = -1) -> TimedOffset:
+    def earliest(self, principal: Principal, topic: str, partition: int, leader_epoch: int = -1) -> TimedOffset:
+        authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         replica = self._leader(topic, partition, leader_epoch)
         _offer_start(replica, self._monotonic())
         return TimedOffset(replica.log.start_offset, -1, replica.log.epochs.at(replica.log.start_offset))
 
     async def offset_at(
-        self, topic: str, partition: int, when: int, *, read_committed: bool = False, leader_epoch: int = -1
+        self, principal: Principal, topic: str, partition: int, when: int, *, read_committed: bool = False, leader_epoch: int = -1
     ) -> TimedOffset | None:
         """`when` is a time or a `Mark`. The earliest and latest offsets come with the timestamp -1."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         if when == Mark.EARLIEST:
-            return self.earliest(topic, partition, leader_epoch)
+            return self.earliest(principal, topic, partition, leader_epoch)
         replica = self._leader(topic, partition, leader_epoch)
         log = replica.log
         if not replica.knows_its_end:
@@ -168,8 +171,9 @@ class Reads:
         _offer_start(replica, self._monotonic())
         return await replica.examine(lambda view: view.record_at_time(when, end))
 
-    def end_of_epoch(self, topic: str, partition: int, epoch: int, leader_epoch: int = -1) -> tuple[int, int]:
+    def end_of_epoch(self, principal: Principal, topic: str, partition: int, epoch: int, leader_epoch: int = -1) -> tuple[int, int]:
         """The greatest epoch not above `epoch` that wrote here (-1 if none), and the offset where it ends."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         log = self._leader(topic, partition, leader_epoch).log
         if not 0 <= epoch <= log.epochs.latest:
             return -1, -1  # Kafka's answer for an epoch that it does not know.
@@ -247,7 +251,7 @@ class Reads:
         return None if is_full else _Position(replica, added.next_offset, size, added.high_watermark)
 
     async def _read_all(
-        self, targets: Sequence[FetchTarget], max_bytes: int, read_committed: bool
+        self, principal: Principal, targets: Sequence[FetchTarget], max_bytes: int, read_committed: bool
     ) -> tuple[list[Fetched | CordwoodError], dict[int, Replica]]:
         """The results, and by its index the replica of each that is no error."""
         in_memory, from_disk = self._buffers.in_memory, self._buffers.from_disk
@@ -260,6 +264,7 @@ class Reads:
             while (at := len(results)) < len(targets):
                 target = targets[at]
                 try:
+                    authorize(principal, AclOperation.READ, Resource.topic(target.topic))
                     replica = self._leader(target.topic, target.partition, target.leader_epoch)
                     room = min(target.max_bytes, max_bytes - size)
                     inline = target.offset >= replica.log.high_watermark or replica.is_cached(

@@ -26,16 +26,14 @@ from cordwood.groups.messages import (
 )
 from cordwood.metadata import keys
 from cordwood.metadata.cache import OFFSETS_TOPIC, BrokerAddress, MetadataDelta
+from cordwood.node.group_positions import POSITIONS_SECONDS
+from cordwood.peers.calls import GROUP_POSITIONS, LIST_GROUPS, GroupPosition, PositionsRequest
 from cordwood.node.node import Node
-from cordwood.service.access import Role, require
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
 
 T = TypeVar("T")
-Positions: TypeAlias = dict[str, dict[tuple[str, int], int]]
-_PositionRow: TypeAlias = tuple[str, str, int, int]
 
-_POSITIONS, _LIST = "group-positions", "list-groups"
-_POSITIONS_SECONDS = 2
 _LIST_SECONDS = 10
 
 
@@ -59,50 +57,54 @@ class Groups:
         )
         self._topic_ids = set(node.metadata.topics_by_id)
         node.metadata.listeners.append(self._note)
-        node.clock_listeners.append(self._expire)
-        node.peers.serve(_POSITIONS, self._positions_here)
-        node.peers.serve(_LIST, self._list_of)
+        node.peers.serve(GROUP_POSITIONS, self._positions_here)
+        node.peers.serve(LIST_GROUPS, self._list_of)
 
     def stop_waiting(self) -> None:
         self._shards.stop()
 
-    async def coordinator(self, group_id: str, listener: str) -> tuple[int, BrokerAddress]:
+    async def coordinator(self, principal: Principal, group_id: str, listener: str) -> tuple[int, BrokerAddress]:
         """The broker that answers for a group, and where a client of that listener reaches it."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         return await self._shards.locate(group_id, listener)
 
     async def partition_of(self, group_id: str) -> int:
         """The partition of `__consumer_offsets` that holds a group."""
         return await self._shards.index_of(group_id)
 
-    async def join(self, group_id: str, request: JoinRequest) -> JoinResult | IdOffer:
+    async def join(self, principal: Principal, group_id: str, request: JoinRequest) -> JoinResult | IdOffer:
         """Returns when the other members have joined too."""
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         shard = await self._shards.serving(group_id)
         outcome: JoinResult | IdOffer = await shard.ask(
             lambda groups, step, ticket: groups.join(step, group_id, request, ticket)
         )
         return outcome
 
-    async def sync(self, group_id: str, request: SyncRequest) -> SyncResult:
+    async def sync(self, principal: Principal, group_id: str, request: SyncRequest) -> SyncResult:
         """Returns when the leader's assignment is stored."""
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         shard = await self._shards.serving(group_id)
         synced: SyncResult = await shard.ask(
             lambda groups, step, ticket: groups.sync(step, group_id, request, ticket)
         )
         return synced
 
-    async def heartbeat(self, group_id: str, caller: MemberIdentity) -> None:
+    async def heartbeat(self, principal: Principal, group_id: str, caller: MemberIdentity) -> None:
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         shard = await self._shards.serving(group_id)
         shard.apply(lambda groups, step: groups.heartbeat(step, group_id, caller))
 
-    async def leave(self, group_id: str, callers: Sequence[MemberIdentity]) -> list[CordwoodError | None]:
+    async def leave(self, principal: Principal, group_id: str, callers: Sequence[MemberIdentity]) -> list[CordwoodError | None]:
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         return await self._decide(group_id, lambda groups, step: groups.leave(step, group_id, callers))
 
     async def commit(
-        self, group_id: str, caller: MemberIdentity, offsets: Mapping[Partition, Commit]
+        self, principal: Principal, group_id: str, caller: MemberIdentity, offsets: Mapping[Partition, Commit]
     ) -> Refusals:
         """Returns once the offsets are durable, with the reason for each that was not stored."""
-        if caller.generation < 0:
-            require(Role.READ_WRITE, "set a group's offsets from outside it", GroupAuthorizationFailed)
+        operation = AclOperation.WRITE if caller.generation < 0 else AclOperation.READ
+        authorize(principal, operation, Resource.group(group_id))
         shard = await self.shard_for_commit(group_id, offsets)
         return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
 
@@ -125,78 +127,52 @@ class Groups:
 
         (await self._shards.at(index)).apply(end)
 
-    async def offsets(self, group_id: str) -> dict[Partition, Committed]:
-        """Empty for a group that does not exist."""
-        return (await self.offsets_and_unstable(group_id))[0]
-
-    async def offsets_and_unstable(self, group_id: str) -> tuple[dict[Partition, Committed], set[Partition]]:
+    async def offsets_and_unstable(self, principal: Principal, group_id: str) -> tuple[dict[Partition, Committed], set[Partition]]:
         """The offsets, and the partitions in which an open transaction may yet set one."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         return await self._decide(
             group_id, lambda groups, _: (groups.offsets(group_id), groups.unstable(group_id))
         )
 
-    async def describe(self, group_id: str) -> GroupView:
+    async def describe(self, principal: Principal, group_id: str) -> GroupView:
+        authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         return await self._decide(group_id, lambda groups, _: groups.describe(group_id))
 
-    async def delete(self, group_id: str) -> None:
-        require(Role.ADMIN, "delete a group", GroupAuthorizationFailed)
+    async def delete(self, principal: Principal, group_id: str) -> None:
+        authorize(principal, AclOperation.DELETE, Resource.group(group_id))
         await self._decide(group_id, lambda groups, step: groups.delete(step, group_id))
 
-    async def delete_offsets(self, group_id: str, partitions: Collection[Partition]) -> Refusals:
-        require(Role.ADMIN, "delete a group's offsets", GroupAuthorizationFailed)
+    async def delete_offsets(self, principal: Principal, group_id: str, partitions: Collection[Partition]) -> Refusals:
+        authorize(principal, AclOperation.DELETE, Resource.group(group_id))
         await self._learn_of(partitions)
         return await self._decide(
             group_id, lambda groups, step: groups.delete_offsets(step, group_id, partitions)
         )
 
-    async def list_here(self) -> list[GroupSummary]:
+    async def list_here(self, principal: Principal) -> list[GroupSummary]:
         """The groups that this broker coordinates."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         return await self._list_of(self._shards.led_here())
 
-    async def list_all(self) -> list[GroupSummary]:
+    async def list_all(self, principal: Principal) -> list[GroupSummary]:
         """Every group of the cluster. It fails rather than leave some out."""
-        rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        rows = await self._shards.ask_leaders(LIST_GROUPS, _LIST_SECONDS)
         return sorted(GroupSummary(name, kind, GroupState(state)) for name, kind, state in rows)
 
-    async def positions(self, topic: str | None = None) -> Positions:
-        """Each group's committed offsets, in one topic or all. Brokers that do not answer are left out."""
-        return (await self.survey_positions(topic))[0]
+    async def _positions_here(self, request: PositionsRequest) -> list[GroupPosition | None]:
+        topic, named = request
 
-    async def survey_positions(self, topic: str | None) -> tuple[Positions, bool]:
-        """`positions`, and whether every coordinator answered."""
-        led: dict[int | None, list[int]] = {}
-        for index, leader in enumerate(self._shards.leaders()):
-            led.setdefault(leader, []).append(index)
-
-        async def ask(node_id: int | None) -> Sequence[_PositionRow | None]:
-            with contextlib.suppress(CordwoodError):
-                if node_id is not None:
-                    request = [topic, led[node_id]]
-                    return list(
-                        await self._node.peers.call(node_id, _POSITIONS, request, seconds=_POSITIONS_SECONDS)
-                    )
-            return [None]
-
-        rows = [row for rows in await asyncio.gather(*map(ask, led)) for row in rows]
-        found: Positions = {}
-        for group_id, name, index, offset in filter(None, rows):
-            found.setdefault(group_id, {})[name, index] = offset
-        return found, None not in rows
-
-    async def _positions_here(self, request: list[Any]) -> list[_PositionRow | None]:
-        """None stands for a partition that did not answer. An older broker names none, and is not told."""
-        topic, *named = request
-
-        async def ask(index: int) -> Sequence[_PositionRow | None]:
+        async def ask(index: int) -> Sequence[GroupPosition | None]:
             with contextlib.suppress(CordwoodError, TimeoutError):
-                async with asyncio.timeout(_POSITIONS_SECONDS / 2):
+                async with asyncio.timeout(POSITIONS_SECONDS / 2):
                     shard = await self._shards.at(index)
                     return await shard.decide(lambda groups, _: groups.positions(topic))
-            return [None] if named else []
+            return [] if named is None else [None]  # The first release would not understand a None.
 
         shards, busy = self._shards.open, []
-        answers: list[Sequence[_PositionRow | None]] = []
-        for index in named[0] if named else shards:
+        answers: list[Sequence[GroupPosition | None]] = []
+        for index in shards if named is None else named:
             # Retention asks once for each topic, and a task for each shard would cost more than the answer.
             if index in shards and (machine := shards[index].committed_machine):
                 answers.append(machine.positions(topic))
@@ -216,7 +192,9 @@ class Groups:
         if not all(map(self._topic_id, partitions)):
             await self._node.refresh()
 
-    async def _expire(self) -> None:
+    async def expire(self) -> None:
+        """Drop the offsets that a jump of the clock has made too old."""
+
         async def expire(shard: Shard[GroupCoordinator]) -> None:
             with contextlib.suppress(CordwoodError):  # Whoever loads the shard next starts by expiring.
                 await shard.decide(GroupCoordinator.expire)

@@ -14,7 +14,7 @@ from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.replica.replica import Replica
-from cordwood.service.access import Role, require
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import Appended, admission_rules
 from cordwood_client.errors import (
@@ -70,23 +70,23 @@ class Writes:
         """Counts records."""
 
     def append(
-        self, topic: str, partition: int, batch: Buffer, acks: int, in_transaction: bool = False
+        self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int, in_transaction: bool = False
     ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
-        (outcome,) = self.append_all(topic, partition, [batch], acks, in_transaction)
+        (outcome,) = self.append_all(principal, topic, partition, [batch], acks, in_transaction)
         if isinstance(outcome, CordwoodError):
             raise outcome
         return outcome
 
     def append_all(
-        self, topic: str, partition: int, batches: Sequence[Buffer], acks: int, in_transaction: bool = False
+        self, principal: Principal, topic: str, partition: int, batches: Sequence[Buffer], acks: int, in_transaction: bool = False
     ) -> list[Produced | CordwoodError]:
         """What `append` would return or raise for each in turn, for less work. They share one `commit`.
 
         The errors have no traceback, which would keep a request's bytes alive while its reply is owed.
         """
         try:
-            replica = self.leader(topic, partition, acks)
+            replica = self.leader(principal, topic, partition, acks)
         except CordwoodError as error:
             return [error.with_traceback(None)] * len(batches)
         began = self.traffic.latency.wants_sample and self._node.clock.monotonic()
@@ -112,9 +112,9 @@ class Writes:
         written = iter(outcomes)
         return [refused.get(place) or next(written) for place in range(len(batches))]
 
-    def leader(self, topic: str, partition: int, acks: int) -> Replica:
+    def leader(self, principal: Principal, topic: str, partition: int, acks: int) -> Replica:
         """Where `append` would write. Raises as it does."""
-        _check_request(topic, acks)
+        _check_request(principal, topic, acks)
         node = self._node
         replica = node.replicas.leader(node.metadata.partition(topic, partition))
         if acks != ACKS_ALL and not node.metadata.store.has_lease:
@@ -123,6 +123,10 @@ class Writes:
                 f"{replica.log.name}. Until etcd is back, only acks=all is accepted."
             )
         return replica
+
+    def now_ms(self) -> int:
+        """The timestamp for a record that comes without one."""
+        return self._node.clock.now_ms()
 
     @property
     def may_be_early(self) -> bool:
@@ -147,21 +151,21 @@ class Writes:
         await self._node.refresh()
         await self._node.replicas.await_open(self._node.metadata.known(partitions))
 
-    async def create_if_missing(self, topic: str, partition: int, batch: Buffer, acks: int) -> None:
+    async def create_if_missing(self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int) -> None:
         """Auto-create the topic, but not for a write that it would then refuse."""
         metadata = self._node.metadata
         broker = metadata.broker_config
         if topic in metadata.topics:
             return
         check_name(topic)
-        _check_request(topic, acks)
+        _check_request(principal, topic, acks)
         if broker.auto_create_topics_enable and 0 <= partition < broker.num_partitions:
             rules = admission_rules(f"{topic}-{partition}", resolve_topic({}, metadata.layers))
             admit(bytes(batch), rules, self._node.clock.now_ms())
             await ensure_topic(self._node, NewTopic(topic))
 
-    async def new_producer_id(self) -> int:
-        require(Role.READ_WRITE, "write to a topic")
+    async def new_producer_id(self, principal: Principal) -> int:
+        authorize(principal, AclOperation.IDEMPOTENT_WRITE, CLUSTER)
         return await self._node.new_producer_id()
 
     def _write(
@@ -189,8 +193,8 @@ class Writes:
         ]
 
 
-def _check_request(topic: str, acks: int) -> None:
-    require(Role.READ_WRITE, "write to a topic", TopicAuthorizationFailed)
+def _check_request(principal: Principal, topic: str, acks: int) -> None:
+    authorize(principal, AclOperation.WRITE, Resource.topic(topic))
     if acks not in (ACKS_ALL, 0, 1):
         raise InvalidRequiredAcks(f"acks must be 0, 1 or all (-1), not {acks}.")
     if topic in INTERNAL_TOPICS:

@@ -5,11 +5,11 @@ from functools import partial
 
 from cordwood.cleaner import Removal
 from cordwood.cleaner.planner.verdicts import Remove, Requested
-from cordwood.node.cleaning import Cleaning, ReplicaCleaned
+from cordwood.node.cleaning import Cleaning
+from cordwood.peers.calls import ReplicaCleaned
 from cordwood.node.node import Node
 from cordwood.replica.replica import Replica
-from cordwood.service.access import Role, require
-from cordwood.service.caller import describe_caller
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.storage import LogView, StaleView
 from cordwood_client.errors import (
     InvalidTopic,
@@ -29,9 +29,9 @@ class Removals:
         self._node = node
         self._cleaning = Cleaning(node)
 
-    async def delete_records(self, topic: str, partition: int, before: int) -> int:
+    async def delete_records(self, principal: Principal, topic: str, partition: int, before: int) -> int:
         """Move the start of the log up to `before`, durably, and return where it then is."""
-        require(Role.ADMIN, "delete records", TopicAuthorizationFailed)
+        authorize(principal, AclOperation.DELETE, Resource.topic(topic))
         node = self._node
         for _ in range(_ATTEMPTS):
             if node.metadata.topic(topic).internal:
@@ -43,7 +43,7 @@ class Removals:
                 )
             try:
                 if removal := await replica.examine(partial(_requested, replica, before)):
-                    await node.recorder.commit_moves([removal], describe_caller())
+                    await node.recorder.commit_moves([removal], principal.description)
                     replica.offered_starts.clear()
                     node.cleaner.wake(replica.cleaner_state)
                 return replica.log.start_offset
@@ -51,9 +51,9 @@ class Removals:
                 continue
         raise RequestTimedOut(f"The start of {topic}-{partition} kept moving. Try again.")
 
-    async def clean(self, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[ReplicaCleaned]:
+    async def clean(self, principal: Principal, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[ReplicaCleaned]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
-        require(Role.ADMIN, "run the cleaner", TopicAuthorizationFailed)
+        authorize(principal, AclOperation.DELETE, Resource.topic(topic))
         return await self._cleaning.clean(topic, warn)
 
 

@@ -24,8 +24,7 @@ from cordwood.metadata import history, keys
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
-from cordwood.service.access import Role, require
-from cordwood.service.caller import describe_caller
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood_client.errors import InvalidConfig, InvalidRequest, TopicAuthorizationFailed
 
 logger = logging.getLogger(__name__)
@@ -41,7 +40,8 @@ class Settings:
         self._node = node
         self._metadata = node.metadata
 
-    async def describe_topic(self, name: str) -> list[ConfigDescription]:
+    async def describe_topic(self, principal: Principal, name: str) -> list[ConfigDescription]:
+        authorize(principal, AclOperation.DESCRIBE_CONFIGS, Resource.topic(name))
         check_name(name)
         await self._node.refresh()
         return self.entries_of(self._metadata.topic(name))
@@ -49,15 +49,16 @@ class Settings:
     def entries_of(self, topic: TopicMetadata) -> list[ConfigDescription]:
         return describe_topic(topic.overrides, self._metadata.layers, internal=topic.internal)
 
-    async def describe_broker(self, node_id: int | None) -> list[ConfigDescription]:
+    async def describe_broker(self, principal: Principal, node_id: int | None) -> list[ConfigDescription]:
         """None stands for the defaults of all brokers."""
+        authorize(principal, AclOperation.DESCRIBE_CONFIGS, CLUSTER)
         self._require_self(node_id)
         await self._node.refresh()
         describe = describe_cluster_defaults if node_id is None else describe_broker
         return describe(self._metadata.layers)
 
-    async def alter_topic(self, name: str, edit: Edit, *, validate_only: bool = False) -> Checked:
-        require(Role.ADMIN, "alter a topic", TopicAuthorizationFailed)
+    async def alter_topic(self, principal: Principal, name: str, edit: Edit, *, validate_only: bool = False) -> Checked:
+        authorize(principal, AclOperation.ALTER_CONFIGS, Resource.topic(name))
         results: list[Checked] = []
 
         def decide() -> Changes:
@@ -65,7 +66,7 @@ class Settings:
             topic, values = self._metadata.topic(name), results[-1].values
             if validate_only:
                 return {}
-            noted = self._noted(topic.overrides, values, topic=name)
+            noted = self._noted(principal, topic.overrides, values, topic=name)
             return {keys.topic(name): replace(topic, overrides=values).stored(), **noted}
 
         await self._node.amend(decide)
@@ -73,9 +74,9 @@ class Settings:
             logger.info("Topic %s now overrides %s", name, results[-1].values)
         return results[-1]
 
-    async def alter_broker(self, node_id: int | None, edit: Edit, *, validate_only: bool = False) -> Checked:
+    async def alter_broker(self, principal: Principal, node_id: int | None, edit: Edit, *, validate_only: bool = False) -> Checked:
         """None stands for the defaults of all brokers."""
-        require(Role.ADMIN, "alter a broker")
+        authorize(principal, AclOperation.ALTER_CONFIGS, CLUSTER)
         results: list[Checked] = []
 
         def decide() -> Changes:
@@ -84,7 +85,7 @@ class Settings:
                 return {}
             key, values = keys.settings(node_id), results[-1].values
             broker = "default" if node_id is None else str(node_id)
-            return {key: values, **self._noted(self._metadata.store.get(key, {}), values, broker=broker)}
+            return {key: values, **self._noted(principal, self._metadata.store.get(key, {}), values, broker=broker)}
 
         await self._node.amend(decide)
         if not validate_only:
@@ -118,7 +119,7 @@ class Settings:
         return checked
 
     def _noted(
-        self,
+        self, principal: Principal,
         before: Mapping[str, str],
         after: Mapping[str, str],
         *,
@@ -132,7 +133,7 @@ class Settings:
             for name in sorted({*before, *after})
             if before.get(name) != after.get(name)
         }
-        now_ms, client = self._node.clock.now_ms(), describe_caller()
+        now_ms, client = self._node.clock.now_ms(), principal.description
         entry = HistoryEntry(
             EntryKind.CONFIG.value, now_ms, now_ms, topic, broker=broker, client=client, changes=changes
         )

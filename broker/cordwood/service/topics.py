@@ -9,9 +9,9 @@ from cordwood.metadata.cache import INTERNAL_TOPICS, BrokerAddress, TopicMetadat
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node import topics as catalog
 from cordwood.node.node import Node
+from cordwood.service.insight import Insight
 from cordwood.node.topics import Created
-from cordwood.service.access import Role, allows, require
-from cordwood.service.caller import describe_caller
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood_client.errors import (
     InvalidTopic,
     TopicAuthorizationFailed,
@@ -42,7 +42,8 @@ class LogSize(NamedTuple):
 
 
 class Topics:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, insight: Insight) -> None:
+        self._insight = insight
         self._node = node
         self._metadata = node.metadata
 
@@ -60,15 +61,20 @@ class Topics:
             stale=not metadata.store.has_lease,
         )
 
-    def all(self) -> list[TopicDescription]:
-        return [self.description_of(topic) for _, topic in sorted(self._metadata.topics.items())]
+    def all(self, principal: Principal) -> list[TopicDescription]:
+        return [
+            self.description_of(topic)
+            for name, topic in sorted(self._metadata.topics.items())
+            if is_authorized(principal, AclOperation.DESCRIBE, Resource.topic(name))
+        ]
 
-    async def describe(self, name: str, *, auto_create: bool = False) -> TopicDescription:
+    async def describe(self, principal: Principal, name: str, *, auto_create: bool = False) -> TopicDescription:
         """With `auto_create`, a missing topic is made if the broker's settings allow."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.topic(name))
         metadata = self._metadata
         if name not in metadata.topics:
             check_name(name)
-            auto_create &= allows(Role.READ_WRITE)
+            auto_create &= is_authorized(principal, AclOperation.WRITE, Resource.topic(name))
             if (
                 auto_create
                 and metadata.broker_config.auto_create_topics_enable
@@ -83,9 +89,9 @@ class Topics:
             return self._metadata.topics_by_id[topic_id].name
         raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
-    async def create(self, request: NewTopic, *, validate_only: bool = False, wait: bool = True) -> Created:
+    async def create(self, principal: Principal, request: NewTopic, *, validate_only: bool = False, wait: bool = True) -> Created:
         """Without `wait` it returns once the topic is stored. Then call `await_leaders`."""
-        require(Role.ADMIN, "create a topic", TopicAuthorizationFailed)
+        authorize(principal, AclOperation.CREATE, Resource.topic(request.name))
         if request.name in INTERNAL_TOPICS and request.name not in self._metadata.topics:
             raise InvalidTopic(f"The broker creates {request.name} itself, when it is first needed.")
         return await catalog.create_topic(self._node, request, validate_only=validate_only, wait=wait)
@@ -99,7 +105,7 @@ class Topics:
         await self._node.replicas.await_open(self._metadata.known(partitions))
 
     async def add_partitions(
-        self,
+        self, principal: Principal,
         name: str,
         count: int,
         assignment: Sequence[Sequence[int]] | None = None,
@@ -107,21 +113,24 @@ class Topics:
         validate_only: bool = False,
     ) -> None:
         """`count` is the new total, and `assignment` covers the added partitions."""
-        require(Role.ADMIN, "add partitions", TopicAuthorizationFailed)
+        authorize(principal, AclOperation.ALTER, Resource.topic(name))
         await catalog.grow_topic(self._node, name, count, assignment, validate_only=validate_only)
 
-    async def delete(self, name: str) -> None:
-        require(Role.ADMIN, "delete a topic", TopicAuthorizationFailed)
+    async def delete(self, principal: Principal, name: str) -> str:
+        """Returns the id that the topic had."""
+        authorize(principal, AclOperation.DELETE, Resource.topic(name))
         if not self._metadata.broker_config.delete_topic_enable:
             raise TopicDeletionDisabled(
                 "Topic deletion is disabled. Restart the broker with delete.topic.enable=true."
             )
         if name in INTERNAL_TOPICS and name in self._metadata.topics:
             raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
-        await catalog.delete_topic(self._node, name, describe_caller())
+        holdings = await self._insight.holdings(name)
+        return await catalog.delete_topic(self._node, name, principal.description, holdings)
 
-    async def log_sizes(self) -> list[LogSize]:
+    async def log_sizes(self, principal: Principal) -> list[LogSize]:
         """Of this broker's replicas."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         await self._node.replicas.await_open(self._metadata.all_partitions())
         topics = self._metadata.topics_by_id
         return sorted(

@@ -13,8 +13,9 @@ from cordwood.groups.coordinator import Refusals, no_partition
 from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
 from cordwood.node.node import Node
+from cordwood.peers.calls import LIST_TRANSACTIONS, VERIFY_TRANSACTION, VerifyRequest
 from cordwood.records import HEADER_SIZE, Buffer, read_header
-from cordwood.service.access import Role, require
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.service.groups import Groups
 from cordwood.service.produce import Produced, Writes
 from cordwood.storage import ProducerState
@@ -38,7 +39,6 @@ from cordwood_client.errors import (
 
 T = TypeVar("T")
 
-_VERIFY, _LIST = "verify-transaction", "list-transactions"
 _VERIFY_SECONDS = 5
 _LIST_SECONDS = 10
 _MARKER_PATIENCE_SECONDS = 2
@@ -74,21 +74,22 @@ class Transactions:
             errand=self._markers.finish,
         )
         node.replicas.listeners.append(self._verifiers.drop_unused)
-        node.peers.serve(_VERIFY, self._verify_here)
-        node.peers.serve(_LIST, self._list_of)
+        node.peers.serve(VERIFY_TRANSACTION, self._verify_here)
+        node.peers.serve(LIST_TRANSACTIONS, self._list_of)
 
     def stop_waiting(self) -> None:
         self._shards.stop()
 
-    async def coordinator(self, name: str, listener: str) -> tuple[int, BrokerAddress]:
+    async def coordinator(self, principal: Principal, name: str, listener: str) -> tuple[int, BrokerAddress]:
         """The broker that answers for a transactional id, and where a client of that listener reaches it."""
+        authorize(principal, AclOperation.DESCRIBE, Resource.transactional_id(name))
         return await self._shards.locate(name, listener)
 
     async def init(
-        self, name: str, timeout_ms: int, claimed: ProducerIdAndEpoch | None = None
+        self, principal: Principal, name: str, timeout_ms: int, claimed: ProducerIdAndEpoch | None = None
     ) -> ProducerIdAndEpoch:
         """Take over a transactional id, aborting any transaction that it has open."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         await self._shards.serving(name)
         try:
             spare_id = await self._node.new_producer_id()
@@ -99,10 +100,10 @@ class Transactions:
         )
 
     async def add_partitions(
-        self, name: str, producer: ProducerIdAndEpoch, partitions: Collection[Partition]
+        self, principal: Principal, name: str, producer: ProducerIdAndEpoch, partitions: Collection[Partition]
     ) -> Refusals:
         """Add all of them, or else none and return why for each."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         if self._refusals(partitions):
             await self._node.refresh()  # The topic may just have been made through another broker.
         if refusals := self._refusals(partitions):
@@ -113,17 +114,18 @@ class Transactions:
         await self._change(name, lambda machine, step: machine.add(step, name, producer, partitions))
         return {}
 
-    async def add_group(self, name: str, producer: ProducerIdAndEpoch, group_id: str) -> None:
+    async def add_group(self, principal: Principal, name: str, producer: ProducerIdAndEpoch, group_id: str) -> None:
         """Let the transaction commit offsets of this group."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         partition = OFFSETS_TOPIC, await self._groups.partition_of(group_id)
         await self._change(name, lambda machine, step: machine.add(step, name, producer, [partition]))
 
     async def end(
-        self, name: str, producer: ProducerIdAndEpoch, *, commit: bool, new_epoch: bool
+        self, principal: Principal, name: str, producer: ProducerIdAndEpoch, *, commit: bool, new_epoch: bool
     ) -> ProducerIdAndEpoch:
         """Returns once the outcome is durable and, unless a partition is slow, visible to readers."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         shard = await self._shards.serving(name)
         successor = await self._change(
             name, lambda machine, step: machine.end(step, name, producer, commit=commit, new_epoch=new_epoch)
@@ -132,24 +134,24 @@ class Transactions:
         return successor
 
     def append(
-        self, name: str, topic: str, partition: int, batch: Buffer, acks: int
+        self, principal: Principal, name: str, topic: str, partition: int, batch: Buffer, acks: int
     ) -> Produced | asyncio.Task[Produced]:
         """Like `Writes.append`, but a transaction's first batch in a partition has to wait for its turn."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         header = read_header(batch) if len(batch) >= HEADER_SIZE else None
         if header is None or not header.is_transactional or header.producer_id < 0:
-            return self._writes.append(topic, partition, batch, acks)
-        verifier = self._verifiers.of(self._writes.leader(topic, partition, acks))
+            return self._writes.append(principal, topic, partition, batch, acks)
+        verifier = self._verifiers.of(self._writes.leader(principal, topic, partition, acks))
         producer = ProducerIdAndEpoch(header.producer_id, header.producer_epoch)
         if verifier.is_open_to(producer):
-            return self._writes.append(topic, partition, batch, acks, in_transaction=True)
+            return self._writes.append(principal, topic, partition, batch, acks, in_transaction=True)
         # Kafka's producers know the errors of a coordinator only from requests that they send to one.
         verify = partial(self._verify, name, producer, (topic, partition), NotEnoughReplicas)
-        write = partial(self._writes.append, topic, partition, bytearray(batch), acks, in_transaction=True)
+        write = partial(self._writes.append, principal, topic, partition, bytearray(batch), acks, in_transaction=True)
         return verifier.enter(producer, header.base_sequence, verify, write)
 
     async def commit_offsets(
-        self,
+        self, principal: Principal,
         name: str,
         producer: ProducerIdAndEpoch,
         group_id: str,
@@ -157,7 +159,8 @@ class Transactions:
         offsets: Mapping[Partition, Commit],
     ) -> Refusals:
         """Like `Groups.commit`, but the offsets count only once the transaction commits."""
-        _require_writer()
+        authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
         shard = await self._groups.shard_for_commit(group_id, offsets)
         partition = OFFSETS_TOPIC, shard.replica.partition.partition
         verify = partial(self._verify, name, producer, partition, CoordinatorNotAvailable)
@@ -171,27 +174,31 @@ class Transactions:
         await committed()
         return refusals
 
-    async def describe(self, name: str) -> TransactionMetadata:
+    async def describe(self, principal: Principal, name: str) -> TransactionMetadata:
+        authorize(principal, AclOperation.DESCRIBE, Resource.transactional_id(name))
         return await (await self._shards.serving(name)).decide(lambda machine, _: machine.describe(name))
 
-    async def list_here(self) -> list[TransactionListing]:
+    async def list_here(self, principal: Principal) -> list[TransactionListing]:
         """The transactional ids that this broker coordinates."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         return await self._list_of(self._shards.led_here())
 
-    async def list_all(self) -> list[TransactionListing]:
-        rows = await self._shards.ask_leaders(_LIST, _LIST_SECONDS)
+    async def list_all(self, principal: Principal) -> list[TransactionListing]:
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        rows = await self._shards.ask_leaders(LIST_TRANSACTIONS, _LIST_SECONDS)
         return sorted(
             TransactionListing(name, key, TransactionState(state), started)
             for name, key, state, started in rows
         )
 
-    def producers(self, topic: str, partition: int) -> dict[int, ProducerState]:
+    def producers(self, principal: Principal, topic: str, partition: int) -> dict[int, ProducerState]:
         """Those that the partition remembers, by id."""
+        authorize(principal, AclOperation.READ, Resource.topic(topic))
         replica = self._node.replicas.leader(self._node.metadata.partition(topic, partition))
         return dict(replica.log.producers.by_id)
 
-    async def abort_by_hand(self, partition: Partition, producer: ProducerIdAndEpoch) -> None:
-        require(Role.ADMIN, "abort a transaction in one partition")
+    async def abort_by_hand(self, principal: Principal, partition: Partition, producer: ProducerIdAndEpoch) -> None:
+        authorize(principal, AclOperation.CLUSTER_ACTION, CLUSTER)
         await self._markers.abort_by_hand(partition, producer)
 
     async def _change(self, name: str, event: Callable[[TransactionCoordinator, Step], T]) -> T:
@@ -217,8 +224,8 @@ class Transactions:
         self, name: str, producer: ProducerIdAndEpoch, partition: Partition, unavailable: type[CordwoodError]
     ) -> LogPoint:
         try:
-            owner, request = await self._shards.owner(name), [name, producer, partition]
-            return LogPoint(*await self._node.peers.call(owner, _VERIFY, request, seconds=_VERIFY_SECONDS))
+            owner, request = await self._shards.owner(name), VerifyRequest(name, producer, partition)
+            return LogPoint(*await self._node.peers.call(owner, VERIFY_TRANSACTION, request, seconds=_VERIFY_SECONDS))
         except ProducerFenced as error:
             raise InvalidProducerEpoch(str(error)) from None
         except CordwoodError as error:
@@ -226,19 +233,15 @@ class Transactions:
                 raise unavailable(f"Could not check the write with its coordinator. {error}") from None
             raise
 
-    async def _verify_here(self, request: list[Any]) -> LogPoint:
-        name, producer, (topic, index) = request
+    async def _verify_here(self, request: VerifyRequest) -> LogPoint:
+        name, producer, partition = request
         shard = await self._shards.serving(name)
 
         def verify(machine: TransactionCoordinator, _: Step) -> LogPoint:
-            machine.verify(name, ProducerIdAndEpoch(*producer), (topic, index))
+            machine.verify(name, ProducerIdAndEpoch(*producer), partition)
             return shard.point
 
         return await shard.decide(verify)
 
     async def _list_of(self, indexes: list[int]) -> list[TransactionListing]:
         return await self._shards.collect(indexes, TransactionCoordinator.listing)
-
-
-def _require_writer() -> None:
-    require(Role.READ_WRITE, "use transactions", TransactionalIdAuthorizationFailed)

@@ -31,7 +31,8 @@ class Reserve:
         self.is_short = False
         self.disk_is_full = False
         """Records were refused for lack of space, and `look_for_room` has found none since."""
-        self.on_full: Callable[[], None] = lambda: None
+        self.listeners: list[Callable[[], None]] = []
+        """Called when `disk_is_full` becomes true."""
         self._file: File | None = None
         self._free_bytes: Callable[[], int] = lambda: 0
         self._whole_bytes = RESERVE_BYTES
@@ -99,7 +100,8 @@ class Reserve:
         self._room_bytes = max(self._room_bytes, size)
         if not self.disk_is_full:
             self.disk_is_full = True
-            self.on_full()
+            for listener in self.listeners:
+                listener()
 
     def look_for_room(self) -> None:
         """Clear `disk_is_full` if there is room again. Blocks."""

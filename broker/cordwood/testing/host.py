@@ -51,7 +51,7 @@ async def _serve(given: Mapping[str, str]) -> bool:
     for warning in settings.warnings:
         logger.warning("%s", warning)
     async with run_broker(settings.values, system_environment(), simulated_clock=True) as broker:
-        mode = broker.service.node.metadata.broker_config.mode
+        mode = broker.node.metadata.broker_config.mode
         logger.info("Ready on %s, in %s mode", broker.addresses[0], mode)
         _reply()
         return bool(await asyncio.to_thread(sys.stdin.readline))

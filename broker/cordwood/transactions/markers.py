@@ -9,6 +9,7 @@ from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC
 from cordwood.node.node import Node
+from cordwood.peers.calls import WRITE_MARKERS, MarkersRequest
 from cordwood.platform.tasks import RETRY_SECONDS
 from cordwood.replica.replica import Replica
 from cordwood.transactions.coordinator import TransactionCoordinator
@@ -26,7 +27,6 @@ logger = logging.getLogger(__name__)
 EndOffsets: TypeAlias = Callable[[int, int, bool, Callable[[], bool]], Awaitable[None]]
 """Given a partition of `__consumer_offsets`, a producer id and its outcome, calls what writes the marker."""
 
-_WRITE = "write-markers"
 _COMMIT_SECONDS = 3
 _CALL_SECONDS = 5
 _QUIET_ATTEMPTS = 20
@@ -37,7 +37,7 @@ class MarkerWriter:
         self._node = node
         self._verifiers = verifiers
         self._end_offsets = end_offsets
-        node.peers.serve(_WRITE, self._write_here)
+        node.peers.serve(WRITE_MARKERS, self._write_here)
 
     async def finish(self, shard: Shard[TransactionCoordinator], name: str) -> None:
         """Keep at it until the transaction is complete. The shard cancels this when it stops serving."""
@@ -87,7 +87,7 @@ class MarkerWriter:
                 return LeaderNotAvailable(f"{topic}-{index} has no leader. Start one of its brokers.")
             try:
                 errors = await self._node.peers.call(
-                    leader, _WRITE, [*outcome, targets], seconds=_CALL_SECONDS
+                    leader, WRITE_MARKERS, MarkersRequest(*outcome, targets), seconds=_CALL_SECONDS
                 )
             except CordwoodError as error:
                 return error
@@ -98,7 +98,7 @@ class MarkerWriter:
             if failure:
                 raise failure
 
-    async def _write_here(self, request: list[Any]) -> list[tuple[str, str] | None]:
+    async def _write_here(self, request: MarkersRequest) -> list[tuple[str, str] | None]:
         producer, commit, point, targets = request
 
         async def write(topic: str, index: int, leader_epoch: int) -> tuple[str, str] | None:

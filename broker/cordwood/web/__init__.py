@@ -2,12 +2,14 @@
 
 import asyncio
 import importlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from aiohttp import web
 
 from cordwood.service import Service
+from cordwood.service.access import Principal
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -23,14 +25,26 @@ _HEADERS = {
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def web_routes(service: Service) -> list[web.AbstractRouteDef]:
+def web_routes(service: Service, principal_of: Callable[[web.Request], Principal]) -> list[web.AbstractRouteDef]:
     """What lies under `/page/` serves the page alone, and may change in any release."""
+    turn = asyncio.Lock()
+
+    async def overview(request: web.Request) -> web.Response:
+        return web.json_response(await service.monitor.overview(principal_of(request)), headers=_HEADERS)
+
+    async def metrics(request: web.Request) -> web.Response:
+        # In turns, so that many scrapers cannot take up the threads that reads need.
+        async with turn:
+            module = await service.env.threads.run(importlib.import_module, "cordwood.web.metrics")
+            body = await module.scrape(service, principal_of(request))
+        return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})
+
     assets = [path.name for path in _STATIC.glob("*") if path.suffix in (".css", ".js")]
     return [
         web.get("/", partial(_file, service, "index.html")),
         *(web.get(f"/page/{name}", partial(_file, service, name)) for name in assets),
-        web.get("/page/overview", partial(_overview, service)),
-        web.get("/metrics", partial(_metrics, service, asyncio.Lock())),
+        web.get("/page/overview", overview),
+        web.get("/metrics", metrics),
     ]
 
 
@@ -38,15 +52,3 @@ async def _file(service: Service, name: str, _: web.Request) -> web.Response:
     path = _STATIC / name
     body = await service.env.threads.run(path.read_bytes)
     return web.Response(body=body, content_type=_TYPES[path.suffix], charset="utf-8", headers=_HEADERS)
-
-
-async def _overview(service: Service, _: web.Request) -> web.Response:
-    return web.json_response(await service.monitor.overview(), headers=_HEADERS)
-
-
-async def _metrics(service: Service, turn: asyncio.Lock, _: web.Request) -> web.Response:
-    # In turns, so that many scrapers cannot take up the threads that reads need.
-    async with turn:
-        metrics = await service.env.threads.run(importlib.import_module, "cordwood.web.metrics")
-        body = await metrics.scrape(service)
-    return web.Response(body=body, headers={"Content-Type": _METRICS_TYPE})

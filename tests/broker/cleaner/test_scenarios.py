@@ -109,7 +109,7 @@ class Steps:
         self.world.node.cleaner.wake(self.world.replica(TOPIC).cleaner_state)
 
     async def advance(self, duration):
-        await self.world.service.clock.advance(parse_duration_ms(duration))
+        await self.world.service.clock.advance(ANONYMOUS, parse_duration_ms(duration))
 
     async def clean(self):
         await self.world.clean(TOPIC)
@@ -156,13 +156,13 @@ class Steps:
 
     async def explain(self, offset, state, reason, when="never", holder=None):
         """`when` counts from the start of the scenario."""
-        fate = await self.world.service.insight.explain(TOPIC, offset=int(offset))
+        fate = await self.world.service.insight.explain(ANONYMOUS, TOPIC, offset=int(offset))
         at_ms = None if when == "never" else START_MS + signed_ms(when)
         assert (fate["state"], fate["reason"], fate["removal_at_ms"]) == (state, reason, at_ms)
         assert (fate.get("held_by") or {}).get("offset") == (holder and int(holder.removeprefix("held-by=")))
 
     async def notes(self, *codes):
-        report = await self.world.service.insight.explain(TOPIC)
+        report = await self.world.service.insight.explain(ANONYMOUS, TOPIC)
         assert [note["code"] for note in report["notes"]] == [code for code in codes if code != "none"]
 
     def _record(self, word, now_ms=None):

@@ -120,7 +120,7 @@ async def test_a_failing_partition_is_reported_and_retried_while_others_go_on(ca
         assert (await offsets(world, "sick"), await offsets(world, "well")) == ([0, 1], [1])
         assert world.node.cleaner.failures >= 2
         assert caplog.text.count("The compaction of sick-0 failed") == 1
-        [note] = (await world.service.insight.explain("sick"))["notes"]
+        [note] = (await world.service.insight.explain(ANONYMOUS, "sick"))["notes"]
         assert note["code"] == "cleaner-failing"
         with pytest.raises(StorageError, match="No space left"):
             await world.clean("sick")
@@ -128,7 +128,7 @@ async def test_a_failing_partition_is_reported_and_retried_while_others_go_on(ca
         world.fs.hooks.remove(fail)
         await world.advance(60_000)
         assert await offsets(world, "sick") == [1]
-        assert (await world.service.insight.explain("sick"))["notes"] == []
+        assert (await world.service.insight.explain(ANONYMOUS, "sick"))["notes"] == []
 
 
 async def test_a_move_that_cannot_be_stored_hides_nothing_and_is_retried():
@@ -145,7 +145,7 @@ async def test_a_move_that_cannot_be_stored_hides_nothing_and_is_retried():
         world.fs.hooks.remove(fail)
         await world.advance(60_000)
         assert await offsets(world, "t") == []
-        assert [each["records"] for each in (await world.service.insight.history())["entries"]] == [2]
+        assert [each["records"] for each in (await world.service.insight.history(ANONYMOUS))["entries"]] == [2]
 
 
 async def test_retention_runs_between_the_chunks_of_a_long_round():
@@ -193,7 +193,7 @@ async def test_a_topic_deleted_in_the_middle_of_a_round_comes_back_empty():
             await until(lambda: gate.reached)
             cleaner_state, deletion = (
                 world.replica("t").cleaner_state,
-                asyncio.create_task(world.service.topics.delete("t")),
+                asyncio.create_task(world.service.topics.delete(ANONYMOUS, "t")),
             )
             await until(lambda: cleaner_state.released)
         await deletion
@@ -219,7 +219,7 @@ async def test_nothing_at_or_past_the_high_watermark_is_removed(mode):
             await world.produce("t", (b"k", b"v"), acks=1)
             await world.advance(3_600_000)
             assert (world.log("t").start_offset, world.log("t").high_watermark) == (0, 0)
-            assert (await world.service.insight.explain("t", offset=0))["reason"] == "uncommitted"
+            assert (await world.service.insight.explain(ANONYMOUS, "t", offset=0))["reason"] == "uncommitted"
         finally:
             disk.set()
         await until(lambda: world.log("t").high_watermark == 1)

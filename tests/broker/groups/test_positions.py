@@ -54,5 +54,5 @@ async def test_the_positions_in_one_topic_follow_each_change_and_cost_nothing_fo
         await groups.delete_offsets("a", [("t", 1)])
         await groups.delete("b")
         assert await groups.positions("t") == {"a": {("t", 0): 5}}
-        await world.service.topics.delete("v")
+        await world.service.topics.delete(ANONYMOUS, "v")
         assert await groups.positions("v") == {}

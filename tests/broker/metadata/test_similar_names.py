@@ -55,5 +55,5 @@ async def test_a_missing_topic_costs_one_short_comparison_and_follows_the_topics
         assert len(compared[0]) <= 40
         await world.create("orders")
         assert "Did you mean 'orders'?" in message("order")
-        await world.service.topics.delete("orders")
+        await world.service.topics.delete(ANONYMOUS, "orders")
         assert "Did you mean" not in message("order")

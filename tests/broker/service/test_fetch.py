@@ -23,7 +23,7 @@ async def world():
 async def waiting(world, *, min_bytes, max_bytes=1 << 20, partition_bytes=1 << 20):
     targets = [FetchTarget("t", index, 0, partition_bytes) for index in range(20)]
     limits = {"max_bytes": max_bytes, "min_bytes": min_bytes, "wait_ms": 10 * PATIENCE_SECONDS * 1000}
-    task = asyncio.create_task(world.service.reads.fetch(targets, **limits))
+    task = asyncio.create_task(world.service.reads.fetch(ANONYMOUS, targets, **limits))
     await asyncio.sleep(0)
     return task
 
@@ -71,5 +71,5 @@ async def test_it_ends_once_no_more_fits(world, limit):
 async def test_it_ends_when_its_topic_goes(world):
     task = await waiting(world, min_bytes=1 << 20)
     await write(world, 0)
-    await world.service.topics.delete("t")
+    await world.service.topics.delete(ANONYMOUS, "t")
     assert not any(isinstance(each, Fetched) for each in await asyncio.wait_for(task, PATIENCE_SECONDS))

@@ -61,7 +61,7 @@ STEPS = {
     "merge and drop a tombstone": (True, lambda world: world.clean("table")),
     "append after compaction": (True, lambda world: world.produce("table", (b"z", VALUE))),
     "stop and start": (True, lambda world: world.restart()),
-    "delete a topic": (True, lambda world: world.service.topics.delete("events")),
+    "delete a topic": (True, lambda world: world.service.topics.delete(ANONYMOUS, "events")),
     "create it again": (True, lambda world: world.create("events")),
 }
 TESTED = [name for name, (tested, _) in STEPS.items() if tested]

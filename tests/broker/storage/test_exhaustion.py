@@ -53,7 +53,7 @@ async def delete_all_records(world):
 WAYS_TO_FREE_SPACE = {
     "time": lambda world: world.advance(8 * DAY_MS),
     "delete-records": delete_all_records,
-    "deleting the topic": lambda world: world.service.topics.delete("events"),
+    "deleting the topic": lambda world: world.service.topics.delete(ANONYMOUS, "events"),
 }
 
 
@@ -133,7 +133,7 @@ async def test_deleting_a_topic_frees_a_real_disk_while_its_refusal_is_remembere
                     await world.produce("events", (b"k", VALUE * 20))
             paused_reader = view().batches(0, 5, 1)
             next(paused_reader)
-            await world.service.topics.delete("events")
+            await world.service.topics.delete(ANONYMOUS, "events")
             await world.node.settled()
             assert free_bytes(disk) > 2 << 20, refusal
 
@@ -147,7 +147,7 @@ async def test_every_file_is_closed_whichever_call_fails():
         await world.restart()
         await world.delete_records("table", 2)
         await world.settle()
-        await world.service.topics.delete("table")
+        await world.service.topics.delete(ANONYMOUS, "table")
 
     async with World() as world:
         first = world.fs.calls

@@ -50,7 +50,7 @@ WAYS_TO_FREE_SPACE = {
     "time": expire,
     "a lower limit": lambda world: world.alter("events", {"retention.bytes": 50_000}),
     "delete-records": lambda world: world.delete_records("events", 100),
-    "deleting the topic": lambda world: world.service.topics.delete("events"),
+    "deleting the topic": lambda world: world.service.topics.delete(ANONYMOUS, "events"),
 }
 
 
@@ -210,7 +210,7 @@ async def fill_table(world, name="table"):
 
 
 async def recreate(world):
-    await world.service.topics.delete("table")
+    await world.service.topics.delete(ANONYMOUS, "table")
     await world.create("table", TABLE)
     await world.produce("table", (b"new", b"topic"))
 
@@ -324,7 +324,7 @@ async def test_a_missing_folder_takes_only_its_partition_offline(world):
     with pytest.raises(StorageError, match="events-0 is offline: its folder is missing"):
         await world.produce("events", (b"k", VALUE))
     assert len(await world.read("events", 1)) == 1
-    await world.service.topics.delete("events")
+    await world.service.topics.delete(ANONYMOUS, "events")
     await world.create("events")
     assert await world.produce("events", (b"k", VALUE)) == 0
 

@@ -27,7 +27,7 @@ async def test_it_opens_whole(version, tmp_path, caplog):
         assert await describe(world) == expected
         retry = {"producer_id": 0, "producer_epoch": 0, "base_sequence": 6}
         assert await world.produce("trimmed.v1", (b"k", b"3"), (b"l", b""), **retry) == 6
-        assert await world.service.writes.new_producer_id() > 0
+        assert await world.service.writes.new_producer_id(ANONYMOUS) > 0
         await world.clean("table")
         assert [record.key for record in await world.read("table")] == [b"c", b"d", b"e", b"b", b"a"]
     # A state that could not be read would be rebuilt from the segments, and hide a change of format.

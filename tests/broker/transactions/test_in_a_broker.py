@@ -91,7 +91,7 @@ async def committed(world, partition=T):
     while True:
         target = FetchTarget(*partition, offset, 300)
         options = {"max_bytes": 300, "min_bytes": 0, "wait_ms": 0, "read_committed": True}
-        [fetched] = await world.service.reads.fetch([target], **options)
+        [fetched] = await world.service.reads.fetch(ANONYMOUS, [target], **options)
         rows, offset = rows + fetched.decode()[0], fetched.next_offset
         if not fetched.has_more:
             return [(row[2], row[3]) for row in rows]
@@ -109,7 +109,7 @@ def unmarked(world):
 
 
 async def group_offset(world):
-    offsets, unstable = await patiently(lambda: world.service.groups.offsets_and_unstable("g"))
+    offsets, unstable = await patiently(lambda: world.service.groups.offsets_and_unstable(ANONYMOUS, "g"))
     return offsets[T].offset if offsets else None, bool(unstable)
 
 
@@ -224,11 +224,11 @@ async def test_a_replaced_coordinator_can_neither_end_nor_permit_anything(world)
 async def test_undecided_offsets_outlast_expiry_but_not_their_topic(world):
     writer = await Writer(world).init()
     await writer.commit_offset(1)
-    await world.service.clock.advance(30 * DAY)
+    await world.service.clock.advance(ANONYMOUS, 30 * DAY)
     await writer.end()
     assert await group_offset(world) == (1, False)
     await writer.commit_offset(2)
-    await world.service.topics.delete("t")
+    await world.service.topics.delete(ANONYMOUS, "t")
     await world.create("t")
     await writer.end()
     assert await group_offset(world) == (None, False)
@@ -272,7 +272,7 @@ async def test_a_deleted_topic_does_not_hold_up_the_commit(world):
     writer = await Writer(world).init()
     await writer.write(b"k", b"v")
     await writer.write(b"k", b"v", U)
-    await world.service.topics.delete("u")
+    await world.service.topics.delete(ANONYMOUS, "u")
     await writer.end()
     assert await committed(world) == [(b"k", b"v")]
 
@@ -293,14 +293,14 @@ async def test_the_offset_that_is_last_in_the_log_wins_whichever_commits_first(w
     await first.end()
     await settles_at((2, False))
     await first.commit_offset(3)
-    await world.service.groups.commit("g", MemberIdentity(), {T: Commit(4)})
+    await world.service.groups.commit(ANONYMOUS, "g", MemberIdentity(), {T: Commit(4)})
     await first.end()
     await settles_at((4, False))
     await first.commit_offset(5)
     await first.end(commit=False)
     await settles_at((4, False))
     await first.commit_offset(6)
-    await world.service.groups.delete("g")
+    await world.service.groups.delete(ANONYMOUS, "g")
     await first.end()
     await settles_at((None, False))
 

@@ -1,6 +1,18 @@
-"""Who may do what. A door names its caller with `act_as`, and the service checks with `require`."""
+"""Who may do what. A door passes its caller as a `Principal`, and each operation calls `authorize`."""
 
 from cordwood.service.access.accounts import Accounts
-from cordwood.service.access.roles import Account, Role, act_as, allows, require, signed_in_name
+from cordwood.service.access.authorizer import CLUSTER, AclOperation, Resource, authorize, is_authorized
+from cordwood.service.access.principals import ANONYMOUS, Account, Principal, Role
 
-__all__ = ["Account", "Accounts", "Role", "act_as", "allows", "require", "signed_in_name"]
+__all__ = [
+    "ANONYMOUS",
+    "CLUSTER",
+    "Account",
+    "Accounts",
+    "AclOperation",
+    "Principal",
+    "Resource",
+    "Role",
+    "authorize",
+    "is_authorized",
+]

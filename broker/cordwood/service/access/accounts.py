@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cordwood.platform import Threads
-from cordwood.service.access.roles import Account
+from cordwood.service.access.principals import Account
 from cordwood.service.access.scram import ITERATIONS, SALT_BYTES, Credential, derive, wrong_password
 from cordwood.service.access.users import User, read_users
 from cordwood_client.errors import InvalidConfig

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cordwood.service.access.roles import Role
+from cordwood.service.access.principals import Role
 from cordwood.service.access.scram import DIGESTS, SALT_BYTES, Credential, derive
 from cordwood_client.errors import InvalidConfig
 

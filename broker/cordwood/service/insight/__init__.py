@@ -15,9 +15,10 @@ from cordwood.metadata import history
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.node.node import Node
-from cordwood.node.recorder import Holdings, Positions
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.node.group_positions import Positions, group_positions
+from cordwood.node.topics import Holdings
 from cordwood.replica.replica import Replica
-from cordwood.service.groups import Groups
 from cordwood.service.insight.leaders import Leaders, Question
 from cordwood.service.settings import Edit, Settings
 from cordwood_client.errors import (
@@ -33,23 +34,21 @@ _HOLDINGS_SECONDS = 2
 
 
 class Insight:
-    def __init__(self, node: Node, groups: Groups, settings: Settings) -> None:
+    def __init__(self, node: Node, settings: Settings) -> None:
         self._node = node
         self._metadata = node.metadata
-        self._groups = groups
         self._settings = settings
         self._leaders = Leaders(node)
-        node.recorder.find_positions = self._positions
-        node.recorder.find_holdings = self._holdings
 
     async def explain(
-        self,
+        self, principal: Principal,
         topic: str,
         partition: int | None = None,
         offset: int | None = None,
         key: bytes | None = None,
         group: str | None = None,
     ) -> Reply:
+        authorize(principal, AclOperation.READ, Resource.topic(topic))
         if sum(each is not None for each in (offset, key, group)) > 1:
             raise InvalidRequest("Ask about one offset, key or group at a time.")
         await self._node.refresh()
@@ -68,7 +67,7 @@ class Insight:
             return forecast.key_report(
                 formatter, key, await self._leaders.ask(topic, indexes, Question.KEY, key)
             )
-        positions, all_groups = await self._survey(topic)
+        positions, all_groups = await self._positions(topic)
         if group is not None and group not in positions:
             if not all_groups:
                 raise CoordinatorNotAvailable(
@@ -83,14 +82,16 @@ class Insight:
             return forecast.topic_report(formatter, outlooks, all_groups=all_groups)
         return forecast.group_report(formatter, group, outlooks)
 
-    async def dry_run_topic(self, topic: str, edit: Edit) -> Reply:
+    async def dry_run_topic(self, principal: Principal, topic: str, edit: Edit) -> Reply:
+        authorize(principal, AclOperation.DESCRIBE_CONFIGS, Resource.topic(topic))
         await self._node.refresh()
         checked = self._settings.check_topic_edit(topic, edit)
         altered = replace(self._metadata.topic(topic), overrides=checked.values)
         return await self._dry_run([altered], self._metadata.layers, {}) | {"warnings": checked.warnings}
 
-    async def dry_run_broker(self, node_id: int | None, edit: Edit) -> Reply:
+    async def dry_run_broker(self, principal: Principal, node_id: int | None, edit: Edit) -> Reply:
         """None stands for the defaults of all brokers."""
+        authorize(principal, AclOperation.DESCRIBE_CONFIGS, CLUSTER)
         await self._node.refresh()
         checked, metadata = self._settings.check_broker_edit(node_id, edit), self._metadata
         change: dict[str, Any] = {"cluster" if node_id is None else "broker": checked.values}
@@ -106,8 +107,9 @@ class Insight:
         report = await self._dry_run(topics, layers, {**change, "node_id": node_id}, affected_only=True)
         return report | {"warnings": checked.warnings}
 
-    async def history(self, topic: str | None = None, limit: int = HISTORY_LIMIT) -> Reply:
+    async def history(self, principal: Principal, topic: str | None = None, limit: int = HISTORY_LIMIT) -> Reply:
         """A topic's history includes the changes of broker settings, since it may inherit them."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         if limit < 1:
             raise InvalidRequest("The limit must be 1 or more.")
         await self._node.refresh()
@@ -145,7 +147,7 @@ class Insight:
         now_ms, results, all_groups = self._node.clock.now_ms(), [], True
         for topic in topics:
             indexes, proposal = range(len(topic.assignment)), {**change, "overrides": dict(topic.overrides)}
-            positions, complete = await self._survey(topic.name)
+            positions, complete = await self._positions(topic.name)
             all_groups &= complete
             # A partition without an answer might lose anything, so there is no partial dry run.
             losses = _complete(
@@ -158,26 +160,17 @@ class Insight:
                 )
         return forecast.dry_run_report(now_ms, results, all_groups=all_groups)
 
-    async def _positions(self, topic: str) -> Positions:
-        return (await self._survey(topic))[0]
-
-    async def _survey(self, topic: str) -> tuple[Positions, bool]:
+    async def _positions(self, topic: str) -> tuple[Positions, bool]:
         """The groups' positions, and whether those are all."""
-        found, complete = await self._groups.survey_positions(topic)
-        positions = {
-            group: {index: offset for (_, index), offset in offsets.items() if offset >= 0}
-            for group, offsets in found.items()
-        }
-        return positions, complete
+        found = await group_positions(self._metadata, self._node.peers, topic)
+        return found.by_group(), found.complete
 
-    async def _holdings(self, topic: str) -> Holdings | None:
+    async def holdings(self, topic: str) -> Holdings | None:
         """What a topic holds, if all its leaders say so soon. A deletion does not wait for them."""
         with contextlib.suppress(CordwoodError, TimeoutError):
             async with asyncio.timeout(_HOLDINGS_SECONDS):
-                indexes, positions = (
-                    range(len(self._metadata.topic(topic).assignment)),
-                    await self._positions(topic),
-                )
+                indexes = range(len(self._metadata.topic(topic).assignment))
+                positions, _ = await self._positions(topic)
                 held = _complete(await self._leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
             unread = sum((Counter(each["unread"]) for each in held), Counter[str]())
             return Holdings(

@@ -13,16 +13,15 @@ from cordwood.config import NEVER, resolve_broker, resolve_topic
 from cordwood.forecast import Caveats, PartitionSnapshot, Reply
 from cordwood.metadata import history
 from cordwood.node.node import Node
-from cordwood.node.recorder import Positions
+from cordwood.node.group_positions import Positions
+from cordwood.peers.calls import FORECAST, TOPIC_LIMITS, ForecastRequest
 from cordwood.replica.replica import Replica
-from cordwood.service.settling import await_commits
+from cordwood.replica.replica import await_commits
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, RequestTimedOut
 
 T = TypeVar("T")
 
-_OPERATION = "forecast"
-_LIMITS = "topic-limits"
 _LIMITS_SECONDS = 1
 _TURN_SECONDS = 1
 _COMMIT_SECONDS = 1
@@ -44,8 +43,8 @@ class Leaders:
         self._scans = asyncio.Semaphore(_SCANS_AT_ONCE)
         self._congested = False
         """Somebody gave up waiting for a turn to scan, and no scan has ended since."""
-        node.peers.serve(_OPERATION, self._answer)
-        node.peers.serve(_LIMITS, self._limits_here)
+        node.peers.serve(FORECAST, self._answer)
+        node.peers.serve(TOPIC_LIMITS, self._limits_here)
 
     async def ask(
         self,
@@ -66,9 +65,9 @@ class Leaders:
             }
 
         async def ask_one(leader: int, partitions: dict[int, dict[str, int]]) -> list[Reply]:
-            request = [topic, question.value, about, list(partitions.items())]
+            request = ForecastRequest(topic, question, about, list(partitions.items()))
             try:
-                return list(await self._node.peers.call_while_alive(leader, _OPERATION, request))
+                return await self._node.peers.call_while_alive(leader, FORECAST, request)
             except CordwoodError as error:
                 return [_failure(index, error) for index in partitions]
 
@@ -132,7 +131,7 @@ class Leaders:
 
         return await replica.examine(with_view)
 
-    async def _answer(self, request: list[Any]) -> list[Reply]:
+    async def _answer(self, request: ForecastRequest) -> list[Reply]:
         topic, question, about, partitions = request
         node, metadata = self._node, self._metadata
         await node.refresh()
@@ -155,10 +154,9 @@ class Leaders:
     async def _limits_elsewhere(self, topic: str) -> list[Mapping[str, int]] | None:
         """Those of the topic's other leaders. None if one of them does not tell."""
         metadata = self._metadata
-        leaders = {metadata.state(each).leader for each in metadata.topic(topic).partitions}
         calls = (
-            self._node.peers.call(each, _LIMITS, topic, seconds=_LIMITS_SECONDS)
-            for each in leaders
+            self._node.peers.call(each, TOPIC_LIMITS, topic, seconds=_LIMITS_SECONDS)
+            for each in set(metadata.leaders(topic))
             if each is not None and each != metadata.node_id
         )
         try:

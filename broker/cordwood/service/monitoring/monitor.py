@@ -10,15 +10,16 @@ from cordwood.cleaner import PartitionId
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node.node import Node
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.replica.replica import Replica
-from cordwood.service.groups import Groups
+from cordwood.node.group_positions import group_positions
+from cordwood.peers.calls import TOPIC_SIZES
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.removals import RemovalTotals
 from cordwood.storage import Log, StaleView
 from cordwood_client.errors import CordwoodError
 from cordwood_client.version import VERSION
 
-_SIZES = "topic-sizes"
 _PEER_SECONDS = 2
 _PARTITIONS_PER_TURN = 100
 
@@ -56,21 +57,20 @@ class ReplicaReading(NamedTuple):
 
 
 class Monitor:
-    def __init__(self, node: Node, groups: Groups, insight: Insight) -> None:
+    def __init__(self, node: Node, insight: Insight) -> None:
         self.removed = RemovalTotals(node.metadata)
         self._node = node
-        self._groups = groups
         self._insight = insight
         node.recorder.listeners.append(self.removed.note)
-        node.peers.serve(_SIZES, self._sizes_here)
+        node.peers.serve(TOPIC_SIZES, self._sizes_here)
 
-    async def replicas(self) -> list[ReplicaReading]:
+    async def replicas(self, principal: Principal) -> list[ReplicaReading]:
         """One reading for each replica that is assigned to this broker."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         metadata, held = self._node.metadata, self._node.replicas.held
         positions: defaultdict[tuple[str, int], dict[str, int]] = defaultdict(dict)
-        for group, offsets in (await self._groups.positions()).items():
-            for place, offset in offsets.items():
-                positions[place][group] = offset
+        for group, name, index, offset in (await group_positions(metadata, self._node.peers, None)).rows:
+            positions[name, index][group] = offset
         partitions = list(metadata.all_partitions())
         readings = []
         for at in range(0, len(partitions), _PARTITIONS_PER_TURN):
@@ -87,8 +87,9 @@ class Monitor:
                     )
         return readings
 
-    async def overview(self) -> dict[str, Any]:
+    async def overview(self, principal: Principal) -> dict[str, Any]:
         """The brokers and topics of the whole cluster. Sizes leave out brokers that do not answer."""
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         node, metadata = self._node, self._node.metadata
         asked = sorted({node.node_id, *metadata.running_nodes})
         replies = dict(zip(asked, await asyncio.gather(*map(self._sizes_on, asked)), strict=True))
@@ -124,7 +125,7 @@ class Monitor:
 
     async def _sizes_on(self, node_id: int) -> dict[str, int] | None:
         with contextlib.suppress(CordwoodError):
-            return dict(await self._node.peers.call(node_id, _SIZES, None, seconds=_PEER_SECONDS))
+            return await self._node.peers.call(node_id, TOPIC_SIZES, None, seconds=_PEER_SECONDS)
         return None
 
     async def _sizes_here(self, _: None) -> dict[str, int]:

@@ -6,8 +6,8 @@ from support.world import World
 
 class WorldWithGroups(World):
     async def commit(self, group, topic, offset, partition=0):
-        await self.service.groups.coordinator(group, "PLAINTEXT")
-        refusals = await self.service.groups.commit(
+        await self.service.groups.coordinator(ANONYMOUS, group, "PLAINTEXT")
+        refusals = await self.service.groups.commit(ANONYMOUS, 
             group, MemberIdentity(), {(topic, partition): Commit(offset)}
         )
         assert not any(refusals.values())
@@ -20,7 +20,7 @@ class WorldWithGroups(World):
             await self.settle()
 
     async def jump(self, ms):
-        await self.service.clock.advance(ms)
+        await self.service.clock.advance(ANONYMOUS, ms)
 
     @property
     def insight(self):

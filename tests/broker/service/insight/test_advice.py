@@ -105,7 +105,7 @@ async def test_a_scrape_neither_exceeds_the_limit_on_scans_nor_waits_for_them(wo
         return {"partition": 0, "records": 0}
 
     async def ms_until_loss():
-        [group] = (group for each in await world.service.monitor.replicas() for group in each.groups)
+        [group] = (group for each in await world.service.monitor.replicas(ANONYMOUS) for group in each.groups)
         return group.ms_until_loss
 
     monkeypatch.setattr(forecast, "explain_key", long_scan)

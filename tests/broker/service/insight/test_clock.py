@@ -12,7 +12,7 @@ DAY = 86_400_000
 async def test_jumps_add_up_and_survive_a_restart_that_needs_the_flag(world):
     await asyncio.gather(*(world.jump(DAY) for _ in range(5)))
     await world.crash(seed=0)
-    assert world.service.clock.now() == (START_MS + 5 * DAY, 5 * DAY, True)
+    assert world.service.clock.now(ANONYMOUS) == (START_MS + 5 * DAY, 5 * DAY, True)
     world.simulated_clock = False
     with pytest.raises(InvalidConfig, match="--simulated-clock"):
         await world.restart()
@@ -21,8 +21,8 @@ async def test_jumps_add_up_and_survive_a_restart_that_needs_the_flag(world):
 async def test_it_is_refused_on_the_real_clock():
     async with World(simulated_clock=False) as world:
         with pytest.raises(PolicyViolation, match=r"would delete data early.*--simulated-clock"):
-            await world.service.clock.advance(1)
-        assert world.service.clock.now() == (START_MS, 0, False)
+            await world.service.clock.advance(ANONYMOUS, 1)
+        assert world.service.clock.now(ANONYMOUS) == (START_MS, 0, False)
 
 
 @pytest.mark.parametrize("duration_ms", [-1, 2**62])

@@ -9,7 +9,7 @@ KAFKA = {"cordwood.mode": "kafka"}
 
 
 async def test_it_names_the_record_that_holds_a_segment_the_setting_and_the_remedy(world):
-    await world.service.settings.alter_broker(None, {"log.retention.hours": "168"})
+    await world.service.settings.alter_broker(ANONYMOUS, None, {"log.retention.hours": "168"})
     await world.create("t", KAFKA)
     await world.produce("t", (b"a", b"1"))
     await world.jump(6 * DAY)

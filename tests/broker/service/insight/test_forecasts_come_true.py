@@ -62,7 +62,7 @@ async def random_step(world, rng):
         ]
         await world.produce(TOPIC, *records, codec=rng.choice([Codec.NONE, Codec.NONE, Codec.LZ4]))
     elif step == "advance":
-        await world.service.clock.advance(rng.choice([1, 7 * SECOND, 2 * MINUTE, 6 * MINUTE]))
+        await world.service.clock.advance(ANONYMOUS, rng.choice([1, 7 * SECOND, 2 * MINUTE, 6 * MINUTE]))
     elif step == "alter":
         await world.alter(TOPIC, random_config(rng))
     elif step == "clean":
@@ -76,7 +76,7 @@ async def readable(world):
 
 
 async def advance_to(world, moment_ms):
-    await world.service.clock.advance(moment_ms - world.now_ms)
+    await world.service.clock.advance(ANONYMOUS, moment_ms - world.now_ms)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -104,10 +104,10 @@ async def test_a_dry_run_equals_the_real_run(seed):
     async with random_world(seed) as (changed, rng), random_world(seed) as (unchanged, _):
         config = {name: str(value) for name, value in random_config(rng).items()}
         before, files = await readable(changed), changed.log(TOPIC).view()
-        report = await changed.service.insight.dry_run_topic(TOPIC, config)
+        report = await changed.service.insight.dry_run_topic(ANONYMOUS, TOPIC, config)
         assert changed.log(TOPIC).view() == files
 
-        await changed.service.settings.alter_topic(TOPIC, config)
+        await changed.service.settings.alter_topic(ANONYMOUS, TOPIC, config)
         for world in (changed, unchanged):
             await advance_to(world, report["at_ms"])
         left, kept = await readable(changed), await readable(unchanged)
@@ -116,7 +116,7 @@ async def test_a_dry_run_equals_the_real_run(seed):
         assert report["topics"][0]["partitions"][0]["new_start_offset"] == changed.log(TOPIC).start_offset
         if kept == before and left < before:
             [now], [then] = [
-                (await each.service.insight.explain(TOPIC))["partitions"] for each in (changed, unchanged)
+                (await each.service.insight.explain(ANONYMOUS, TOPIC))["partitions"] for each in (changed, unchanged)
             ]
             assert report["bytes_lost"] == max(0, then["size_bytes"] - now["size_bytes"])
 
@@ -126,7 +126,7 @@ async def test_one_long_jump_equals_many_short_ones(seed):
     async with random_world(seed) as (once, rng), random_world(seed) as (often, _):
         for longest in (MINUTE, 5 * MINUTE, HOUR):
             steps = [rng.randint(1, longest) for _ in range(12)]
-            await once.service.clock.advance(sum(steps))
+            await once.service.clock.advance(ANONYMOUS, sum(steps))
             for step in steps:
-                await often.service.clock.advance(step)
+                await often.service.clock.advance(ANONYMOUS, step)
             assert await once.read(TOPIC) == await often.read(TOPIC)

@@ -58,10 +58,10 @@ async def test_requests_compaction_and_deletion_are_recorded_without_keys_or_val
         ("delete-records", 2, "ops", {"g": 1}),
         ("compaction", 2, None, {}),
     ]
-    await world.service.settings.alter_broker(None, {"acme.plugin.token": "secret-token"})
+    await world.service.settings.alter_broker(ANONYMOUS, None, {"acme.plugin.token": "secret-token"})
     assert "secret" not in json.dumps(await world.insight.history())
 
-    await world.service.topics.delete("t")
+    await world.service.topics.delete(ANONYMOUS, "t")
     assert (await entries(world, "kind", "records", "client", "unread", topic="t"))[-1] == (
         "topic-deleted",
         1,
@@ -142,7 +142,7 @@ async def test_only_what_was_past_the_limit_of_its_time_expired_on_arrival(world
     await world.create("t", {"cordwood.mode": mode, **lenient})
     await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
     if shortened == "for all brokers":
-        await world.service.settings.alter_broker(None, {"log.retention.ms": str(HOUR)})
+        await world.service.settings.alter_broker(ANONYMOUS, None, {"log.retention.ms": str(HOUR)})
     elif shortened == "at a restart":
         world.settings["log.retention.ms"] = HOUR
         await world.restart()

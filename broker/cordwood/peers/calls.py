@@ -1,0 +1,159 @@
+"""Every call that one broker makes to another, with the types of its request and its reply.
+
+They travel as msgpack, a named tuple as a list. Brokers of two releases call each other during an upgrade,
+so a call's name and shape never change, except that a named tuple may gain a last field with a default.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar, cast, get_args
+
+from msgspec import DecodeError
+from msgspec.msgpack import Decoder
+
+from cordwood.metadata.store import Entry
+from cordwood_client.errors import InvalidRequest
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+Pair: TypeAlias = tuple[int, int]
+Failure: TypeAlias = tuple[str, str]
+"""An error's name and message."""
+
+NOT_FIT_TO_JOIN = -1
+
+
+@dataclass
+class PeerCall(Generic[Q, R]):
+    name: str
+
+    def read_request(self, data: bytes) -> Q:
+        return cast(Q, self._read(data, 0))
+
+    def read_reply(self, data: bytes) -> R:
+        return cast(R, self._read(data, 1))
+
+    @functools.cached_property
+    def _decoders(self) -> list[Decoder[Any]]:
+        return [Decoder(each) for each in get_args(vars(self)["__orig_class__"])]
+
+    def _read(self, data: bytes, side: int) -> object:
+        try:
+            return self._decoders[side].decode(data)
+        except DecodeError as error:
+            raise InvalidRequest(f"A broker's {self.name} message is malformed: {error}.") from None
+
+
+class FetchPosition(NamedTuple):
+    """Where one follower's copy of one partition stands."""
+
+    topic_id: str
+    partition: int
+    leader_epoch: int
+    end_offset: int
+    last_epoch: int
+    """Of the last batch that it holds."""
+    durable_offset: int
+    high_watermark: int
+    state_revision: int
+    """Of the partition's key as the follower sees it, or `NOT_FIT_TO_JOIN`."""
+    wants_restart: bool
+
+
+class ReplicaFetch(TypedDict):
+    node: int
+    incarnation: int
+    wait_ms: float
+    positions: list[FetchPosition]
+
+
+class Answer(IntEnum):
+    """The first item of a leader's answer for one partition. The rest are named below."""
+
+    RECORDS = 0
+    """The high watermark, batches (perhaps none), and the leader's epochs."""
+    DIVERGED = 1
+    """The leader's greatest epoch that is not above the follower's last, and where it ends (KIP-279)."""
+    RESTART = 2
+    """The offset to start again from, the producers as of there, and the leader's epochs."""
+    LATER = 3
+    """Why this broker cannot answer now."""
+
+
+class CleanRequest(NamedTuple):
+    topic: str
+    work: list[Pair]
+    """Each partition, and the offset that must be committed first: -1 for the end of its log."""
+
+
+class ReplicaCleaned(NamedTuple):
+    partition: int
+    node_id: int
+    records_removed: int
+    bytes_removed: int
+    log_start_offset: int
+    log_end_offset: int
+
+
+class ForecastRequest(NamedTuple):
+    topic: str
+    question: str
+    about: Any
+    partitions: list[tuple[int, dict[str, int]]]
+    """Each with the committed offset of each group."""
+
+
+class PositionsRequest(NamedTuple):
+    topic: str | None
+    """None for all."""
+    shards: list[int] | None = None
+    """The partitions of `__consumer_offsets` to ask. The first release names none, and means all led there."""
+
+
+class GroupPosition(NamedTuple):
+    group: str
+    topic: str
+    partition: int
+    offset: int
+
+
+class VerifyRequest(NamedTuple):
+    transactional_id: str
+    producer: Pair
+    partition: tuple[str, int]
+
+
+class MarkersRequest(NamedTuple):
+    producer: Pair
+    commit: bool
+    decided_at: Pair
+    targets: list[tuple[str, int, int]]
+    """Topic, partition and leader epoch."""
+
+
+PING = PeerCall[None, None]("ping")
+REPLICATE = PeerCall[ReplicaFetch, list[tuple[int, tuple[Any, ...]]]]("replicate")
+"""A follower's long poll. Gives an index into its positions and an `Answer`, for each that has news."""
+MIRROR = PeerCall[int, tuple[int, dict[str, Entry]] | None]("mirror")
+"""The metadata and its revision, if that is later than the one given."""
+
+CLEAN = PeerCall[CleanRequest, list[ReplicaCleaned]]("clean")
+FORECAST = PeerCall[ForecastRequest, list[dict[str, Any]]]("forecast")
+TOPIC_LIMITS = PeerCall[str, dict[str, int]]("topic-limits")
+TOPIC_SIZES = PeerCall[None, dict[str, int]]("topic-sizes")
+"""The bytes in the partitions that the broker leads, by topic id."""
+
+COMMIT_WRITES = PeerCall[None, None]("commit-writes")
+CATCH_UP_WITH_CLOCK = PeerCall[None, None]("catch-up-with-clock")
+FINISH_CLOCK_JUMP = PeerCall[None, None]("finish-clock-jump")
+
+GROUP_POSITIONS = PeerCall[PositionsRequest, list[GroupPosition | None]]("group-positions")
+"""None stands for a shard that did not answer."""
+LIST_GROUPS = PeerCall[list[int], Sequence[tuple[str, str, str]]]("list-groups")
+LIST_TRANSACTIONS = PeerCall[list[int], Sequence[tuple[str, int, str, int]]]("list-transactions")
+VERIFY_TRANSACTION = PeerCall[VerifyRequest, Pair]("verify-transaction")
+"""Gives the point in the coordinator's log at which the partition was in the transaction (KIP-890)."""
+WRITE_MARKERS = PeerCall[MarkersRequest, list[Failure | None]]("write-markers")
