@@ -6,7 +6,7 @@ from typing import get_args, get_origin
 
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
-from cordwood.protocol.messages import _structure, layout_of
+from cordwood.protocol.messages import codec_of, layout_of
 from cordwood.protocol.wire import BadRequest, Reader
 from cordwood_client.errors import InvalidTopic
 from targets.inputs import pick, split
@@ -21,7 +21,7 @@ def _schema(api, version):
 
 
 _REQUESTS = [
-    (api.name, version, schema := _schema(api.name, version), _structure(schema).write)
+    (api.name, version, schema := _schema(api.name, version), codec_of(schema).write)
     for _, api in sorted(APIS.items())
     for version in api.versions
 ]

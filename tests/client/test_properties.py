@@ -111,4 +111,5 @@ def test_what_java_writes_is_read_as_javaproperties_reads_it(entries, separator)
         parsed = parse_properties(text, "f")
     except InvalidConfig:
         assume(False)
-    assert parsed == javaproperties.loads(text) == entries
+    assert javaproperties.loads(text) == entries
+    assert parsed == {key: value.rstrip(" ") for key, value in entries.items()}  # As Kafka trims a setting.

@@ -12,6 +12,7 @@ from cordwood.node.node import Node
 from cordwood.platform import system_environment
 from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
+from cordwood.service.access import ANONYMOUS
 from cordwood.service.fetch import FetchTarget
 from cordwood_client.errors import CordwoodError
 from support.clock import ManualClock
@@ -36,6 +37,7 @@ class World:
         self.fs = fs or MemoryFileSystem()
         self.clock = clock or ManualClock()
         self.simulated_clock = simulated_clock
+        self.principal = ANONYMOUS
         self.node = self.service = None
 
     async def __aenter__(self):
@@ -86,25 +88,29 @@ class World:
         await self.settle()
 
     async def create(self, topic, config=None, partitions=1):
-        await self.service.topics.create(ANONYMOUS, NewTopic(topic, partitions, config=_as_text(config or {})))
+        await self.service.topics.create(
+            self.principal, NewTopic(topic, partitions, config=_as_text(config or {}))
+        )
 
     async def alter(self, topic, config):
         """Set these overrides and keep the others. None removes one."""
         merged = {**self.node.metadata.topic(topic).overrides, **config}
         kept = {key: value for key, value in merged.items() if value is not None}
-        await self.service.settings.alter_topic(ANONYMOUS, topic, _as_text(kept))
+        await self.service.settings.alter_topic(self.principal, topic, _as_text(kept))
 
     async def produce(self, topic, *records, partition=0, acks=-1, **options):
         """Write one batch of (key, value[, timestamp[, headers]]), and return its base offset."""
         rows = [(*record, None, None)[:4] for record in records]
         batch = encode_batch(rows, now_ms=self.now_ms, **options)
-        produced = self.service.writes.append(ANONYMOUS, topic, partition, batch, acks)
+        produced = self.service.writes.append(self.principal, topic, partition, batch, acks)
         await produced.acknowledged(PATIENCE_SECONDS * 1000)
         return produced.base_offset
 
     async def fetch(self, topic, offset, partition=0, max_bytes=1 << 20):
         target = FetchTarget(topic, partition, offset, max_bytes)
-        [fetched] = await self.service.reads.fetch(ANONYMOUS, [target], max_bytes=max_bytes, min_bytes=0, wait_ms=0)
+        [fetched] = await self.service.reads.fetch(
+            self.principal, [target], max_bytes=max_bytes, min_bytes=0, wait_ms=0
+        )
         if isinstance(fetched, CordwoodError):
             raise fetched
         return fetched
@@ -112,7 +118,7 @@ class World:
     async def read(self, topic, partition=0, offset=None):
         """What a consumer gets from `offset`, or from the start, up to the high watermark."""
         if offset is None:
-            offset = self.service.reads.earliest(ANONYMOUS, topic, partition).offset
+            offset = self.service.reads.earliest(self.principal, topic, partition).offset
         records = []
         while True:
             fetched = await self.fetch(topic, offset, partition)
@@ -122,10 +128,10 @@ class World:
                 return records
 
     async def clean(self, topic):
-        return await self.service.removals.clean(ANONYMOUS, topic)
+        return await self.service.removals.clean(self.principal, topic)
 
     async def delete_records(self, topic, before, partition=0):
-        return await self.service.removals.delete_records(ANONYMOUS, topic, partition, before)
+        return await self.service.removals.delete_records(self.principal, topic, partition, before)
 
     def replica(self, topic, partition=0):
         return self.node.replicas.held[self.node.metadata.partition(topic, partition)]

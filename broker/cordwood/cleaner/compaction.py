@@ -9,7 +9,7 @@ from typing import Protocol
 from cordwood.cleaner.planner import CompactionState, plan_groups, plan_sweep
 from cordwood.cleaner.planner.verdicts import Round
 from cordwood.cleaner.transactions import TransactionFilter
-from cordwood.config import BrokerConfig, Mode, TopicConfig
+from cordwood.config import BrokerConfig, TopicConfig
 from cordwood.records import (
     COMPILED,
     Buffer,
@@ -60,7 +60,7 @@ def compaction_rules(
         now_ms=now_ms,
         horizon_ms=now_ms + config.delete_retention_ms,
         removable_below=min(end, pacing.removable_below),
-        drop_keyless=config.mode is Mode.KAFKA,
+        drop_keyless=config.needs_keys,
         keep_headers=frozenset((stable_offset - 1, *(last.last_offset for last in last_batches))),
     )
 
@@ -119,7 +119,7 @@ class Compaction:
         whole = range(view.segments[0].base_offset, verdict.end)
         if all(key_map.add(data, is_aborted) for data in self._read(view, verdict.start, verdict.end)):
             key_map.table.end_offset = verdict.end  # The range may end in a gap.
-        elif self.config.mode is Mode.EXACT and (keys := keys_per_slice(whole, self.max_keys)):
+        elif self.config.finishes_rounds and (keys := keys_per_slice(whole, self.max_keys)):
             # Reading the log several times costs far less than rewriting it each time the map fills.
             key_map = SlicedKeyMap(whole, keys)
             key_map.fill(partial(self._read, view), view.place_of(verdict.start).offset, is_aborted)

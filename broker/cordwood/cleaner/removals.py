@@ -9,7 +9,7 @@ from cordwood.cleaner.compaction import RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry, worst_affected
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms
 from cordwood.cleaner.planner.verdicts import Expired, OverSize, RemovalReason, Remove
-from cordwood.config import Mode, TopicConfig
+from cordwood.config import TopicConfig
 from cordwood.storage import DamagedLog, LogView
 
 SECONDS_SINCE_1970 = range(10**8, 10**10)
@@ -89,7 +89,7 @@ class Removal:
     def _moment(self, offset: int, now_ms: int) -> int:
         """A jump of the clock expires many batches in one move. Each is dated when it came due."""
         reason = self.verdict.reason
-        if self.came_due_ms is None or self.config.mode is Mode.KAFKA or not isinstance(reason, Expired):
+        if self.came_due_ms is None or self.config.acts_at_checks or not isinstance(reason, Expired):
             return now_ms
         due_ms = expires_ms(deciding_timestamp(self.view, self.config, offset), reason.limit_ms)
         return min(max(due_ms, self.came_due_ms), now_ms)

@@ -7,17 +7,17 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
+from cordwood.cleaner.order import Work, order_of_work, plan_round, run_rounds
 from cordwood.cleaner.planner import (
     CheckIntervals,
     CompactionState,
     hidden_before,
-    plan_compaction,
     plan_retention,
 )
 from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wait
 from cordwood.cleaner.removals import Recorder, Removal, unlink_before
 from cordwood.cleaner.schedule import Backoff, CleanerState
-from cordwood.config import Mode, TopicConfig
+from cordwood.config import TopicConfig
 from cordwood.platform import Clock, Threads
 from cordwood.storage import LogView, Rewrite, StaleView
 from cordwood_client.errors import CordwoodError, StorageError
@@ -78,11 +78,12 @@ class CleanerWorker:
             raise StaleView
         state.backoffs.clear()
         state.log.roll()
-        if state.log.config.mode is Mode.EXACT:
-            self._retain([(state, 0)])
-        with self._attempt(state, COMPACTION):
-            self._compact(state, forced=True)
-        self._retain([(state, None)])
+        for work in order_of_work(state.log.config, round_is_due=True):
+            if work is Work.COMPACT:
+                with self._attempt(state, COMPACTION):
+                    self._compact(state, forced=True)
+            else:
+                self._retain([(state, 0 if work is Work.EXPIRE else None)])
         if state.backoffs:
             raise StorageError(next(iter(state.backoffs.values())).message)
         return Cleaned(state.records_removed - before[0], state.bytes_removed - before[1])
@@ -99,10 +100,10 @@ class CleanerWorker:
         for state in self._schedule.take_due(paced=paced):
             if state is not self._compacting and self._needs_round(state):
                 self._awaiting_round[state] = None
-            if state is not self._compacting and state not in self._awaiting_round:
-                batch.append((state, None))
-            elif state.log.config.mode is Mode.EXACT:
-                batch.append((state, 0))  # Time does not wait for the round; the size cap does.
+            round_is_due = state is self._compacting or state in self._awaiting_round
+            first, *_ = order_of_work(state.log.config, round_is_due=round_is_due)
+            if first is not Work.COMPACT:  # From there on, `run_waiting_rounds` does it.
+                batch.append((state, 0 if first is Work.EXPIRE else None))
         self._retain(batch)
 
     def _needs_round(self, state: CleanerState) -> bool:
@@ -119,22 +120,20 @@ class CleanerWorker:
         return False
 
     def _plan_round(self, state: CleanerState, view: LogView, *, forced: bool) -> Round | Wait:
-        if state.released or not (forced or self._schedule.cadence.broker.log_cleaner_enable):
+        if state.released:
             return Wait(NotInPolicy())
-        return plan_compaction(
-            view, state.log.config, self.pacing(state, forced=forced), self._clock.now_ms()
-        )
+        broker, pacing = self._schedule.cadence.broker, self.pacing(state, forced=forced)
+        return plan_round(view, state.log.config, broker, pacing, self._clock.now_ms())
 
     def _compact(self, state: CleanerState, *, forced: bool) -> int:
         """Run the round that is due, and more if the key map fills. Return the offset that they saw."""
         view = state.log.view()
         verdict = self._plan_round(state, view, forced=forced)
         if isinstance(verdict, Round):
-            reached = self._run_round(state, verdict, forced=forced)
-            # Kafka plans each round afresh, so there the dirty ratio may hold the rest back.
-            while reached < verdict.end and (forced or state.log.config.mode is Mode.EXACT):
-                reached = self._run_round(state, Round(reached, verdict.end, verdict.reason), forced=forced)
-        if state.log.config.mode is Mode.KAFKA and not forced and self._needs_round(state):
+            run_rounds(
+                verdict, state.log.config, partial(self._run_round, state, forced=forced), forced=forced
+            )
+        if state.log.config.acts_at_checks and not forced and self._needs_round(state):
             self._awaiting_round[state] = None
         else:
             self._schedule.wake(state)
@@ -222,7 +221,7 @@ class CleanerWorker:
                 if state is not self._compacting and not state.released:
                     unlink_before(state.log, plan.unlink_before)
                 # In exact mode a late pass removes just what several timely ones would have.
-                self._schedule.hold(state, plan.hold, is_step=state.log.config.mode is Mode.KAFKA)
+                self._schedule.hold(state, plan.hold, is_step=state.log.config.acts_at_checks)
                 if removals and state.log.config.compact:
                     self._schedule.wake(state)
 

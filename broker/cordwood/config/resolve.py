@@ -14,6 +14,16 @@ class TopicConfig:
     """A topic's effective settings. An attribute named after a row of the table is filled from it."""
 
     mode: Mode
+    """To show. What it means for a log is in the next four."""
+    by_segment: bool
+    """Limits apply to whole closed segments, not to single batches."""
+    acts_at_checks: bool
+    """What is due waits for the cleaner's next periodic check, and there for any round of compaction."""
+    finishes_rounds: bool
+    """A round goes on when its key map fills. Otherwise the rest waits for the dirty ratio."""
+    needs_keys: bool
+    """Under compaction, a record without a key is refused, and one already stored is dropped."""
+    internal: bool
     compact: bool
     delete: bool
     retention_ms: int | None
@@ -158,8 +168,14 @@ def resolve_topic(
         settings["segment.bytes"] = settings["internal.segment.bytes"]
     values: dict[str, Any] = {name: setting.value for name, setting in settings.items()}
     attributes = {attribute: values[name] for attribute, name in _TOPIC_KEYS.items()}
+    as_kafka = values["cordwood.mode"] == Mode.KAFKA
     attributes.update(
         mode=Mode(values["cordwood.mode"]),
+        by_segment=as_kafka,
+        acts_at_checks=as_kafka,
+        finishes_rounds=not as_kafka,
+        needs_keys=as_kafka,
+        internal=internal,
         compact="compact" in values["cleanup.policy"],
         delete="delete" in values["cleanup.policy"],
         retention_ms=_limit(values["retention.ms"]),

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -36,8 +36,7 @@ Errand = Callable[["Shard[Any]", str], Coroutine[Any, Any, None]]
 _LOAD_PATIENCE_SECONDS = 0.5
 """Most loads end sooner than a client that was turned away would come back."""
 _RELOAD_SECONDS = 5
-_BATCH_BYTES = 1 << 20
-_RECORD_OVERHEAD_BYTES = 32
+_READ_BYTES = 1 << 20
 
 
 class LogPoint(NamedTuple):
@@ -198,12 +197,18 @@ class Shard(Generic[M]):
         self._serving()
 
     def _carry_out(self, machine: M, step: Step) -> None:
-        limit = min(_BATCH_BYTES, self.replica.log.config.segment_bytes // 2)
         producer_id, epoch = step.producer or (-1, -1)
-        encode = partial(encode_batch, now_ms=step.now_ms, producer_id=producer_id, producer_epoch=epoch)
         try:
-            for records in _in_batches(step.writes, limit):
-                self.replica.append(encode(records, transactional=producer_id >= 0), needs_quorum=False)
+            if step.writes:
+                # One batch however large, since a crash, a follower and a reader each keep a batch whole.
+                batch = encode_batch(
+                    [(key, value, None, None) for key, value in step.writes],
+                    now_ms=step.now_ms,
+                    producer_id=producer_id,
+                    producer_epoch=epoch,
+                    transactional=producer_id >= 0,
+                )
+                self.replica.append(batch, needs_quorum=False)
         except CordwoodError as error:
             logger.error("Could not write to %s: %s", self.replica.log.name, error)
             self._reload()
@@ -276,22 +281,6 @@ class Shard(Generic[M]):
 
     def _read(self, view: LogView) -> M:
         replay, offset = Replay(), view.start_offset
-        while chunk := view.read(offset, view.end_offset, _BATCH_BYTES):
+        while chunk := view.read(offset, view.end_offset, _READ_BYTES):
             offset = replay.feed(chunk.data, offset)
         return self._restore(replay.contents())
-
-
-def _in_batches(
-    writes: Sequence[tuple[bytes, bytes | None]], limit_bytes: int
-) -> Iterator[list[tuple[bytes, bytes | None, None, None]]]:
-    records: list[tuple[bytes, bytes | None, None, None]] = []
-    total = 0
-    for key, value in writes:
-        size = len(key) + len(value or b"") + _RECORD_OVERHEAD_BYTES
-        if records and total + size > limit_bytes:
-            yield records
-            records, total = [], 0
-        records.append((key, value, None, None))
-        total += size
-    if records:
-        yield records

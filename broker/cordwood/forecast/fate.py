@@ -3,7 +3,6 @@
 from cordwood.cleaner.entries import Cause
 from cordwood.cleaner.planner import first_dirty
 from cordwood.cleaner.planner.verdicts import Round, Wait
-from cordwood.config import Mode
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
@@ -29,7 +28,7 @@ def explain_offset(subject: PartitionSnapshot, offset: int) -> Reply:
     if found is None:
         message = (
             "Compaction removed it: a newer record had its key, or it was an expired tombstone"
-            f"{', aborted or without a key' if subject.config.mode is Mode.KAFKA else ' or aborted'}."
+            f"{', aborted or without a key' if subject.config.needs_keys else ' or aborted'}."
         )
         return _reply(subject, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
     newer = None
@@ -138,7 +137,7 @@ def _doom(subject: PartitionSnapshot, found: Found, newer: int | None) -> Findin
         return Finding("tombstone", message, "delete.retention.ms", wait)
     if found.sort is RecordKind.ABORTED:
         return Finding("aborted", "Its transaction was aborted.", "cleanup.policy")
-    if found.sort is RecordKind.KEYLESS and config.mode is Mode.KAFKA:
+    if found.sort is RecordKind.KEYLESS and config.needs_keys:
         message = "It has no key, and Kafka's compaction drops such records."
         return Finding("no-key", message, "cleanup.policy", formatter.stop_compacting())
     return None

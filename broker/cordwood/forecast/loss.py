@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cordwood.config import BrokerConfig, Mode, TopicConfig
+from cordwood.config import BrokerConfig, TopicConfig
 from cordwood.forecast.mistakes import notes_on_change
 from cordwood.forecast.outlook import loss_times, readable_bytes
 from cordwood.forecast.rehearsal import Rehearsal
@@ -25,10 +25,10 @@ def partition_loss(subject: PartitionSnapshot, config: TopicConfig, broker: Brok
     now_ms, view = subject.now_ms, subject.view
     with Rehearsal.thorough(changed, _FULL_ROUNDS) as new, Rehearsal.thorough(subject, _FULL_ROUNDS) as old:
         new.run_until(changed.cadence.next_pass(now_ms, now_ms, config) or now_ms)
-        if config.mode is Mode.EXACT:
+        if not config.acts_at_checks:
             new.run_until(now_ms + broker.log_cleaner_backoff_ms)  # A round may wait that long to start.
         old.run_until(new.now_ms)
-        if subject.config.mode is Mode.EXACT:
+        if not subject.config.acts_at_checks:
             old.act(new.now_ms)
         kept, left = old.view, new.view
         records, lost = _count(view, view.start_offset), _lost(kept, left, 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from cordwood.cleaner.entries import Arrival
 from cordwood.cleaner.planner import first_dirty
 from cordwood.cleaner.removals import SECONDS_SINCE_1970
-from cordwood.config import ConfigSource, Mode
+from cordwood.config import ConfigSource
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup
 from cordwood.forecast.formatting import ReportFormatter
@@ -34,7 +34,7 @@ def notes_on_settings(formatter: ReportFormatter) -> Iterator[Reply]:
                     "limit-without-delete", message, formatter.alter("cleanup.policy", "[compact,delete]")
                 )
     limit, segment_bytes = config.retention_bytes, segment_bytes_limit(config)
-    if config.delete and config.mode is Mode.KAFKA and limit is not None and 0 < limit < segment_bytes:
+    if config.delete and config.by_segment and limit is not None and 0 < limit < segment_bytes:
         message = (
             f"retention.bytes ({words.size(limit)}) is under segment.bytes ({words.size(segment_bytes)}). "
             f"Only whole segments go, so each partition can grow to {words.size(limit + segment_bytes)}."
@@ -66,7 +66,7 @@ def notes_on_partition(
 
 def notes_on_keys(subject: PartitionSnapshot) -> list[Reply]:
     config, formatter = subject.config, subject.formatter
-    dropped = config.mode is Mode.KAFKA
+    dropped = config.needs_keys
     if not config.compact or (config.delete and not dropped):
         return []
     keyless = lookup.sample_keyless(subject.view)

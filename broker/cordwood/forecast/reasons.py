@@ -12,7 +12,6 @@ from cordwood.cleaner.planner.verdicts import (
     Uncommitted,
     Wait,
 )
-from cordwood.config import Mode
 from cordwood.forecast import formatting as words
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.rehearsal import END_OF_TIME_MS, PredictedRemoval
@@ -55,7 +54,7 @@ def by_retention(
         return Finding(Cause.SIZE.value, message, "retention.bytes", command)
     message = f"It goes {when}, by retention.ms."
     if holder:
-        view, by_segment = subject.view, config.mode is Mode.KAFKA
+        view, by_segment = subject.view, config.by_segment
         if by_segment and view.slot_of(holder["offset"]) == view.slot_of(offset):
             tie = "is the newest in its segment, and segments go whole"
         elif not by_segment and view.place_of(holder["offset"]) == view.place_of(offset):
@@ -91,7 +90,7 @@ def kept_from_retention(subject: PartitionSnapshot) -> Finding:
         return _unsettled(subject)
     set_limit = formatter.alter("retention.ms", 7 * _DAY_MS)
     if config.retention_bytes is not None:
-        how = "by a whole segment " if config.mode is Mode.KAFKA else ""
+        how = "by a whole segment " if config.by_segment else ""
         message = f"It never goes, unless more writes take the partition {how}over retention.bytes."
         return Finding("within-size", message, "retention.bytes", set_limit)
     return Finding(

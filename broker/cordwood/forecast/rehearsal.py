@@ -4,10 +4,10 @@ from bisect import bisect_left
 from typing import NamedTuple, Self
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
-from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_compaction, plan_retention
-from cordwood.cleaner.planner.verdicts import NotInPolicy, RemovalReason, Round, Wait, soonest
+from cordwood.cleaner.order import Work, order_of_work, plan_round, run_rounds
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retention
+from cordwood.cleaner.planner.verdicts import RemovalReason, Round, Wait, soonest
 from cordwood.cleaner.removals import unlink_before
-from cordwood.config import Mode
 from cordwood.forecast.simulated_log import SimulatedLog
 from cordwood.forecast.subject import PartitionSnapshot
 from cordwood.records import read_header
@@ -60,9 +60,7 @@ class Rehearsal:
         return self._simulated_log.view()
 
     def plan_round(self, now_ms: int | None = None) -> Round | Wait:
-        if not self._cadence.broker.log_cleaner_enable:
-            return Wait(NotInPolicy())
-        return plan_compaction(self.view, self._config, self._pacing, now_ms or self.now_ms)
+        return plan_round(self.view, self._config, self._cadence.broker, self._pacing, now_ms or self.now_ms)
 
     def first_unaffordable_round(self) -> Round | None:
         """Go on until the budget stops a round, which with no budget is the next one."""
@@ -97,21 +95,26 @@ class Rehearsal:
         return self.start_passes(offset)
 
     def act(self, now_ms: int) -> None:
-        """One pass of the cleaner, in the worker's order."""
-        self.now_ms, exact = now_ms, self._config.mode is Mode.EXACT
-        again = True
+        """One pass of the cleaner, and those that its own work brings about at the same moment."""
+        self.now_ms, config, again = now_ms, self._config, True
         while again:
-            if exact and isinstance(self.plan_round(), Round) and not self._stalled:
-                self._retain(sized_to=0)
-            again = self._compact() and (exact or isinstance(self.plan_round(), Round))
-            if self._stalled and self._is_decisive(self._stalled):
-                return
-            again |= self._retain(sized_to=None) and exact and self._config.compact
+            again, round_is_due = False, not self._stalled and isinstance(self.plan_round(), Round)
+            for work in order_of_work(config, round_is_due=round_is_due):
+                if work is Work.COMPACT:
+                    again = self._compact() and (
+                        not config.acts_at_checks or isinstance(self.plan_round(), Round)
+                    )
+                elif self._stalled and self._is_decisive(self._stalled):
+                    return
+                elif work is Work.EXPIRE:
+                    self._retain(sized_to=0)
+                else:
+                    again |= self._retain(sized_to=None) and config.compact and not config.acts_at_checks
         self._next_ms = None
-        if self._config.compact and not self._stalled:
+        if config.compact and not self._stalled:
             verdict = self.plan_round()
-            # In Kafka mode each removal may tip the dirty ratio. In exact mode the planner foresees that.
-            removal_ms = None if exact else plan_retention(self.view, self._config, now_ms).hold.due_ms
+            # Removing a segment may tip the dirty ratio. For single batches the planner foresees that.
+            removal_ms = plan_retention(self.view, config, now_ms).hold.due_ms if config.by_segment else None
             self._next_ms = self._pass_for(
                 now_ms if isinstance(verdict, Round) else soonest(verdict.due_ms, removal_ms)
             )
@@ -152,29 +155,22 @@ class Rehearsal:
             self._stalled = verdict
             self.approximate |= not self._is_decisive(verdict)
             return False
-        while True:
-            simulated_log, result = self._simulated_log, RoundResult()
-            Compaction(
-                simulated_log,
-                simulated_log.rewrite,
-                self._config,
-                self._pacing,
-                self._max_keys,
-                self.now_ms,
-                _go_on,
-                result,
-            ).run(verdict)
-            self._pacing = self._pacing.after(verdict, self.now_ms)
-            if result.end >= verdict.end or self._config.mode is Mode.KAFKA:
-                return True
-            verdict = Round(result.end, verdict.end, verdict.reason)
+        run_rounds(verdict, self._config, self._run_round, forced=False)
+        return True
+
+    def _run_round(self, verdict: Round) -> int:
+        log, result = self._simulated_log, RoundResult()
+        terms = self._config, self._pacing, self._max_keys, self.now_ms
+        Compaction(log, log.rewrite, *terms, pause=lambda _: None, result=result).run(verdict)
+        self._pacing = self._pacing.after(verdict, self.now_ms)
+        return result.end
 
     def _is_decisive(self, verdict: Round) -> bool:
         """A round that is sure to map the newer value removes the older, so it need not be carried out."""
         newer = self._decisive_offset
         if newer is None or not verdict.start <= newer < verdict.end:
             return False
-        return self._config.mode is Mode.EXACT or newer - verdict.start < self._max_keys
+        return self._config.finishes_rounds or newer - verdict.start < self._max_keys
 
     def _leap(self, offset: int, superseded_by: int | None) -> None:
         """Pass over a long run of rounds, to the first moment at which one could matter to the record."""
@@ -190,7 +186,3 @@ class Rehearsal:
         due_ms = moments.start + bisect_left(moments, True, key=covers)
         self._stalled, self._next_ms = None, self._pass_for(due_ms)
         self._budget_bytes = 2 * max(view.size, _MIN_ROUND_BYTES)
-
-
-def _go_on(_bytes_read: int) -> None:
-    """Nothing throttles or interrupts a rehearsal."""

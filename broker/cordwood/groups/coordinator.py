@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from cordwood.config import BrokerConfig
+from cordwood.controller.topics import check_name
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step, Ticket
 from cordwood.coordinator.replay import PendingWrites
 from cordwood.groups import stored
@@ -21,7 +22,7 @@ from cordwood.groups.messages import (
     SyncRequest,
 )
 from cordwood.peers.calls import GroupPosition
-from cordwood.protocol import records as wire
+from cordwood.protocol import wire
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,
@@ -30,6 +31,7 @@ from cordwood_client.errors import (
     InvalidGroupId,
     InvalidRequest,
     InvalidSessionTimeout,
+    InvalidTopic,
     NonEmptyGroup,
     OffsetMetadataTooLarge,
     UnknownMemberId,
@@ -327,8 +329,12 @@ def _no_group_id() -> InvalidGroupId:
     return InvalidGroupId("The group id is empty. Set group.id.")
 
 
-def no_partition(partition: Partition) -> UnknownTopicOrPartition:
+def no_partition(partition: Partition) -> CordwoodError:
     topic, index = partition
+    try:
+        check_name(topic)
+    except InvalidTopic as error:
+        return error
     return UnknownTopicOrPartition(
         f"There is no partition {index} of a topic {topic[:260]!r}. Check the name."
     )

@@ -20,15 +20,14 @@ from cordwood.http import (
     topics,
     transactions,
 )
-from cordwood.http.context import principal_of, LISTENER, SERVICE
+from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
 from cordwood.http.guard import guard
 from cordwood.http.sending import in_slices
 from cordwood.service import Service
 
 _ROUTES = tuple(
-    module.routes
-    for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
+    module.routes for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
 )
 _CLOSING_SECONDS = 1
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, overload
 import msgpack
 from aiohttp import web
 
-from cordwood.http.context import principal_of, service_of
+from cordwood.http.context import service_of
 from cordwood.http.decoding import JSON, MSGPACK, decode_body
 from cordwood_client.errors import CordwoodError, InvalidRequest, MessageTooLarge
 

@@ -3,8 +3,7 @@
 from aiohttp import web
 
 from cordwood.http.bodies import INT64, read_fields, reply
-from cordwood.http.context import principal_of, watch_connection
-from cordwood.http.context import principal_of, service_of
+from cordwood.http.context import principal_of, service_of, watch_connection
 
 routes = web.RouteTableDef()
 

@@ -10,7 +10,7 @@ from cordwood.service.access import Account, Principal
 
 SERVICE = web.AppKey("service", Service)
 LISTENER = web.AppKey("listener", str)
-ACCOUNT = web.RequestKey("account", Account)
+ACCOUNT = web.RequestKey[Account | None]("account")
 """Set by the guard. A request without it may do nothing."""
 
 

@@ -17,8 +17,7 @@ from cordwood.http.bodies import (
     reply,
     wants_msgpack,
 )
-from cordwood.http.context import principal_of, watch_connection
-from cordwood.http.context import principal_of, service_of
+from cordwood.http.context import principal_of, service_of, watch_connection
 from cordwood.http.decoding import MSGPACK
 from cordwood.service.fetch import Fetched, FetchTarget, Mark
 from cordwood_client.errors import CordwoodError, InvalidRequest
@@ -47,7 +46,8 @@ async def read_partition(request: web.Request) -> web.Response:
         await service.topics.await_open([(topic, partition)])
         offset = reads.earliest(principal_of(request), topic, partition).offset
     target = FetchTarget(topic, partition, offset, max_bytes)
-    (result,) = await reads.fetch(principal_of(request), 
+    (result,) = await reads.fetch(
+        principal_of(request),
         [target],
         max_bytes=_MAX_DECODED_BYTES,
         min_bytes=1,
@@ -67,7 +67,8 @@ async def fetch(request: web.Request) -> web.Response:
     fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms", "isolation_level")
     targets = [_target(each) for each in fields.get("partitions", list)]
     service = service_of(request)
-    results = await service.reads.fetch(principal_of(request), 
+    results = await service.reads.fetch(
+        principal_of(request),
         targets,
         max_bytes=min(fields.number("max_bytes", _FETCH_BYTES, _NATURAL), _MAX_DECODED_BYTES),
         min_bytes=fields.number("min_bytes", 1, _NATURAL),
@@ -93,8 +94,8 @@ async def offset_at(request: web.Request) -> web.Response:
         raise InvalidRequest(f"at must be {', '.join(_MARKS)} or milliseconds since 1970, not {at[:40]!r}.")
     when = _MARKS[at] if at in _MARKS else parse_number("at", at, INT64)
     await service_of(request).topics.await_open([partition_of(request)])
-    found = await service_of(request).reads.offset_at(principal_of(request), 
-        *partition_of(request), when, read_committed=read_committed
+    found = await service_of(request).reads.offset_at(
+        principal_of(request), *partition_of(request), when, read_committed=read_committed
     )
     timestamp = found.timestamp if found and found.timestamp >= 0 else None
     return reply(request, {"offset": found and found.offset, "timestamp": timestamp})
@@ -109,7 +110,9 @@ async def delete_records(request: web.Request) -> web.Response:
         )
     removals = service_of(request).removals
     await service_of(request).topics.await_open([partition_of(request)])
-    start = await removals.delete_records(principal_of(request), *partition_of(request), parse_number("before", before, INT64))
+    start = await removals.delete_records(
+        principal_of(request), *partition_of(request), parse_number("before", before, INT64)
+    )
     return reply(request, {"log_start_offset": start})
 
 
@@ -118,7 +121,9 @@ async def clean(request: web.Request) -> web.Response:
     await read_fields(request)
     watch_connection(request)
     warnings: list[str] = []
-    results = await service_of(request).removals.clean(principal_of(request), request.match_info["topic"], warnings.append)
+    results = await service_of(request).removals.clean(
+        principal_of(request), request.match_info["topic"], warnings.append
+    )
     partitions = [result._asdict() for result in results]
     return reply(request, {"partitions": partitions, **({"warnings": warnings} if warnings else {})})
 

@@ -1,9 +1,8 @@
 """Fields that the routes of records, groups and transactions have in common."""
 
-from cordwood.controller.topics import check_name
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.http.bodies import INT64, Fields
-from cordwood.protocol import records as wire
+from cordwood.protocol import wire
 from cordwood_client.errors import InvalidRequest
 
 PRODUCER = ("producer_id", "producer_epoch")
@@ -24,8 +23,7 @@ def transactional_id_in(fields: Fields) -> str | None:
 
 
 def partition_in(entry: Fields) -> Partition:
-    check_name(topic := entry.get("topic", str))
-    return topic, entry.number("partition")
+    return entry.get("topic", str), entry.number("partition")
 
 
 def partitions_in(fields: Fields) -> list[Partition]:

@@ -19,10 +19,9 @@ from cordwood.groups.messages import (
     SyncRequest,
 )
 from cordwood.http.bodies import INT64, Fields, error_fields, read_fields, reply
-from cordwood.http.context import principal_of, user_agent_of
-from cordwood.http.context import principal_of, LISTENER, service_of
+from cordwood.http.context import LISTENER, principal_of, service_of, user_agent_of
 from cordwood.http.fields import PRODUCER, partition_in, partitions_in, producer_in, transactional_id_in
-from cordwood_client.errors import InvalidRequest
+from cordwood_client.errors import InvalidRequest, InvalidTopic
 
 routes = web.RouteTableDef()
 
@@ -76,7 +75,9 @@ async def delete_group(request: web.Request) -> web.Response:
 
 @routes.get(f"{_GROUP}/offsets")
 async def fetch_offsets(request: web.Request) -> web.Response:
-    offsets, unstable = await service_of(request).groups.offsets_and_unstable(principal_of(request), _group_id(request))
+    offsets, unstable = await service_of(request).groups.offsets_and_unstable(
+        principal_of(request), _group_id(request)
+    )
     entries = [
         {"topic": topic, "partition": index, **committed._asdict()}
         for (topic, index), committed in sorted(offsets.items())
@@ -97,7 +98,9 @@ async def commit_offsets(request: web.Request) -> web.Response:
         )
     service, commit = service_of(request), (_group_id(request), _caller(fields), offsets)
     if (name := transactional_id_in(fields)) is not None:
-        refusals = await service.transactions.commit_offsets(principal_of(request), name, producer_in(fields), *commit)
+        refusals = await service.transactions.commit_offsets(
+            principal_of(request), name, producer_in(fields), *commit
+        )
     elif any(fields.values.get(each) is not None for each in PRODUCER):
         raise InvalidRequest("A producer commits offsets only in a transaction. Give transactional_id too.")
     else:
@@ -108,7 +111,9 @@ async def commit_offsets(request: web.Request) -> web.Response:
 @routes.post(f"{_GROUP}/offsets/delete")
 async def delete_offsets(request: web.Request) -> web.Response:
     partitions = partitions_in(await read_fields(request, "partitions"))
-    refusals = await service_of(request).groups.delete_offsets(principal_of(request), _group_id(request), partitions)
+    refusals = await service_of(request).groups.delete_offsets(
+        principal_of(request), _group_id(request), partitions
+    )
     return reply(request, _outcomes(partitions, refusals))
 
 
@@ -156,9 +161,11 @@ async def sync(request: web.Request) -> web.Response:
     assignments = {}
     for item in fields.get("assignments", list, ()):
         entry = Fields(item, ("member_id", "partitions"), "an assignment")
-        assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(partitions_in(entry))
-    synced = await service_of(request).groups.sync(principal_of(request), 
-        _group_id(request), SyncRequest(_caller(fields), assignments)
+        for topic, _ in (partitions := partitions_in(entry)):
+            check_name(topic)  # Kafka's clients send these bytes ready made.
+        assignments[entry.get("member_id", str)] = consumer_protocol.encode_assignment(partitions)
+    synced = await service_of(request).groups.sync(
+        principal_of(request), _group_id(request), SyncRequest(_caller(fields), assignments)
     )
     return reply(request, {"partitions": _assigned(synced.assignment)})
 
@@ -190,7 +197,9 @@ def _client_id(request: web.Request) -> str:
 
 
 async def _coordinator(request: web.Request) -> dict[str, object]:
-    node_id, address = await service_of(request).groups.coordinator(principal_of(request), _group_id(request), request.app[LISTENER])
+    node_id, address = await service_of(request).groups.coordinator(
+        principal_of(request), _group_id(request), request.app[LISTENER]
+    )
     return {"id": node_id, **address._asdict()}
 
 
@@ -216,6 +225,9 @@ def _named(partitions: Iterable[Partition]) -> list[dict[str, object]]:
 
 
 def _outcomes(partitions: Iterable[Partition], refusals: Refusals) -> dict[str, object]:
+    for refusal in refusals.values():
+        if isinstance(refusal, InvalidTopic):  # Such a name may not even be text that a reply can repeat.
+            raise refusal
     return {
         "partitions": [
             {

@@ -11,8 +11,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from cordwood.config import BrokerConfig, Endpoint
-from cordwood.http.peers import peer_call
 from cordwood.http.context import ACCOUNT
+from cordwood.http.peers import peer_call
 from cordwood.http.topics import health, ready
 from cordwood.service import Service
 from cordwood.service.access import ANONYMOUS, Account

@@ -19,7 +19,8 @@ routes = web.RouteTableDef()
 @routes.get("/v1/topics/{topic}/explain")
 async def explain(request: web.Request) -> web.Response:
     query = query_fields(request, "partition", "offset", "key", "key_hex", "group")
-    report = await service_of(request).insight.explain(principal_of(request), 
+    report = await service_of(request).insight.explain(
+        principal_of(request),
         request.match_info["topic"],
         parse_number("The partition", query["partition"]) if "partition" in query else None,
         parse_number("The offset", query["offset"], INT64) if "offset" in query else None,
@@ -33,21 +34,29 @@ async def explain(request: web.Request) -> web.Response:
 async def dry_run_topic(request: web.Request) -> web.Response:
     changes = changes_in(await read_fields(request, *EDIT_FIELDS))
     return reply(
-        request, await service_of(request).insight.dry_run_topic(principal_of(request), request.match_info["topic"], changes)
+        request,
+        await service_of(request).insight.dry_run_topic(
+            principal_of(request), request.match_info["topic"], changes
+        ),
     )
 
 
 @routes.post("/v1/brokers/{broker}/config/dry-run")
 async def dry_run_broker(request: web.Request) -> web.Response:
     changes = changes_in(await read_fields(request, *EDIT_FIELDS))
-    return reply(request, await service_of(request).insight.dry_run_broker(principal_of(request), broker_of(request), changes))
+    return reply(
+        request,
+        await service_of(request).insight.dry_run_broker(principal_of(request), broker_of(request), changes),
+    )
 
 
 @routes.get("/v1/history")
 async def history(request: web.Request) -> web.Response:
     query = query_fields(request, "topic", "limit")
     limit = parse_number("The limit", query["limit"]) if "limit" in query else HISTORY_LIMIT
-    return reply(request, await service_of(request).insight.history(principal_of(request), query.get("topic"), limit))
+    return reply(
+        request, await service_of(request).insight.history(principal_of(request), query.get("topic"), limit)
+    )
 
 
 def _address_used(request: web.Request) -> str:

@@ -5,9 +5,8 @@ import contextlib
 from aiohttp import WSMsgType, web
 
 from cordwood.http.bodies import read_bytes
+from cordwood.http.context import service_of, watch_connection
 from cordwood.http.decoding import MSGPACK
-from cordwood.http.context import principal_of, watch_connection
-from cordwood.http.context import principal_of, service_of
 from cordwood.peers.dispatch import PEER_ROUTE, EncodedHandler
 
 routes = web.RouteTableDef()
@@ -16,7 +15,9 @@ routes = web.RouteTableDef()
 @routes.get(PEER_ROUTE)
 @routes.post(PEER_ROUTE)
 async def peer_call(request: web.Request) -> web.StreamResponse:
-    handler = service_of(request).peer_handler(request.match_info["operation"], request.headers.get("Authorization", ""))
+    handler = service_of(request).peer_handler(
+        request.match_info["operation"], request.headers.get("Authorization", "")
+    )
     if request.method == "POST":
         watch_connection(request)
         return web.Response(body=await handler(await read_bytes(request)), content_type=MSGPACK)

@@ -24,7 +24,11 @@ _DEFAULT_TIMEOUT_MS = 30_000
 async def new_producer(request: web.Request) -> web.Response:
     await read_fields(request)
     return reply(
-        request, {"producer_id": await service_of(request).writes.new_producer_id(principal_of(request)), "producer_epoch": 0}
+        request,
+        {
+            "producer_id": await service_of(request).writes.new_producer_id(principal_of(request)),
+            "producer_epoch": 0,
+        },
     )
 
 

@@ -5,7 +5,7 @@ import contextlib
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from cordwood.http.context import principal_of, service_of
+from cordwood.http.context import service_of
 from cordwood.service.buffers import SMALL_BYTES
 
 _SLICE_BYTES = 1 << 20

@@ -16,13 +16,17 @@ _ALTER_FIELDS = (*EDIT_FIELDS, "validate_only")
 
 @routes.get("/v1/topics/{topic}/config")
 async def describe_topic(request: web.Request) -> web.Response:
-    return _described(request, await service_of(request).settings.describe_topic(principal_of(request), request.match_info["topic"]))
+    return _described(
+        request,
+        await service_of(request).settings.describe_topic(principal_of(request), request.match_info["topic"]),
+    )
 
 
 @routes.patch("/v1/topics/{topic}/config")
 async def alter_topic(request: web.Request) -> web.Response:
     fields = await read_fields(request, *_ALTER_FIELDS)
-    checked = await service_of(request).settings.alter_topic(principal_of(request), 
+    checked = await service_of(request).settings.alter_topic(
+        principal_of(request),
         request.match_info["topic"],
         changes_in(fields),
         validate_only=fields.get("validate_only", bool, False),
@@ -32,14 +36,19 @@ async def alter_topic(request: web.Request) -> web.Response:
 
 @routes.get("/v1/brokers/{broker}/config")
 async def describe_broker(request: web.Request) -> web.Response:
-    return _described(request, await service_of(request).settings.describe_broker(principal_of(request), broker_of(request)))
+    return _described(
+        request, await service_of(request).settings.describe_broker(principal_of(request), broker_of(request))
+    )
 
 
 @routes.patch("/v1/brokers/{broker}/config")
 async def alter_broker(request: web.Request) -> web.Response:
     fields = await read_fields(request, *_ALTER_FIELDS)
-    checked = await service_of(request).settings.alter_broker(principal_of(request), 
-        broker_of(request), changes_in(fields), validate_only=fields.get("validate_only", bool, False)
+    checked = await service_of(request).settings.alter_broker(
+        principal_of(request),
+        broker_of(request),
+        changes_in(fields),
+        validate_only=fields.get("validate_only", bool, False),
     )
     return _altered(request, checked)
 

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from cordwood.controller.topics import NewTopic
 from cordwood.http.bodies import Fields, error_fields, read_fields, reply
-from cordwood.http.context import principal_of, LISTENER, service_of
+from cordwood.http.context import LISTENER, principal_of, service_of
 from cordwood.http.settings import setting_texts
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, InvalidRequest
@@ -32,7 +32,9 @@ async def metadata(request: web.Request) -> web.Response:
     described = [_topic(each) for each in topics.all(principal_of(request))] if names is None else []
     async for name in service_of(request).yielding(names or ()):
         try:
-            described.append(_topic(await topics.describe(principal_of(request), name, auto_create=auto_create)))
+            described.append(
+                _topic(await topics.describe(principal_of(request), name, auto_create=auto_create))
+            )
         except CordwoodError as error:
             described.append({"name": name, **error_fields(error)})
     cluster = topics.cluster(request.app[LISTENER])
@@ -42,7 +44,9 @@ async def metadata(request: web.Request) -> web.Response:
 
 @routes.get("/v1/topics")
 async def list_topics(request: web.Request) -> web.Response:
-    return reply(request, {"topics": [_topic(each) for each in service_of(request).topics.all(principal_of(request))]})
+    return reply(
+        request, {"topics": [_topic(each) for each in service_of(request).topics.all(principal_of(request))]}
+    )
 
 
 @routes.post("/v1/topics")
@@ -58,13 +62,18 @@ async def create_topic(request: web.Request) -> web.Response:
         _assignment(fields),
         setting_texts(fields, "config"),
     )
-    created = await topics.create(principal_of(request), wanted, validate_only=fields.get("validate_only", bool, False))
+    created = await topics.create(
+        principal_of(request), wanted, validate_only=fields.get("validate_only", bool, False)
+    )
     return reply(request, {**_topic(topics.description_of(created.topic)), "warnings": created.warnings}, 201)
 
 
 @routes.get("/v1/topics/{topic}")
 async def describe_topic(request: web.Request) -> web.Response:
-    return reply(request, _topic(await service_of(request).topics.describe(principal_of(request), request.match_info["topic"])))
+    return reply(
+        request,
+        _topic(await service_of(request).topics.describe(principal_of(request), request.match_info["topic"])),
+    )
 
 
 @routes.delete("/v1/topics/{topic}")
@@ -78,8 +87,8 @@ async def add_partitions(request: web.Request) -> web.Response:
     topics, name = service_of(request).topics, request.match_info["topic"]
     fields = await read_fields(request, "count", "assignment", "validate_only")
     validate_only = fields.get("validate_only", bool, False)
-    await topics.add_partitions(principal_of(request), 
-        name, fields.number("count"), _assignment(fields), validate_only=validate_only
+    await topics.add_partitions(
+        principal_of(request), name, fields.number("count"), _assignment(fields), validate_only=validate_only
     )
     return reply(request, _topic(await topics.describe(principal_of(request), name)))
 

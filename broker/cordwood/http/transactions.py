@@ -4,7 +4,7 @@ from aiohttp import web
 
 from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.http.bodies import Fields, read_fields, reply
-from cordwood.http.context import principal_of, LISTENER, service_of
+from cordwood.http.context import LISTENER, principal_of, service_of
 from cordwood.http.fields import PRODUCER, partitions_in, producer_in
 from cordwood_client.errors import OperationNotAttempted
 
@@ -22,8 +22,8 @@ async def list_transactions(request: web.Request) -> web.Response:
 
 @routes.get(f"{_ID}/coordinator")
 async def find_coordinator(request: web.Request) -> web.Response:
-    node_id, address = await service_of(request).transactions.coordinator(principal_of(request), 
-        _name(request), request.app[LISTENER]
+    node_id, address = await service_of(request).transactions.coordinator(
+        principal_of(request), _name(request), request.app[LISTENER]
     )
     return reply(request, {"id": node_id, **address._asdict()})
 
@@ -46,7 +46,9 @@ async def describe_transaction(request: web.Request) -> web.Response:
 async def init(request: web.Request) -> web.Response:
     fields = await read_fields(request, "timeout_ms", *PRODUCER)
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS)
-    producer = await service_of(request).transactions.init(principal_of(request), _name(request), timeout_ms, _claimed(fields))
+    producer = await service_of(request).transactions.init(
+        principal_of(request), _name(request), timeout_ms, _claimed(fields)
+    )
     return reply(request, _producer_fields(producer))
 
 
@@ -54,7 +56,9 @@ async def init(request: web.Request) -> web.Response:
 async def add_partitions(request: web.Request) -> web.Response:
     fields = await read_fields(request, "partitions", *PRODUCER)
     transactions = service_of(request).transactions
-    refusals = await transactions.add_partitions(principal_of(request), _name(request), producer_in(fields), partitions_in(fields))
+    refusals = await transactions.add_partitions(
+        principal_of(request), _name(request), producer_in(fields), partitions_in(fields)
+    )
     for refusal in refusals.values():
         if not isinstance(refusal, OperationNotAttempted):
             raise refusal
@@ -65,7 +69,9 @@ async def add_partitions(request: web.Request) -> web.Response:
 async def add_group(request: web.Request) -> web.Response:
     fields = await read_fields(request, "group_id", *PRODUCER)
     transactions = service_of(request).transactions
-    await transactions.add_group(principal_of(request), _name(request), producer_in(fields), fields.get("group_id", str))
+    await transactions.add_group(
+        principal_of(request), _name(request), producer_in(fields), fields.get("group_id", str)
+    )
     return reply(request, {})
 
 
@@ -81,8 +87,8 @@ async def abort(request: web.Request) -> web.Response:
 
 async def _end(request: web.Request, *, commit: bool) -> web.Response:
     producer = producer_in(await read_fields(request, *PRODUCER))
-    producer = await service_of(request).transactions.end(principal_of(request), 
-        _name(request), producer, commit=commit, new_epoch=True
+    producer = await service_of(request).transactions.end(
+        principal_of(request), _name(request), producer, commit=commit, new_epoch=True
     )
     return reply(request, _producer_fields(producer))
 

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from cordwood.kafka.session import Session
-from cordwood.protocol.messages import Message, layout_of
+from cordwood.protocol.codec import Message
+from cordwood.protocol.messages import layout_of
 from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.access import AclOperation, Principal, Resource, is_authorized

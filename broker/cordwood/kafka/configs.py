@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cordwood.config import ConfigChange, ConfigDescription, Operation, apply_changes
 from cordwood.kafka.api import Call, error_fields, handles
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood.service.settings import Edit
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
@@ -79,7 +79,9 @@ async def _alter(call: Call, request: Message, edit_of: Callable[[list[Message]]
             if kind == _TOPIC:
                 await settings.alter_topic(call.principal, name, edit, validate_only=validate_only)
             else:
-                await settings.alter_broker(call.principal, _broker_id(kind, name), edit, validate_only=validate_only)
+                await settings.alter_broker(
+                    call.principal, _broker_id(kind, name), edit, validate_only=validate_only
+                )
         except CordwoodError as error:
             fields = error_fields(error)
         responses.append({"resource_type": kind, "resource_name": name, **fields})

@@ -175,7 +175,9 @@ class Connection(asyncio.BufferedProtocol):
     def _start_gathered(self) -> None:
         if requests := self._gathered:
             self._gathered = []
-            for request, reply in produce.start_all(self._service, Principal(self._session.account), requests):
+            for request, reply in produce.start_all(
+                self._service, Principal(self._session.account), requests
+            ):
                 self._answer(request.correlation_id, reply, request.pipelined, only_waits=True)
 
     def _answer(

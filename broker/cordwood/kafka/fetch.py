@@ -58,7 +58,8 @@ def fetch(call: Call, reader: Reader) -> Reply | Later:
         return write_reply(request._replace(targets=[]), [], call.version, _FETCH_SESSION_ID_NOT_FOUND)
 
     async def when_fetched() -> Reply:
-        results = await call.service.reads.fetch(call.principal, 
+        results = await call.service.reads.fetch(
+            call.principal,
             request.targets,
             max_bytes=request.max_bytes,
             min_bytes=request.min_bytes,

@@ -6,15 +6,17 @@ from cordwood.coordinator.machine import Partition
 from cordwood.groups.coordinator import Refusals
 from cordwood.groups.messages import NO_GENERATION, Commit, IdOffer, JoinRequest, MemberIdentity, SyncRequest
 from cordwood.kafka.api import Call, error_fields, handles
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood.service.access import AclOperation, Resource
 from cordwood_client.errors import (
     CordwoodError,
     GroupIdNotFound,
     InconsistentGroupProtocol,
     InvalidRequest,
+    InvalidTopic,
     MemberIdRequired,
     UnknownMemberId,
+    UnknownTopicOrPartition,
     UnstableOffsetCommit,
 )
 
@@ -88,14 +90,18 @@ async def sync_group(call: Call, request: Message) -> Message:
 
 @handles("heartbeat", key=12, versions=(0, 4))
 async def heartbeat(call: Call, request: Message) -> Message:
-    return await _outcome(call.service.groups.heartbeat(call.principal, request["group_id"], caller_of(request)))
+    return await _outcome(
+        call.service.groups.heartbeat(call.principal, request["group_id"], caller_of(request))
+    )
 
 
 @handles("leave_group", key=13, versions=(0, 5))
 async def leave_group(call: Call, request: Message) -> Message:
     members = request.get("members", [request])  # Old versions name one member, in the request itself.
     try:
-        errors = await call.service.groups.leave(call.principal, request["group_id"], [caller_of(each) for each in members])
+        errors = await call.service.groups.leave(
+            call.principal, request["group_id"], [caller_of(each) for each in members]
+        )
     except UnknownMemberId as error:
         errors = [error] * len(members)
     except CordwoodError as error:
@@ -118,7 +124,10 @@ async def offset_commit(call: Call, request: Message) -> Message:
 @handles("offset_fetch", key=9, versions=(1, 7))
 async def offset_fetch(call: Call, request: Message) -> Message:
     try:
-        (offsets, unstable), code = await call.service.groups.offsets_and_unstable(call.principal, request["group_id"]), 0
+        (offsets, unstable), code = (
+            await call.service.groups.offsets_and_unstable(call.principal, request["group_id"]),
+            0,
+        )
     except CordwoodError as error:
         offsets, unstable, code = {}, set(), error.code
     asked = [(topic["name"], topic["partition_indexes"]) for topic in request["topics"] or ()]
@@ -149,7 +158,9 @@ async def offset_fetch(call: Call, request: Message) -> Message:
 @handles("offset_delete", key=47, versions=(0, 0))
 async def offset_delete(call: Call, request: Message) -> Message:
     try:
-        refusals = await call.service.groups.delete_offsets(call.principal, request["group_id"], _by_partition(request))
+        refusals = await call.service.groups.delete_offsets(
+            call.principal, request["group_id"], _by_partition(request)
+        )
     except CordwoodError as error:
         return {"error_code": error.code}
     return partition_codes(request, refusals)
@@ -225,7 +236,8 @@ def caller_of(fields: Message) -> MemberIdentity:
 
 
 def _code(error: CordwoodError | None) -> int:
-    return error.code if error else 0
+    """To Kafka, an illegal name in a commit is just an unknown topic."""
+    return UnknownTopicOrPartition.code if isinstance(error, InvalidTopic) else error.code if error else 0
 
 
 def commits_of(request: Message) -> dict[Partition, Commit]:

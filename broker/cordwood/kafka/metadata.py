@@ -1,11 +1,11 @@
 """Describing the cluster, its topics and this broker's disk."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from itertools import groupby
 
 from cordwood.kafka.api import Call, handles
 from cordwood.metadata.partition_state import PartitionState
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood.service.access import CLUSTER, Resource
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable
@@ -45,9 +45,7 @@ async def describe_topic_partitions(call: Call, request: Message) -> Message:
         topic = await _look_up(call, name, None, auto_create=False)
         first = max(0, cursor["partition_index"]) if name == cursor["topic_name"] else 0
         rest = topic["partitions"][first:]
-        topics.append(
-            {**_with_operations(call, topic), "partitions": rest[:room]}
-        )
+        topics.append({**_with_operations(call, topic), "partitions": rest[:room]})
         if len(rest) > room:
             return {"topics": topics, "next_cursor": {"topic_name": name, "partition_index": first + room}}
         room -= len(rest)
@@ -100,7 +98,9 @@ async def _look_up(call: Call, name: str | None, topic_id: str | None, *, auto_c
     topics = call.service.topics
     try:
         known_as = topics.name_of(topic_id) if topic_id else name or ""
-        return _topic(call, await topics.describe(call.principal, known_as, auto_create=auto_create and not topic_id))
+        return _topic(
+            call, await topics.describe(call.principal, known_as, auto_create=auto_create and not topic_id)
+        )
     except CordwoodError as error:
         return {
             "error_code": error.code,

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from cordwood.kafka.api import Call, handles
 from cordwood.kafka.fetch import READ_COMMITTED
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood.service.fetch import Mark
 from cordwood_client.errors import (
     CordwoodError,
@@ -37,7 +37,8 @@ async def list_offsets(call: Call, request: Message) -> Message:
             return {"error_code": UnsupportedVersion.code}
         try:
             # Every record is local, so the two marks of tiered storage need only the usual checks.
-            found = await call.service.reads.offset_at(call.principal, 
+            found = await call.service.reads.offset_at(
+                call.principal,
                 topic,
                 index,
                 Mark.EARLIEST if when in (_EARLIEST_LOCAL, _LATEST_TIERED) else when,
@@ -58,8 +59,8 @@ async def list_offsets(call: Call, request: Message) -> Message:
 @handles("offset_for_leader_epoch", key=23, versions=(2, 4))
 async def offset_for_leader_epoch(call: Call, request: Message) -> Message:
     async def look_up(topic: str, asked: Message) -> Message:
-        epoch, end_offset = call.service.reads.end_of_epoch(call.principal, 
-            topic, asked["partition"], asked["leader_epoch"], asked["current_leader_epoch"]
+        epoch, end_offset = call.service.reads.end_of_epoch(
+            call.principal, topic, asked["partition"], asked["leader_epoch"], asked["current_leader_epoch"]
         )
         return {"leader_epoch": epoch, "end_offset": end_offset}
 
@@ -72,8 +73,8 @@ async def delete_records(call: Call, request: Message) -> Message:
         removals = call.service.removals
         try:
             return {
-                "low_watermark": await removals.delete_records(call.principal, 
-                    topic, asked["partition_index"], asked["offset"]
+                "low_watermark": await removals.delete_records(
+                    call.principal, topic, asked["partition_index"], asked["offset"]
                 )
             }
         except CordwoodError as error:

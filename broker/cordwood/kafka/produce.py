@@ -88,7 +88,8 @@ def start_all(
                 for index, batch in partitions:
                     waiting[topic, index].append(batch or b"")
         outcomes = {
-            where: iter(_append(service, principal, *where, batches, terms)) for where, batches in waiting.items()
+            where: iter(_append(service, principal, *where, batches, terms))
+            for where, batches in waiting.items()
         }
         for request in alike:
             yield request, _answer(request, outcomes, service.env.clock)
@@ -103,7 +104,9 @@ def _append(
     outcomes: list[Outcome] = []
     for batch in batches:
         try:
-            outcomes.append(service.transactions.append(principal, transactional_id, topic, index, batch, acks))
+            outcomes.append(
+                service.transactions.append(principal, transactional_id, topic, index, batch, acks)
+            )
         except CordwoodError as error:
             # The traceback would keep the whole frame alive for as long as the reply is owed.
             outcomes.append(error.with_traceback(None))

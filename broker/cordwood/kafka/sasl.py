@@ -5,7 +5,7 @@ import logging
 
 from cordwood.kafka.api import Call, Later, Reply, error_fields, handles
 from cordwood.kafka.session import Session, SignInStep
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood.service.access import Account, Accounts
 from cordwood.service.access.scram import ScramExchange, wrong_password
 from cordwood_client.errors import IllegalSaslState, SaslAuthenticationFailed, UnsupportedSaslMechanism

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from cordwood.controller.topics import NewTopic
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.configs import entry_fields
-from cordwood.protocol.messages import Message
+from cordwood.protocol.codec import Message
 from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
 
 _AWAITED_LOGS = 10
@@ -47,8 +47,8 @@ async def create_partitions(call: Call, request: Message) -> Message:
     async def grow(asked: Message) -> Message:
         given = asked["assignments"]
         assignment = None if given is None else [each["broker_ids"] for each in given]
-        await call.service.topics.add_partitions(call.principal, 
-            asked["name"], asked["count"], assignment, validate_only=request["validate_only"]
+        await call.service.topics.add_partitions(
+            call.principal, asked["name"], asked["count"], assignment, validate_only=request["validate_only"]
         )
         return {}
 

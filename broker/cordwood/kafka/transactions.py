@@ -6,10 +6,18 @@ from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.groups.coordinator import Refusals
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.groups import caller_of, commits_of, partition_codes
-from cordwood.protocol.messages import Message
+from cordwood.metadata.cache import INTERNAL_TOPICS
+from cordwood.protocol.codec import Message
 from cordwood.storage import ProducerState
 from cordwood.transactions.state import TransactionState
-from cordwood_client.errors import CordwoodError, InvalidProducerEpoch, InvalidRequest, ProducerFenced
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidProducerEpoch,
+    InvalidRequest,
+    InvalidTopic,
+    ProducerFenced,
+    UnknownTopicOrPartition,
+)
 
 _FENCED_SINCE, _INIT_FENCED_SINCE = 2, 4
 _STATE_NAMES = {*TransactionState, "Dead", "PrepareEpochFence"}
@@ -24,8 +32,8 @@ async def init_producer_id(call: Call, request: Message) -> Message:
         if (name := request["transactional_id"]) is None:
             producer = ProducerIdAndEpoch(await call.service.writes.new_producer_id(call.principal), 0)
         else:
-            producer = await call.service.transactions.init(call.principal, 
-                name, request["transaction_timeout"], None if claimed.epoch == -1 else claimed
+            producer = await call.service.transactions.init(
+                call.principal, name, request["transaction_timeout"], None if claimed.epoch == -1 else claimed
             )
     except CordwoodError as error:
         return {"error_code": _code(error, call.version >= _INIT_FENCED_SINCE), "producer_epoch": -1}
@@ -37,10 +45,15 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
     request = {name.removeprefix("v3_and_below_"): value for name, value in request.items()}
     partitions = [(topic["name"], index) for topic in request["topics"] for index in topic["partitions"]]
     try:
-        refusals = await call.service.transactions.add_partitions(call.principal, *_sender(request), partitions)
+        refusals = await call.service.transactions.add_partitions(
+            call.principal, *_sender(request), partitions
+        )
     except CordwoodError as error:
         refusals = dict.fromkeys(partitions, error)
     codes = {each: _code(refusal, call.version >= _FENCED_SINCE) for each, refusal in refusals.items()}
+    for each, refusal in refusals.items():
+        if isinstance(refusal, InvalidTopic) and each[0] not in INTERNAL_TOPICS:
+            codes[each] = UnknownTopicOrPartition.code  # As Kafka answers an illegal name here.
     results = [
         {
             "name": topic["name"],
@@ -56,12 +69,16 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
 
 @handles("add_offsets_to_txn", key=25, versions=(0, 3))
 async def add_offsets_to_txn(call: Call, request: Message) -> Message:
-    return await _outcome(call, call.service.transactions.add_group(call.principal, *_sender(request), request["group_id"]))
+    return await _outcome(
+        call, call.service.transactions.add_group(call.principal, *_sender(request), request["group_id"])
+    )
 
 
 @handles("end_txn", key=26, versions=(0, 3))
 async def end_txn(call: Call, request: Message) -> Message:
-    ending = call.service.transactions.end(call.principal, *_sender(request), commit=request["committed"], new_epoch=False)
+    ending = call.service.transactions.end(
+        call.principal, *_sender(request), commit=request["committed"], new_epoch=False
+    )
     return await _outcome(call, ending)
 
 
@@ -69,8 +86,8 @@ async def end_txn(call: Call, request: Message) -> Message:
 async def txn_offset_commit(call: Call, request: Message) -> Message:
     offsets, caller = commits_of(request), caller_of({"member_id": "", **request})
     try:
-        refusals: Refusals = await call.service.transactions.commit_offsets(call.principal, 
-            *_sender(request), request["group_id"], caller, offsets
+        refusals: Refusals = await call.service.transactions.commit_offsets(
+            call.principal, *_sender(request), request["group_id"], caller, offsets
         )
     except CordwoodError as error:
         refusals = dict.fromkeys(offsets, error)

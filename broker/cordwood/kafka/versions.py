@@ -1,7 +1,8 @@
 """ApiVersions, which is derived from what the handlers declare."""
 
 from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Reply, handles
-from cordwood.protocol.messages import Message, layout_of
+from cordwood.protocol.codec import Message
+from cordwood.protocol.messages import layout_of
 from cordwood_client.errors import UnsupportedVersion
 
 

@@ -17,6 +17,7 @@ from cordwood.service.access import Accounts
 
 class RunningBroker(NamedTuple):
     node: Node
+    service: Service
     addresses: list[BrokerAddress]
     """Where each listener is bound."""
 
@@ -47,4 +48,4 @@ async def run_broker(
             await listener.open(http, KafkaDoor(service, listener.endpoint.name), limiter)
             http.open_soon()
         stack.push_async_callback(node.hand_over)
-        yield RunningBroker(node, [listener.address for listener in listeners])
+        yield RunningBroker(node, service, [listener.address for listener in listeners])

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 from cordwood.node.node import Node
 from cordwood.peers.abandonment import require_caller

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,7 +81,13 @@ class Node:
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
         self.peers = Peers(self.metadata, env)
         self.recorder = MetadataRecorder(
-            self.metadata, self.peers, env.threads, self.clock, self.tasks, self._replica, self._note_compaction
+            self.metadata,
+            self.peers,
+            env.threads,
+            self.clock,
+            self.tasks,
+            self._replica,
+            self._note_compaction,
         )
         self.cleaner = Cleaner(self.clock, env.threads, self.metadata.broker_config, self.recorder)
         folders = LogManager(storage.directory, storage.ledger, self.clock)

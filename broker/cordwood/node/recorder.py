@@ -1,12 +1,11 @@
 """Stores what the cleaner and delete-records decide, with its history, to survive restarts and failovers."""
 
 import asyncio
-import contextlib
 import json
 import logging
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any
 
 from cordwood.cleaner import PartitionId, Removal, RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
@@ -51,7 +50,9 @@ class MetadataRecorder:
         self._threads.result(asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop))
 
     def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
-        self._threads.result(asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop))
+        self._threads.result(
+            asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop)
+        )
 
     async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
         """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
@@ -66,9 +67,7 @@ class MetadataRecorder:
             positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
             return removal.entry(topics[topic_id].name, now_ms, client, positions)
 
-        moves = await self._threads.run(
-            lambda: [(removal, entry_of(removal)) for removal in removals]
-        )
+        moves = await self._threads.run(lambda: [(removal, entry_of(removal)) for removal in removals])
         by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
         size = self._metadata.store.max_operations // _KEYS_PER_PARTITION
         at = 0

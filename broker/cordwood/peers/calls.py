@@ -1,7 +1,7 @@
 """Every call that one broker makes to another, with the types of its request and its reply.
 
 They travel as msgpack, a named tuple as a list. Brokers of two releases call each other during an upgrade,
-so a call's name and shape never change, except that a named tuple may gain a last field with a default.
+so a call keeps its name and shape for good. A new need gets a new call.
 """
 
 import functools
@@ -110,7 +110,7 @@ class PositionsRequest(NamedTuple):
     topic: str | None
     """None for all."""
     shards: list[int] | None = None
-    """The partitions of `__consumer_offsets` to ask. The first release names none, and means all led there."""
+    """The partitions of `__consumer_offsets` to ask. The first release names none: all led there."""
 
 
 class GroupPosition(NamedTuple):

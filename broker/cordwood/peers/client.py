@@ -73,7 +73,10 @@ class PeerConnection(Generic[Q, R]):
     """
 
     def __init__(
-        self, node_id: int, operation: PeerCall[Q, R], connect: Callable[[], Awaitable[aiohttp.ClientWebSocketResponse]]
+        self,
+        node_id: int,
+        operation: PeerCall[Q, R],
+        connect: Callable[[], Awaitable[aiohttp.ClientWebSocketResponse]],
     ) -> None:
         self._node_id = node_id
         self._operation = operation

@@ -14,7 +14,11 @@ from cordwood.metadata.store import ABSENT
 from cordwood.peers.abandonment import require_caller
 from cordwood.peers.calls import PING, PeerCall, Q, R
 from cordwood.platform import Environment
-from cordwood_client.errors import BrokerNotAvailable, ClusterAuthorizationFailed, InvalidRequest, UnsupportedVersion
+from cordwood_client.errors import (
+    BrokerNotAvailable,
+    ClusterAuthorizationFailed,
+    UnsupportedVersion,
+)
 
 if TYPE_CHECKING:
     from cordwood.peers.client import PeerClient, PeerConnection

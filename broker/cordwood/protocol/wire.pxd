@@ -8,7 +8,7 @@ cdef class Reader:
     cdef object _data
     cdef Py_ssize_t _position
     cdef public bint flexible
-    cdef readonly Py_ssize_t items
+    cdef public Py_ssize_t items
 
     @cython.locals(start=Py_ssize_t)
     cpdef tuple unpack(self, layout)

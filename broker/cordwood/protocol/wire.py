@@ -1,6 +1,7 @@
 """The primitive types of Kafka's protocol, in their legacy and flexible forms."""
 
 import struct
+from collections.abc import Iterator
 from struct import Struct
 from typing import Any
 
@@ -9,12 +10,12 @@ INT32 = Struct(">i")
 
 MAX_ITEMS = 100_000
 """Array items and tagged fields in one request. Each becomes an object far larger than its bytes."""
-_MAX_STRING_BYTES = 32_767
+MAX_STRING_BYTES = 32_767
 _MAX_VARINT_BYTES = 5
 
 
 class BadRequest(Exception):
-    """A request that can only be answered by closing its connection. The text says what is wrong with it."""
+    """Says why some bytes are not the message expected. A client that sends such is disconnected."""
 
 
 class Reader:
@@ -50,8 +51,8 @@ class Reader:
 
     def nullable_string(self) -> str | None:
         size = self._length(INT16)
-        if size > _MAX_STRING_BYTES:
-            raise BadRequest(f"it has a string of {size:,} bytes, and the limit is {_MAX_STRING_BYTES:,}")
+        if size > MAX_STRING_BYTES:
+            raise BadRequest(f"it has a string of {size:,} bytes, and the limit is {MAX_STRING_BYTES:,}")
         try:
             return None if size < 0 else str(self.take(size), "utf-8")
         except UnicodeDecodeError:
@@ -72,11 +73,18 @@ class Reader:
         return self._admit(count)
 
     def skip_tags(self) -> None:
-        """Pass the tagged fields that end a flexible structure. They are optional by definition."""
         if self.flexible and (count := self._varint()):
             for _ in range(self._admit(count)):
                 self._varint()
                 self.take(self._varint())
+
+    def tags(self) -> Iterator[tuple[int, "Reader"]]:
+        """The tagged fields that end a flexible structure: each tag, and a reader of its content."""
+        for _ in range(self._admit(self._varint()) if self.flexible else 0):
+            tag, content = self._varint(), Reader(self.take(self._varint()))
+            content.flexible, content.items = True, self.items
+            yield tag, content
+            self.items = content.items
 
     def _length(self, legacy: Struct) -> int:
         length: int = self._varint() - 1 if self.flexible else self.unpack(legacy)[0]
@@ -108,6 +116,21 @@ class Reader:
         return count
 
 
+def varint(value: int) -> bytes:
+    encoded = b""
+    while value >= 0x80:
+        encoded += (value & 0x7F | 0x80).to_bytes()
+        value >>= 7
+    return encoded + value.to_bytes()
+
+
+def fits_string(text: str) -> bool:
+    try:
+        return len(text.encode()) <= MAX_STRING_BYTES
+    except UnicodeEncodeError:
+        return False
+
+
 class Legacy:
     """Writes lengths at a fixed width."""
 
@@ -129,11 +152,7 @@ class Flexible:
     end = b"\0"
 
     def length(self, length: int) -> bytes:
-        value, encoded = length + 1, b""
-        while value >= 0x80:
-            encoded += (value & 0x7F | 0x80).to_bytes()
-            value >>= 7
-        return encoded + value.to_bytes()
+        return varint(length + 1)
 
     def string(self, text: str | None) -> bytes:
         encoded = (text or "").encode()

@@ -1,6 +1,7 @@
 """Copying logs between brokers. docs/cluster.md gives the rules, and why they keep acknowledged records."""
 
 from cordwood.metadata.cache import MetadataCache
+from cordwood.peers.calls import REPLICATE
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock
 from cordwood.platform.tasks import BackgroundTasks
@@ -10,7 +11,6 @@ from cordwood.replication.fetcher_manager import ReplicaFetcherManager
 from cordwood.replication.gossip import MetadataGossip
 from cordwood.replication.isr import IsrManager
 from cordwood.replication.leader import FetchResponder
-from cordwood.peers.calls import REPLICATE
 from cordwood.replication.reports import ReplicaReporter
 
 

@@ -14,12 +14,12 @@ from typing import Any, TypeAlias
 from cordwood.config import BrokerConfig
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
+from cordwood.peers.calls import REPLICATE, ReplicaFetch
 from cordwood.peers.client import PeerConnection
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
 from cordwood.replication.follower import Follower
-from cordwood.peers.calls import REPLICATE, ReplicaFetch
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)

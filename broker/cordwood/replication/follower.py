@@ -7,10 +7,10 @@ from typing import Any
 
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
+from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.platform import Clock
 from cordwood.records import verify
 from cordwood.replica.replica import Replica
-from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.storage import Epochs
 from cordwood.storage.checkpoint import decode_producer
 from cordwood_client.errors import CordwoodError, CorruptMessage, StorageError

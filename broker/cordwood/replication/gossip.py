@@ -5,7 +5,6 @@ Otherwise it would go on naming itself the leader, and clients that ask it would
 
 import asyncio
 import contextlib
-from typing import Any
 
 from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.shared_store import SharedStore

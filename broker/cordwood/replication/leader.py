@@ -5,11 +5,11 @@ from typing import Any
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata.cache import MetadataCache
+from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition, ReplicaFetch
 from cordwood.platform import Clock
 from cordwood.platform.waiting import Waiter
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
-from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition, ReplicaFetch
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower
 

@@ -13,12 +13,12 @@ from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.monitor import Monitor
-from cordwood_client.errors import BrokerNotAvailable
 from cordwood.service.produce import Writes
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
 from cordwood.service.topics import Topics
 from cordwood.service.transactions import Transactions
+from cordwood_client.errors import BrokerNotAvailable
 
 T = TypeVar("T")
 

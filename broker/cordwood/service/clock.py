@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cordwood.metadata import keys
-from cordwood.peers.calls import CATCH_UP_WITH_CLOCK, COMMIT_WRITES, FINISH_CLOCK_JUMP, PeerCall
-from cordwood.service.groups import Groups
 from cordwood.node.node import Node
 from cordwood.peers.abandonment import note_connection, require_caller
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.peers.calls import CATCH_UP_WITH_CLOCK, COMMIT_WRITES, FINISH_CLOCK_JUMP, PeerCall
 from cordwood.replica.replica import await_commits
+from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize
+from cordwood.service.groups import Groups
 from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, RequestTimedOut
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,9 @@ class ClockControl:
         clock = self._node.clock
         return ClockReading(clock.now_ms(), clock.offset_ms, self._node.simulated_clock)
 
-    async def advance(self, principal: Principal, duration_ms: int, warn: Callable[[str], None] = lambda _: None) -> ClockReading:
+    async def advance(
+        self, principal: Principal, duration_ms: int, warn: Callable[[str], None] = lambda _: None
+    ) -> ClockReading:
         """Move broker time on, and return once every broker that answers has done what came due on the way.
 
         Once the clock has moved nothing is raised, since an error would invite a second jump.
@@ -97,7 +99,9 @@ class ClockControl:
         """What was acknowledged before a jump must age with it, even if it was not yet committed."""
         await await_commits(self._node.replicas.held.values(), _COMMIT_SECONDS)
 
-    async def _on_every_broker(self, operation: PeerCall[None, None], failed: dict[int, CordwoodError]) -> None:
+    async def _on_every_broker(
+        self, operation: PeerCall[None, None], failed: dict[int, CordwoodError]
+    ) -> None:
         """A broker that fails is added to `failed`, and is not waited for again."""
         node = self._node
 

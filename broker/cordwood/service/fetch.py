@@ -6,13 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 from cordwood.cleaner.transactions import TransactionFilter
-from cordwood.config import Mode
 from cordwood.node.node import Node
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.platform import Readable
 from cordwood.platform.waiting import Waiter
 from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
 from cordwood.replica.replica import Replica
+from cordwood.service.access import AclOperation, Principal, Resource, authorize
 from cordwood.service.buffers import Buffers
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
@@ -102,7 +101,8 @@ class Reads:
         self._waiters: dict[Waiter, None] = {}
 
     async def fetch(
-        self, principal: Principal,
+        self,
+        principal: Principal,
         targets: Sequence[FetchTarget],
         *,
         max_bytes: int,
@@ -142,14 +142,23 @@ class Reads:
         for waiter in self._waiters:
             waiter.wake()
 
-    def earliest(self, principal: Principal, topic: str, partition: int, leader_epoch: int = -1) -> TimedOffset:
+    def earliest(
+        self, principal: Principal, topic: str, partition: int, leader_epoch: int = -1
+    ) -> TimedOffset:
         authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         replica = self._leader(topic, partition, leader_epoch)
         _offer_start(replica, self._monotonic())
         return TimedOffset(replica.log.start_offset, -1, replica.log.epochs.at(replica.log.start_offset))
 
     async def offset_at(
-        self, principal: Principal, topic: str, partition: int, when: int, *, read_committed: bool = False, leader_epoch: int = -1
+        self,
+        principal: Principal,
+        topic: str,
+        partition: int,
+        when: int,
+        *,
+        read_committed: bool = False,
+        leader_epoch: int = -1,
     ) -> TimedOffset | None:
         """`when` is a time or a `Mark`. The earliest and latest offsets come with the timestamp -1."""
         authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
@@ -171,7 +180,9 @@ class Reads:
         _offer_start(replica, self._monotonic())
         return await replica.examine(lambda view: view.record_at_time(when, end))
 
-    def end_of_epoch(self, principal: Principal, topic: str, partition: int, epoch: int, leader_epoch: int = -1) -> tuple[int, int]:
+    def end_of_epoch(
+        self, principal: Principal, topic: str, partition: int, epoch: int, leader_epoch: int = -1
+    ) -> tuple[int, int]:
         """The greatest epoch not above `epoch` that wrote here (-1 if none), and the offset where it ends."""
         authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         log = self._leader(topic, partition, leader_epoch).log
@@ -332,7 +343,7 @@ class Reads:
 
 
 def _offer_start(replica: Replica, now: float) -> None:
-    if replica.log.config.mode is Mode.EXACT:
+    if not replica.log.config.by_segment:
         replica.offered_starts = {
             offset: until for offset, until in replica.offered_starts.items() if until > now
         }

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeVar
 
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import Partition, Step
@@ -27,10 +27,10 @@ from cordwood.groups.messages import (
 from cordwood.metadata import keys
 from cordwood.metadata.cache import OFFSETS_TOPIC, BrokerAddress, MetadataDelta
 from cordwood.node.group_positions import POSITIONS_SECONDS
-from cordwood.peers.calls import GROUP_POSITIONS, LIST_GROUPS, GroupPosition, PositionsRequest
 from cordwood.node.node import Node
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
-from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed
+from cordwood.peers.calls import GROUP_POSITIONS, LIST_GROUPS, GroupPosition, PositionsRequest
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood_client.errors import CordwoodError
 
 T = TypeVar("T")
 
@@ -63,7 +63,9 @@ class Groups:
     def stop_waiting(self) -> None:
         self._shards.stop()
 
-    async def coordinator(self, principal: Principal, group_id: str, listener: str) -> tuple[int, BrokerAddress]:
+    async def coordinator(
+        self, principal: Principal, group_id: str, listener: str
+    ) -> tuple[int, BrokerAddress]:
         """The broker that answers for a group, and where a client of that listener reaches it."""
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         return await self._shards.locate(group_id, listener)
@@ -95,7 +97,9 @@ class Groups:
         shard = await self._shards.serving(group_id)
         shard.apply(lambda groups, step: groups.heartbeat(step, group_id, caller))
 
-    async def leave(self, principal: Principal, group_id: str, callers: Sequence[MemberIdentity]) -> list[CordwoodError | None]:
+    async def leave(
+        self, principal: Principal, group_id: str, callers: Sequence[MemberIdentity]
+    ) -> list[CordwoodError | None]:
         authorize(principal, AclOperation.READ, Resource.group(group_id))
         return await self._decide(group_id, lambda groups, step: groups.leave(step, group_id, callers))
 
@@ -127,7 +131,9 @@ class Groups:
 
         (await self._shards.at(index)).apply(end)
 
-    async def offsets_and_unstable(self, principal: Principal, group_id: str) -> tuple[dict[Partition, Committed], set[Partition]]:
+    async def offsets_and_unstable(
+        self, principal: Principal, group_id: str
+    ) -> tuple[dict[Partition, Committed], set[Partition]]:
         """The offsets, and the partitions in which an open transaction may yet set one."""
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         return await self._decide(
@@ -142,7 +148,9 @@ class Groups:
         authorize(principal, AclOperation.DELETE, Resource.group(group_id))
         await self._decide(group_id, lambda groups, step: groups.delete(step, group_id))
 
-    async def delete_offsets(self, principal: Principal, group_id: str, partitions: Collection[Partition]) -> Refusals:
+    async def delete_offsets(
+        self, principal: Principal, group_id: str, partitions: Collection[Partition]
+    ) -> Refusals:
         authorize(principal, AclOperation.DELETE, Resource.group(group_id))
         await self._learn_of(partitions)
         return await self._decide(

@@ -14,7 +14,7 @@ from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.replica.replica import Replica
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import Appended, admission_rules
 from cordwood_client.errors import (
@@ -23,7 +23,6 @@ from cordwood_client.errors import (
     InvalidTopic,
     NotLeaderOrFollower,
     RequestTimedOut,
-    TopicAuthorizationFailed,
     TransactionalIdAuthorizationFailed,
 )
 
@@ -70,7 +69,13 @@ class Writes:
         """Counts records."""
 
     def append(
-        self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int, in_transaction: bool = False
+        self,
+        principal: Principal,
+        topic: str,
+        partition: int,
+        batch: Buffer,
+        acks: int,
+        in_transaction: bool = False,
     ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
         (outcome,) = self.append_all(principal, topic, partition, [batch], acks, in_transaction)
@@ -79,7 +84,13 @@ class Writes:
         return outcome
 
     def append_all(
-        self, principal: Principal, topic: str, partition: int, batches: Sequence[Buffer], acks: int, in_transaction: bool = False
+        self,
+        principal: Principal,
+        topic: str,
+        partition: int,
+        batches: Sequence[Buffer],
+        acks: int,
+        in_transaction: bool = False,
     ) -> list[Produced | CordwoodError]:
         """What `append` would return or raise for each in turn, for less work. They share one `commit`.
 
@@ -151,7 +162,9 @@ class Writes:
         await self._node.refresh()
         await self._node.replicas.await_open(self._node.metadata.known(partitions))
 
-    async def create_if_missing(self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int) -> None:
+    async def create_if_missing(
+        self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int
+    ) -> None:
         """Auto-create the topic, but not for a write that it would then refuse."""
         metadata = self._node.metadata
         broker = metadata.broker_config

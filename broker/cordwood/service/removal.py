@@ -6,10 +6,10 @@ from functools import partial
 from cordwood.cleaner import Removal
 from cordwood.cleaner.planner.verdicts import Remove, Requested
 from cordwood.node.cleaning import Cleaning
-from cordwood.peers.calls import ReplicaCleaned
 from cordwood.node.node import Node
+from cordwood.peers.calls import ReplicaCleaned
 from cordwood.replica.replica import Replica
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.service.access import AclOperation, Principal, Resource, authorize
 from cordwood.storage import LogView, StaleView
 from cordwood_client.errors import (
     InvalidTopic,
@@ -17,7 +17,6 @@ from cordwood_client.errors import (
     OffsetOutOfRange,
     PolicyViolation,
     RequestTimedOut,
-    TopicAuthorizationFailed,
 )
 
 EVERYTHING = -1
@@ -51,7 +50,9 @@ class Removals:
                 continue
         raise RequestTimedOut(f"The start of {topic}-{partition} kept moving. Try again.")
 
-    async def clean(self, principal: Principal, topic: str, warn: Callable[[str], None] = lambda _: None) -> list[ReplicaCleaned]:
+    async def clean(
+        self, principal: Principal, topic: str, warn: Callable[[str], None] = lambda _: None
+    ) -> list[ReplicaCleaned]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
         authorize(principal, AclOperation.DELETE, Resource.topic(topic))
         return await self._cleaning.clean(topic, warn)

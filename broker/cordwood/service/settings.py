@@ -24,8 +24,8 @@ from cordwood.metadata import history, keys
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
-from cordwood_client.errors import InvalidConfig, InvalidRequest, TopicAuthorizationFailed
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood_client.errors import InvalidConfig, InvalidRequest
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ class Settings:
         describe = describe_cluster_defaults if node_id is None else describe_broker
         return describe(self._metadata.layers)
 
-    async def alter_topic(self, principal: Principal, name: str, edit: Edit, *, validate_only: bool = False) -> Checked:
+    async def alter_topic(
+        self, principal: Principal, name: str, edit: Edit, *, validate_only: bool = False
+    ) -> Checked:
         authorize(principal, AclOperation.ALTER_CONFIGS, Resource.topic(name))
         results: list[Checked] = []
 
@@ -74,7 +76,9 @@ class Settings:
             logger.info("Topic %s now overrides %s", name, results[-1].values)
         return results[-1]
 
-    async def alter_broker(self, principal: Principal, node_id: int | None, edit: Edit, *, validate_only: bool = False) -> Checked:
+    async def alter_broker(
+        self, principal: Principal, node_id: int | None, edit: Edit, *, validate_only: bool = False
+    ) -> Checked:
         """None stands for the defaults of all brokers."""
         authorize(principal, AclOperation.ALTER_CONFIGS, CLUSTER)
         results: list[Checked] = []
@@ -85,7 +89,10 @@ class Settings:
                 return {}
             key, values = keys.settings(node_id), results[-1].values
             broker = "default" if node_id is None else str(node_id)
-            return {key: values, **self._noted(principal, self._metadata.store.get(key, {}), values, broker=broker)}
+            return {
+                key: values,
+                **self._noted(principal, self._metadata.store.get(key, {}), values, broker=broker),
+            }
 
         await self._node.amend(decide)
         if not validate_only:
@@ -119,7 +126,8 @@ class Settings:
         return checked
 
     def _noted(
-        self, principal: Principal,
+        self,
+        principal: Principal,
         before: Mapping[str, str],
         after: Mapping[str, str],
         *,

@@ -9,12 +9,11 @@ from cordwood.metadata.cache import INTERNAL_TOPICS, BrokerAddress, TopicMetadat
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node import topics as catalog
 from cordwood.node.node import Node
-from cordwood.service.insight import Insight
 from cordwood.node.topics import Created
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.service.insight import Insight
 from cordwood_client.errors import (
     InvalidTopic,
-    TopicAuthorizationFailed,
     TopicDeletionDisabled,
     UnknownTopicId,
 )
@@ -68,7 +67,9 @@ class Topics:
             if is_authorized(principal, AclOperation.DESCRIBE, Resource.topic(name))
         ]
 
-    async def describe(self, principal: Principal, name: str, *, auto_create: bool = False) -> TopicDescription:
+    async def describe(
+        self, principal: Principal, name: str, *, auto_create: bool = False
+    ) -> TopicDescription:
         """With `auto_create`, a missing topic is made if the broker's settings allow."""
         authorize(principal, AclOperation.DESCRIBE, Resource.topic(name))
         metadata = self._metadata
@@ -89,7 +90,9 @@ class Topics:
             return self._metadata.topics_by_id[topic_id].name
         raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
-    async def create(self, principal: Principal, request: NewTopic, *, validate_only: bool = False, wait: bool = True) -> Created:
+    async def create(
+        self, principal: Principal, request: NewTopic, *, validate_only: bool = False, wait: bool = True
+    ) -> Created:
         """Without `wait` it returns once the topic is stored. Then call `await_leaders`."""
         authorize(principal, AclOperation.CREATE, Resource.topic(request.name))
         if request.name in INTERNAL_TOPICS and request.name not in self._metadata.topics:
@@ -105,7 +108,8 @@ class Topics:
         await self._node.replicas.await_open(self._metadata.known(partitions))
 
     async def add_partitions(
-        self, principal: Principal,
+        self,
+        principal: Principal,
         name: str,
         count: int,
         assignment: Sequence[Sequence[int]] | None = None,

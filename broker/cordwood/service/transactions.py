@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step
@@ -15,7 +15,7 @@ from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAdd
 from cordwood.node.node import Node
 from cordwood.peers.calls import LIST_TRANSACTIONS, VERIFY_TRANSACTION, VerifyRequest
 from cordwood.records import HEADER_SIZE, Buffer, read_header
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.groups import Groups
 from cordwood.service.produce import Produced, Writes
 from cordwood.storage import ProducerState
@@ -34,7 +34,6 @@ from cordwood_client.errors import (
     NotLeaderOrFollower,
     OperationNotAttempted,
     ProducerFenced,
-    TransactionalIdAuthorizationFailed,
 )
 
 T = TypeVar("T")
@@ -114,7 +113,9 @@ class Transactions:
         await self._change(name, lambda machine, step: machine.add(step, name, producer, partitions))
         return {}
 
-    async def add_group(self, principal: Principal, name: str, producer: ProducerIdAndEpoch, group_id: str) -> None:
+    async def add_group(
+        self, principal: Principal, name: str, producer: ProducerIdAndEpoch, group_id: str
+    ) -> None:
         """Let the transaction commit offsets of this group."""
         authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         authorize(principal, AclOperation.READ, Resource.group(group_id))
@@ -147,11 +148,14 @@ class Transactions:
             return self._writes.append(principal, topic, partition, batch, acks, in_transaction=True)
         # Kafka's producers know the errors of a coordinator only from requests that they send to one.
         verify = partial(self._verify, name, producer, (topic, partition), NotEnoughReplicas)
-        write = partial(self._writes.append, principal, topic, partition, bytearray(batch), acks, in_transaction=True)
+        write = partial(
+            self._writes.append, principal, topic, partition, bytearray(batch), acks, in_transaction=True
+        )
         return verifier.enter(producer, header.base_sequence, verify, write)
 
     async def commit_offsets(
-        self, principal: Principal,
+        self,
+        principal: Principal,
         name: str,
         producer: ProducerIdAndEpoch,
         group_id: str,
@@ -197,7 +201,9 @@ class Transactions:
         replica = self._node.replicas.leader(self._node.metadata.partition(topic, partition))
         return dict(replica.log.producers.by_id)
 
-    async def abort_by_hand(self, principal: Principal, partition: Partition, producer: ProducerIdAndEpoch) -> None:
+    async def abort_by_hand(
+        self, principal: Principal, partition: Partition, producer: ProducerIdAndEpoch
+    ) -> None:
         authorize(principal, AclOperation.CLUSTER_ACTION, CLUSTER)
         await self._markers.abort_by_hand(partition, producer)
 
@@ -225,7 +231,9 @@ class Transactions:
     ) -> LogPoint:
         try:
             owner, request = await self._shards.owner(name), VerifyRequest(name, producer, partition)
-            return LogPoint(*await self._node.peers.call(owner, VERIFY_TRANSACTION, request, seconds=_VERIFY_SECONDS))
+            return LogPoint(
+                *await self._node.peers.call(owner, VERIFY_TRANSACTION, request, seconds=_VERIFY_SECONDS)
+            )
         except ProducerFenced as error:
             raise InvalidProducerEpoch(str(error)) from None
         except CordwoodError as error:

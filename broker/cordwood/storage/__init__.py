@@ -4,8 +4,7 @@ from cordwood.storage.admission import admission_rules
 from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.ledger import Ledger
-from cordwood.storage.live_log import Appended
-from cordwood.storage.log import Log
+from cordwood.storage.log import Appended, Log
 from cordwood.storage.producers import AbortedTransaction, ProducerState, ProducerStates, aborted_between
 from cordwood.storage.recovery import Recovered, open_log
 from cordwood.storage.repair import find_damage, repair_log

@@ -1,8 +1,9 @@
 """When the active segment closes."""
 
 from collections.abc import Iterator, Sequence
+from zlib import crc32
 
-from cordwood.config import Mode, TopicConfig
+from cordwood.config import TopicConfig
 from cordwood.records import BatchHeader, iter_headers
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY
 from cordwood.storage.segment import Segment
@@ -15,14 +16,14 @@ _MIN_EXACT_MS = 10_000
 
 def segment_bytes_limit(config: TopicConfig) -> int:
     """In exact mode segments are kept small beside the limits, since disk is freed a segment at a time."""
-    if config.mode is Mode.EXACT and config.delete and config.retention_bytes is not None:
+    if not config.by_segment and config.delete and config.retention_bytes is not None:
         return min(config.segment_bytes, max(config.retention_bytes // _SEGMENTS_PER_LIMIT, _MIN_EXACT_BYTES))
     return config.segment_bytes
 
 
 def retention_span_ms(config: TopicConfig) -> int | None:
     """How much time one segment may span for its disk space to be freed promptly, if that matters."""
-    if config.mode is Mode.EXACT and config.delete and config.retention_ms is not None:
+    if not config.by_segment and config.delete and config.retention_ms is not None:
         return max(config.retention_ms // _SEGMENTS_PER_LIMIT, _MIN_EXACT_MS)
     return None
 
@@ -56,7 +57,9 @@ class RollLimits:
             return False
         first_ms = summary.first_timestamp
         age_ms = incoming.max_timestamp - first_ms if first_ms >= 0 else abs(now_ms - active.first_write_ms)
-        jitter_ms = self._jitter_ms and hash((active.files.path, active.first_write_ms)) % self._jitter_ms
+        jitter_ms = (
+            self._jitter_ms and crc32(b"%a %d" % (active.files.path, active.first_write_ms)) % self._jitter_ms
+        )
         span = summary.next_offset - active.base_offset + incoming.last_offset_delta
         return (
             summary.size + size > self._max_bytes

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 from cordwood.config import BrokerConfig
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step
-from cordwood.protocol import records as wire
+from cordwood.protocol import wire
 from cordwood.transactions import stored
 from cordwood.transactions.state import LAST_EPOCH, TransactionListing, TransactionMetadata, TransactionState
 from cordwood_client.errors import (

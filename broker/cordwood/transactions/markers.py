@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint, Shard

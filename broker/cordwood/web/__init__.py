@@ -25,7 +25,9 @@ _HEADERS = {
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def web_routes(service: Service, principal_of: Callable[[web.Request], Principal]) -> list[web.AbstractRouteDef]:
+def web_routes(
+    service: Service, principal_of: Callable[[web.Request], Principal]
+) -> list[web.AbstractRouteDef]:
     """What lies under `/page/` serves the page alone, and may change in any release."""
     turn = asyncio.Lock()
 

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from cordwood.service import Service
+from cordwood.service.access import Principal
 from cordwood.service.monitoring.monitor import GroupReading, LogReading, ReplicaReading
 from cordwood.service.monitoring.removals import CAUSES, Removed
 from cordwood.service.monitoring.traffic import LATENCY_BOUNDS, Latency, Volume
@@ -89,10 +90,10 @@ _TOPIC_COUNTERS: Table[_TopicTotals] = (
 )
 
 
-async def scrape(service: Service) -> bytes:
+async def scrape(service: Service, principal: Principal) -> bytes:
     """Only the readings are taken on the event loop. The series, which grow with them, are built off it."""
-    readings = await service.monitor.replicas()
-    scraped = _Scrape(list(_broker_metrics(service)), _topic_totals(service), readings)
+    readings = await service.monitor.replicas(principal)
+    scraped = _Scrape(list(_broker_metrics(service, principal)), _topic_totals(service, principal), readings)
     registry = CollectorRegistry()
     registry.register(scraped)
     return await service.env.threads.run(_render, registry)
@@ -150,19 +151,19 @@ class _Scrape(Collector):
         yield from (records, sizes, unread)
 
 
-def _topic_totals(service: Service) -> list[_TopicTotals]:
+def _topic_totals(service: Service, principal: Principal) -> list[_TopicTotals]:
     written, read = service.writes.traffic.by_topic_id, service.reads.traffic.by_topic_id
     removed = service.monitor.removed.by_topic_id
     return [
-        _TopicTotals(name, written[topic.id], read[topic.id], removed[topic.id])
-        for name, topic in service.node.metadata.topics.items()
+        _TopicTotals(topic.name, written[topic.id], read[topic.id], removed[topic.id])
+        for topic, _ in service.topics.all(principal)
     ]
 
 
-def _broker_metrics(service: Service) -> Iterator[Metric]:
-    node, metadata = service.node, service.node.metadata
+def _broker_metrics(service: Service, principal: Principal) -> Iterator[Metric]:
+    broker = service.monitor.broker(principal)
     info = GaugeMetricFamily("cordwood_info", "This broker.", labels=("version", "node_id", "mode"))
-    info.add_metric((VERSION, str(node.node_id), metadata.broker_config.mode.value), 1)
+    info.add_metric((VERSION, str(service.config.node_id), broker.mode), 1)
     yield info
     yield _histogram(
         "produce", "From a write's arrival until it can be answered.", service.writes.traffic.latency
@@ -170,18 +171,20 @@ def _broker_metrics(service: Service) -> Iterator[Metric]:
     yield _histogram(
         "fetch", "Time to read the data of a fetch, without its wait.", service.reads.traffic.latency
     )
-    yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", node.disk.is_full)
-    yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", node.cleaner.is_alive)
-    yield CounterMetricFamily("cordwood_cleaner_failures", "Failed attempts to clean.", node.cleaner.failures)
-    yield _gauge("clock_offset_seconds", "How far the clock was advanced.", node.clock.offset_ms / 1000)
-    yield _gauge(
-        "controller", "Whether this broker is the controller.", metadata.controller_id == node.node_id
+    yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", broker.disk_full)
+    yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", broker.cleaner_up)
+    yield CounterMetricFamily(
+        "cordwood_cleaner_failures", "Failed attempts to clean.", broker.cleaner_failures
     )
-    connected = metadata.store.has_lease and not metadata.store.is_full
-    yield _gauge("metadata_connected", "Whether etcd answers this broker and takes writes.", connected)
-    yield _gauge("brokers_running", "Brokers that are running.", len(metadata.running_nodes))
-    leaderless = sum(metadata.state(each).leader is None for each in metadata.all_partitions())
-    yield _gauge("offline_partitions", "Partitions of the whole cluster without a leader.", leaderless)
+    yield _gauge("clock_offset_seconds", "How far the clock was advanced.", broker.clock_offset_ms / 1000)
+    yield _gauge("controller", "Whether this broker is the controller.", broker.is_controller)
+    yield _gauge(
+        "metadata_connected", "Whether etcd answers this broker and takes writes.", broker.metadata_connected
+    )
+    yield _gauge("brokers_running", "Brokers that are running.", broker.brokers_running)
+    yield _gauge(
+        "offline_partitions", "Partitions of the whole cluster without a leader.", broker.offline_partitions
+    )
 
 
 def _families(

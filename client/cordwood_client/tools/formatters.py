@@ -5,6 +5,7 @@ from functools import partial
 
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.model import Record
+from cordwood_client.tools import coordinator_records as records
 from cordwood_client.tools.arguments import notice
 from cordwood_client.tools.deserializers import ships_with_kafka
 
@@ -28,8 +29,6 @@ def formatter_for(java_class: str) -> Formatter | None:
 
 
 def _coordinator_formatter(name: str, before_kafka_4: bool) -> Formatter:
-    from cordwood_client.tools import coordinator_records as records  # Late, since it loads kio.
-
     def as_json(kind: records.Kind, ending: str, record: Record) -> bytes:
         if (decoded := records.decode(kind, record.key, record.value)) is None:
             return b""

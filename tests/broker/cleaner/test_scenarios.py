@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from cordwood.records import Codec, encode_batch, iter_headers
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import CordwoodError
 from cordwood_client.units import expand_units, parse_duration_ms
 from support.clock import START_MS

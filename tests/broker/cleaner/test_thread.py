@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from cordwood.records import Codec
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import StorageError
 from support.memory_fs import os_error
 from support.waiting import PATIENCE_SECONDS, until
@@ -145,7 +146,9 @@ async def test_a_move_that_cannot_be_stored_hides_nothing_and_is_retried():
         world.fs.hooks.remove(fail)
         await world.advance(60_000)
         assert await offsets(world, "t") == []
-        assert [each["records"] for each in (await world.service.insight.history(ANONYMOUS))["entries"]] == [2]
+        assert [each["records"] for each in (await world.service.insight.history(ANONYMOUS))["entries"]] == [
+            2
+        ]
 
 
 async def test_retention_runs_between_the_chunks_of_a_long_round():

@@ -19,6 +19,7 @@ from cordwood.metadata.shared_store import StoreRegressed
 from cordwood.metadata.store import ABSENT
 from cordwood.node.restore_guard import RestoreGuard
 from cordwood.platform import LocalFileSystem, system_environment
+from cordwood.platform.threads import SystemThreads
 from cordwood.storage.ledger import Ledger, read_ledger
 from cordwood_client.errors import StorageError
 from support.cluster import Etcd, encoded
@@ -305,7 +306,7 @@ async def test_the_floor_is_on_disk_before_a_change_is_announced(open_store, tmp
         floor = read_ledger(fs, path).values.get(f"floor/{writer.own_counter}")
         return floor == reader.revision("a")
 
-    guard, saved = RestoreGuard(reader, LedgerOnThatDisk(fs, path, create=True), print), []
+    guard, saved = RestoreGuard(reader, LedgerOnThatDisk(fs, path, create=True), SystemThreads(), print), []
     reader.on_change = lambda changed: "a" in changed and saved.append(is_saved())
     saving = asyncio.create_task(guard.reconciler.run())
     await guard.start()

@@ -3,6 +3,7 @@ import difflib
 import pytest
 
 from cordwood.metadata.similar_names import SimilarNames
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import UnknownTopicOrPartition
 from support.world import World
 

@@ -1,3 +1,4 @@
+from cordwood.service.access import ANONYMOUS
 from support.waiting import until
 from support.world import World
 

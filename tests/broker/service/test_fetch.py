@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from cordwood.replica.replica import Replica
+from cordwood.service.access import ANONYMOUS
 from cordwood.service.fetch import Fetched, FetchTarget
 from cordwood.storage import LogView
 from support.waiting import PATIENCE_SECONDS

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from cordwood.cli.verify import verify_directory
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import NotLeaderOrFollower, StorageError
 from support.clock import ManualClock
 from support.faults import ROUNDS, crashes_during

@@ -14,6 +14,7 @@ import aiohttp
 import pytest
 
 from cordwood.platform import LocalFileSystem
+from cordwood.service.access import ANONYMOUS
 from cordwood.storage.reserve import PARTITIONS_PER_RESERVE, RESERVE_BYTES
 from cordwood_client import Admin, Producer
 from cordwood_client.errors import StorageError

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from cordwood.service.access import ANONYMOUS
 from cordwood.storage import DamagedLog, StaleView
 from cordwood.storage.reserve import RESERVE_BYTES
 from cordwood_client.errors import CordwoodError, InvalidTimestamp, StorageError

@@ -9,6 +9,7 @@ import pytest
 
 from cordwood.cli.verify import verify_directory
 from cordwood.platform import LocalFileSystem
+from cordwood.service.access import ANONYMOUS
 from cordwood.storage.data_directory import FORMAT_VERSION
 from support.world import World
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint
 from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.records import encode_batch, iter_headers
+from cordwood.service.access import ANONYMOUS
 from cordwood.service.fetch import FetchTarget
 from cordwood.service.produce import Produced
 from cordwood.transactions.verifier import TransactionVerifier
@@ -31,14 +33,14 @@ class Writer:
         return self.world.service.transactions
 
     async def init(self, timeout_ms=600_000):
-        await self.transactions.coordinator(self.name, "PLAINTEXT")
-        self.producer = await patiently(lambda: self.transactions.init(self.name, timeout_ms))
+        await self.transactions.coordinator(ANONYMOUS, self.name, "PLAINTEXT")
+        self.producer = await patiently(lambda: self.transactions.init(ANONYMOUS, self.name, timeout_ms))
         self.sequences = {}
         return self
 
     async def add(self, partition=T):
         assert not await patiently(
-            lambda: self.transactions.add_partitions(self.name, self.producer, [partition])
+            lambda: self.transactions.add_partitions(ANONYMOUS, self.name, self.producer, [partition])
         )
 
     def send(self, key, value, partition=T):
@@ -51,7 +53,7 @@ class Writer:
             transactional=True,
             **identity,
         )
-        return self.transactions.append(self.name, *partition, batch, -1)
+        return self.transactions.append(ANONYMOUS, self.name, *partition, batch, -1)
 
     async def write(self, key, value, partition=T):
         await self.add(partition)
@@ -59,18 +61,20 @@ class Writer:
         await (sent if isinstance(sent, Produced) else await sent).acknowledged(60_000)
 
     async def commit_offset(self, offset):
-        await self.transactions.add_group(self.name, self.producer, "g")
+        await self.transactions.add_group(ANONYMOUS, self.name, self.producer, "g")
         offsets = {T: Commit(offset)}
-        commit = self.transactions.commit_offsets
+        commit = partial(self.transactions.commit_offsets, ANONYMOUS)
         assert not await patiently(lambda: commit(self.name, self.producer, "g", MemberIdentity(), offsets))
 
     async def end(self, commit=True):
-        await self.transactions.end(self.name, self.producer, commit=commit, new_epoch=False)
+        await self.transactions.end(ANONYMOUS, self.name, self.producer, commit=commit, new_epoch=False)
         await self.completed()
 
     async def completed(self):
         async def is_complete():
-            return not (await patiently(lambda: self.transactions.describe(self.name))).state.is_open
+            return not (
+                await patiently(lambda: self.transactions.describe(ANONYMOUS, self.name))
+            ).state.is_open
 
         await until(is_complete)
 
@@ -122,7 +126,7 @@ def intercepted(world, operation, handler):
         def send():
             return call(node, name, request, **options)
 
-        return await (handler(send) if name == operation else send())
+        return await (handler(send) if name.name == operation else send())
 
     peers.call = interpose
     try:
@@ -335,7 +339,7 @@ async def test_a_transaction_with_more_keys_than_the_key_map_keeps_its_marker_un
                 batch = encode_batch(
                     rows, now_ms=world.now_ms, base_sequence=sequence, transactional=True, **identity
                 )
-                writer.transactions.append("id", *T, batch, -1)
+                writer.transactions.append(ANONYMOUS, "id", *T, batch, -1)
                 kept += records if commit else ()
             await writer.end(commit)
         for _ in range(3):

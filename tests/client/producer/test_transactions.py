@@ -173,10 +173,10 @@ async def test_a_silent_coordinator_is_looked_up_again_after_the_request_timeout
     config = {"transactional.id": topic, "request.timeout.ms": 500, "max.block.ms": "1h"}
     with Proxy(broker.port) as proxy:
         proxy.mute = mute
-        async with asyncio.timeout(PATIENCE_SECONDS), Producer(proxy.address, config) as producer:
-            async with producer.transaction():
-                await (await producer.send(topic, "v"))
-                await producer.send_offsets_to_transaction({(topic, 0): 1}, topic)
+        producer = Producer(proxy.address, config)
+        async with asyncio.timeout(PATIENCE_SECONDS), producer, producer.transaction():
+            await (await producer.send(topic, "v"))
+            await producer.send_offsets_to_transaction({(topic, 0): 1}, topic)
     after = [line for line in requests[muted[0] :] if "/v1/groups/" in line or "/v1/transactions/" in line]
     assert after[0].endswith("/coordinator")
     assert values(broker, topic) == ["v"]

@@ -47,7 +47,7 @@ def test_javas_tools_sign_in_by_each_mechanism(secrets, address):
         tools.run("console-consumer", *long, "--topic", "java", "--from-beginning", "--max-messages", 1)
         == "hello\n"
     )
-    with pytest.raises(RuntimeError, match="takes the role admin to delete a topic"):
+    with pytest.raises(RuntimeError, match="takes the role admin for DELETE on topic"):
         tools.run(
             "topics",
             "--command-config",

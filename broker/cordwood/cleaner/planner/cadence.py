@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cordwood.config import BrokerConfig, Mode, TopicConfig
+from cordwood.config import BrokerConfig, TopicConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,11 +13,11 @@ class CheckIntervals:
 
     def next_pass(self, due_ms: int, now_ms: int, config: TopicConfig) -> int | None:
         """In Kafka mode strictly later than now, or a check that has just run would run again."""
-        return self.acts_at(max(due_ms, now_ms + 1) if config.mode is Mode.KAFKA else due_ms, config)
+        return self.acts_at(max(due_ms, now_ms + 1) if config.acts_at_checks else due_ms, config)
 
     def acts_at(self, due_ms: int, config: TopicConfig) -> int | None:
         """None if it never will."""
-        if config.mode is Mode.EXACT:
+        if not config.acts_at_checks:
             return due_ms
         # Kafka leaves a compacted log, retention and all, to its cleaner's loop.
         if config.compact and not self.broker.log_cleaner_enable:

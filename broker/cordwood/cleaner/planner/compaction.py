@@ -23,7 +23,7 @@ from cordwood.cleaner.planner.verdicts import (
     Wait,
     soonest,
 )
-from cordwood.config import NEVER, ConfigSource, Mode, TopicConfig
+from cordwood.config import NEVER, ConfigSource, TopicConfig
 from cordwood.storage import BatchPosition, LogView, Segment
 from cordwood.storage.index import OFFSET_ENTRY
 from cordwood.storage.rolling import MAX_RELATIVE_OFFSET, retention_span_ms, segment_bytes_limit
@@ -52,9 +52,9 @@ class CompactionState:
 def plan_compaction(log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int) -> Round | Wait:
     if not config.compact:
         return Wait(NotInPolicy())
-    plan = _by_segment if config.mode is Mode.KAFKA else _by_batch
+    plan = _by_segment if config.by_segment else _by_batch
     verdict = plan(log, config, pacing, now_ms)
-    if isinstance(verdict, Round) or (config.mode is Mode.KAFKA and not pacing.forced):
+    if isinstance(verdict, Round) or (config.by_segment and not pacing.forced):
         return verdict
     horizon_ms = soonest(*(segment.summary.earliest_horizon for segment in _with_tombstones(log, pacing)))
     if horizon_ms is None:

@@ -14,7 +14,7 @@ from cordwood.cleaner.planner.verdicts import (
     Wait,
     WithinLimits,
 )
-from cordwood.config import Mode, TopicConfig
+from cordwood.config import TopicConfig
 from cordwood.storage import LogView
 from cordwood.storage.rolling import segment_bytes_limit
 
@@ -23,14 +23,14 @@ def plan_retention(log: LogView, config: TopicConfig, now_ms: int, sized_to: int
     """`sized_to` keeps what follows that offset out of the size cap, until compaction has had its turn."""
     if not config.delete:
         return Retention((), hidden_before(log, config), Wait(NotInPolicy()))
-    if config.mode is Mode.KAFKA:
+    if config.by_segment:
         return _by_segment(log, config, now_ms)
     return _by_batch(log, config, now_ms, log.high_watermark if sized_to is None else sized_to)
 
 
 def hidden_before(log: LogView, config: TopicConfig) -> int:
     """`Retention.unlink_before` for a start that has already moved. Kafka spares the active segment here."""
-    return log.start_offset if config.mode is Mode.EXACT else min(log.start_offset, log.active.base_offset)
+    return min(log.start_offset, log.active.base_offset) if config.by_segment else log.start_offset
 
 
 def expires_ms(timestamp_ms: int, limit_ms: int) -> int:
@@ -41,7 +41,7 @@ def expires_ms(timestamp_ms: int, limit_ms: int) -> int:
 def deciding_timestamp(log: LogView, config: TopicConfig, offset: int) -> int:
     """The date by which `offset` expires: only a prefix goes, so the newest up to its batch or segment."""
     segments = log.segments[log.slot_of(log.start_offset) : log.slot_of(offset) + 1]
-    if config.mode is Mode.KAFKA:
+    if config.by_segment:
         return max(segment.newest_ms for segment in segments)
     last = log.place_of(offset)
     end = last.next_offset

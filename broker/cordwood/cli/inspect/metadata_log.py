@@ -8,7 +8,7 @@ from pathlib import Path
 from struct import Struct
 
 from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, KafkaPartitionFolder, scan_file, scan_folder
-from cordwood.protocol.messages import read_id
+from cordwood.protocol.codec import read_id
 from cordwood.protocol.wire import BadRequest, Reader
 from cordwood.records import decode_batches, read_header
 from cordwood.storage import LogView

@@ -1,47 +1,40 @@
-"""The subscriptions and assignments that consumers pass each other through the coordinator.
-
-Later versions only add fields at the end, so the fields of version 0 can be read from any of them.
-"""
+"""The subscriptions and assignments that consumers pass each other through the coordinator."""
 
 from collections.abc import Iterable
+from itertools import groupby
 
-from cordwood.protocol import records as wire
+from cordwood.protocol.stored import ASSIGNMENT, SUBSCRIPTION, Versioned
+from cordwood.protocol.wire import BadRequest
 
 CONSUMER = "consumer"
 """The protocol type of a group that speaks this."""
 
+# Only the first field is read, so that it does not matter what a client puts after it.
+_TOPICS, _PARTITIONS = (Versioned(range(1), each.fields[:1]) for each in (SUBSCRIPTION, ASSIGNMENT))
+
 
 def encode_subscription(topics: Iterable[str]) -> bytes:
-    return wire.int16(0) + wire.array([wire.string(topic) for topic in sorted(set(topics))]) + wire.blob(None)
+    return SUBSCRIPTION.encode(0, {"topics": sorted(set(topics))})
 
 
 def subscribed_topics(subscription: bytes) -> list[str] | None:
     """None if the bytes are no subscription."""
-    reader = wire.RecordReader(subscription)
     try:
-        reader.int16()
-        return sorted(reader.string() for _ in reader.items())
-    except ValueError:
+        return sorted(_TOPICS.decode_any(subscription)["topics"])
+    except BadRequest:
         return None
 
 
 def encode_assignment(partitions: Iterable[tuple[str, int]]) -> bytes:
-    by_topic: dict[str, list[bytes]] = {}
-    for topic, partition in sorted(set(partitions)):
-        by_topic.setdefault(topic, []).append(wire.int32(partition))
-    topics = [wire.string(topic) + wire.array(indexes) for topic, indexes in by_topic.items()]
-    return wire.int16(0) + wire.array(topics) + wire.blob(None)
+    runs = groupby(sorted(set(partitions)), lambda each: each[0])
+    topics = [{"topic": topic, "partitions": [index for _, index in run]} for topic, run in runs]
+    return ASSIGNMENT.encode(0, {"assignedPartitions": topics})
 
 
 def assigned_partitions(assignment: bytes) -> list[tuple[str, int]]:
     """Empty if the bytes are no assignment."""
-    reader = wire.RecordReader(assignment)
-    partitions = []
     try:
-        reader.int16()
-        for _ in reader.items():
-            topic = reader.string()
-            partitions += [(topic, reader.int32()) for _ in reader.items()]
-    except ValueError:
+        topics = _PARTITIONS.decode_any(assignment)["assignedPartitions"]
+    except BadRequest:
         return []
-    return sorted(partitions)
+    return sorted((each["topic"], index) for each in topics for index in each["partitions"])

@@ -56,7 +56,9 @@ def _roles(*added: str) -> dict[AclOperation, Role]:
 
 
 _LEAST_ROLE = {
-    ResourceType.TOPIC: _roles("READ DESCRIBE DESCRIBE_CONFIGS", "WRITE", "CREATE DELETE ALTER ALTER_CONFIGS"),
+    ResourceType.TOPIC: _roles(
+        "READ DESCRIBE DESCRIBE_CONFIGS", "WRITE", "CREATE DELETE ALTER ALTER_CONFIGS"
+    ),
     # WRITE is setting a group's offsets from outside it. Kafka lets every reader do that.
     ResourceType.GROUP: _roles("READ DESCRIBE", "WRITE", "DELETE"),
     ResourceType.TRANSACTIONAL_ID: _roles("DESCRIBE", "WRITE"),

@@ -40,7 +40,9 @@ class Principal(NamedTuple):
     @property
     def description(self) -> str | None:
         """For the history, such as `user ann with billing at 10.0.0.7`."""
-        name = "".join(each if each.isprintable() else "?" for each in (self.client_id or "")[:_MAX_ID_LENGTH])
+        name = "".join(
+            each if each.isprintable() else "?" for each in (self.client_id or "")[:_MAX_ID_LENGTH]
+        )
         if self.account and self.account is not ANONYMOUS.account:
             name = f"user {self.account.name} with {name}" if name else f"user {self.account.name}"
         return " at ".join(filter(None, (name, self.host))) or None

@@ -14,11 +14,11 @@ from cordwood.forecast import Reply, ReportFormatter
 from cordwood.metadata import history
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.similar_names import SimilarNames
-from cordwood.node.node import Node
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.node.group_positions import Positions, group_positions
+from cordwood.node.node import Node
 from cordwood.node.topics import Holdings
 from cordwood.replica.replica import Replica
+from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.insight.leaders import Leaders, Question
 from cordwood.service.settings import Edit, Settings
 from cordwood_client.errors import (
@@ -41,7 +41,8 @@ class Insight:
         self._leaders = Leaders(node)
 
     async def explain(
-        self, principal: Principal,
+        self,
+        principal: Principal,
         topic: str,
         partition: int | None = None,
         offset: int | None = None,
@@ -107,7 +108,9 @@ class Insight:
         report = await self._dry_run(topics, layers, {**change, "node_id": node_id}, affected_only=True)
         return report | {"warnings": checked.warnings}
 
-    async def history(self, principal: Principal, topic: str | None = None, limit: int = HISTORY_LIMIT) -> Reply:
+    async def history(
+        self, principal: Principal, topic: str | None = None, limit: int = HISTORY_LIMIT
+    ) -> Reply:
         """A topic's history includes the changes of broker settings, since it may inherit them."""
         authorize(principal, AclOperation.DESCRIBE, CLUSTER)
         if limit < 1:

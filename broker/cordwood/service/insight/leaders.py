@@ -12,11 +12,10 @@ from cordwood import forecast
 from cordwood.config import NEVER, resolve_broker, resolve_topic
 from cordwood.forecast import Caveats, PartitionSnapshot, Reply
 from cordwood.metadata import history
-from cordwood.node.node import Node
 from cordwood.node.group_positions import Positions
+from cordwood.node.node import Node
 from cordwood.peers.calls import FORECAST, TOPIC_LIMITS, ForecastRequest
-from cordwood.replica.replica import Replica
-from cordwood.replica.replica import await_commits
+from cordwood.replica.replica import Replica, await_commits
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, RequestTimedOut
 

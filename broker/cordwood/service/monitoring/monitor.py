@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from cordwood.cleaner import PartitionId
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
-from cordwood.node.node import Node
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
-from cordwood.replica.replica import Replica
 from cordwood.node.group_positions import group_positions
+from cordwood.node.node import Node
 from cordwood.peers.calls import TOPIC_SIZES
+from cordwood.replica.replica import Replica
+from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.removals import RemovalTotals
 from cordwood.storage import Log, StaleView
@@ -56,6 +56,18 @@ class ReplicaReading(NamedTuple):
     """Only the leader reports them, so that a sum over brokers counts each once."""
 
 
+class BrokerReading(NamedTuple):
+    mode: str
+    disk_full: bool
+    cleaner_up: bool
+    cleaner_failures: int
+    clock_offset_ms: int
+    is_controller: bool
+    metadata_connected: bool
+    brokers_running: int
+    offline_partitions: int
+
+
 class Monitor:
     def __init__(self, node: Node, insight: Insight) -> None:
         self.removed = RemovalTotals(node.metadata)
@@ -63,6 +75,21 @@ class Monitor:
         self._insight = insight
         node.recorder.listeners.append(self.removed.note)
         node.peers.serve(TOPIC_SIZES, self._sizes_here)
+
+    def broker(self, principal: Principal) -> BrokerReading:
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        node, metadata = self._node, self._node.metadata
+        return BrokerReading(
+            metadata.broker_config.mode.value,
+            node.disk.is_full,
+            node.cleaner.is_alive,
+            node.cleaner.failures,
+            node.clock.offset_ms,
+            is_controller=metadata.controller_id == node.node_id,
+            metadata_connected=metadata.store.has_lease and not metadata.store.is_full,
+            brokers_running=len(metadata.running_nodes),
+            offline_partitions=sum(metadata.state(each).leader is None for each in metadata.all_partitions()),
+        )
 
     async def replicas(self, principal: Principal) -> list[ReplicaReading]:
         """One reading for each replica that is assigned to this broker."""

@@ -1,14 +1,15 @@
 import pytest
 
 from cordwood.groups.messages import Commit, MemberIdentity
+from cordwood.service.access import ANONYMOUS
 from support.world import World
 
 
 class WorldWithGroups(World):
     async def commit(self, group, topic, offset, partition=0):
         await self.service.groups.coordinator(ANONYMOUS, group, "PLAINTEXT")
-        refusals = await self.service.groups.commit(ANONYMOUS, 
-            group, MemberIdentity(), {(topic, partition): Commit(offset)}
+        refusals = await self.service.groups.commit(
+            ANONYMOUS, group, MemberIdentity(), {(topic, partition): Commit(offset)}
         )
         assert not any(refusals.values())
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import InvalidConfig, InvalidRequest, PolicyViolation
 from support.clock import START_MS
 from support.world import World

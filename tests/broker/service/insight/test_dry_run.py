@@ -1,5 +1,6 @@
 import pytest
 
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import InvalidConfig
 from support.memory_fs import READS
 
@@ -16,7 +17,7 @@ async def test_it_gives_records_bytes_dates_and_unread_loss_and_writes_nothing(w
         await world.commit(group, "t", offset)
     calls = []
     world.fs.hooks.append(calls.append)
-    report = await world.insight.dry_run_topic("t", {"retention.ms": str(150 * MINUTE)})
+    report = await world.insight.dry_run_topic(ANONYMOUS, "t", {"retention.ms": str(150 * MINUTE)})
     assert {call.kind for call in calls if "t-0" in str(call.path)} <= READS
     assert world.node.metadata.topic("t").overrides == {}
     assert (report["records_lost"], report["bytes_lost"]) == (4, 4 * world.log("t").size // 6)
@@ -29,10 +30,12 @@ async def test_it_gives_records_bytes_dates_and_unread_loss_and_writes_nothing(w
 @pytest.mark.parametrize(("mode", "segment_bytes"), [("kafka", 1 << 30), ("exact", MIB // 10)])
 async def test_the_size_limit_is_per_partition(world, mode, segment_bytes):
     await world.create("t", partitions=4)
-    report = await world.insight.dry_run_topic("t", {"cordwood.mode": mode, "retention.bytes": str(MIB)})
+    report = await world.insight.dry_run_topic(
+        ANONYMOUS, "t", {"cordwood.mode": mode, "retention.bytes": str(MIB)}
+    )
     assert report["worst_case_disk_bytes"] == 4 * (MIB + segment_bytes)
     assert "times 4 partition replicas" in report["text"]
-    assert (await world.insight.dry_run_topic("t", {}))["worst_case_disk_bytes"] is None
+    assert (await world.insight.dry_run_topic(ANONYMOUS, "t", {}))["worst_case_disk_bytes"] is None
 
 
 async def test_a_change_of_policy_counts_what_compaction_would_take(world):
@@ -40,7 +43,7 @@ async def test_a_change_of_policy_counts_what_compaction_would_take(world):
     for minute, key in enumerate((b"a", b"b", b"c", b"b", b"c")):
         await world.produce("t", (key, b"v", world.now_ms + minute * MINUTE))
     await world.commit("g", "t", 2)
-    report = await world.insight.dry_run_topic("t", {"cleanup.policy": "compact"})
+    report = await world.insight.dry_run_topic(ANONYMOUS, "t", {"cleanup.policy": "compact"})
     assert (report["records_lost"], report["unread_lost"]) == (2, {"g": 1})
     assert (report["first_ms"], report["newest_ms"]) == (world.now_ms + MINUTE, world.now_ms + 2 * MINUTE)
     assert len(await world.read("t")) == 5
@@ -50,7 +53,7 @@ async def test_what_would_go_anyway_is_not_blamed_on_the_change(world):
     settings = {"cordwood.mode": "kafka", "retention.ms": "1000"}
     await world.create("t", settings)
     await world.write("t", 3)
-    report = await world.insight.dry_run_topic("t", settings | {"max.message.bytes": "5000"})
+    report = await world.insight.dry_run_topic(ANONYMOUS, "t", settings | {"max.message.bytes": "5000"})
     assert (report["records_lost"], report["records_left"]) == (0, 0)
     assert "Due to go even without the change: 3 records." in report["text"]
 
@@ -65,7 +68,9 @@ async def test_a_broker_setting_reaches_the_topics_that_inherit_it(world, node_i
         await world.create(topic, config)
         await world.write(topic, 2)
     await world.jump(HOUR)
-    report = await world.insight.dry_run_broker(node_id and world.node.node_id, {"log.retention.ms": "1000"})
+    report = await world.insight.dry_run_broker(
+        ANONYMOUS, node_id and world.node.node_id, {"log.retention.ms": "1000"}
+    )
     assert [(each["topic"], each["records_lost"]) for each in report["topics"]] == [("inherits", 2)]
     assert report["records_lost"] == len(await world.read("inherits")) == 2
 
@@ -73,4 +78,4 @@ async def test_a_broker_setting_reaches_the_topics_that_inherit_it(world, node_i
 async def test_a_bad_change_is_refused_as_it_would_be_for_real(world):
     await world.create("t")
     with pytest.raises(InvalidConfig, match=r"retention\.ms"):
-        await world.insight.dry_run_topic("t", {"retention.time": "1"})
+        await world.insight.dry_run_topic(ANONYMOUS, "t", {"retention.time": "1"})

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from cordwood.records import Codec
+from cordwood.service.access import ANONYMOUS
 from support.world import World
 
 TOPIC = "t"
@@ -83,10 +84,13 @@ async def advance_to(world, moment_ms):
 async def test_each_record_is_present_just_before_its_time_and_gone_at_it(seed):
     async with random_world(seed) as (world, _):
         insight, present = world.service.insight, await readable(world)
-        fates = [await insight.explain(TOPIC, offset=each) for each in range(world.log(TOPIC).end_offset)]
+        fates = [
+            await insight.explain(ANONYMOUS, TOPIC, offset=each)
+            for each in range(world.log(TOPIC).end_offset)
+        ]
         assert {each["offset"] for each in fates if each["state"] == "retained"} == present
         assert not any(each["reason"] == "unknown" or each.get("approximate") for each in fates)
-        [outlook] = (await insight.explain(TOPIC))["partitions"]
+        [outlook] = (await insight.explain(ANONYMOUS, TOPIC))["partitions"]
         assert outlook["records"] == len(present)
 
         goes = {each["offset"]: each["removal_at_ms"] for each in fates if each["offset"] in present}
@@ -116,7 +120,8 @@ async def test_a_dry_run_equals_the_real_run(seed):
         assert report["topics"][0]["partitions"][0]["new_start_offset"] == changed.log(TOPIC).start_offset
         if kept == before and left < before:
             [now], [then] = [
-                (await each.service.insight.explain(ANONYMOUS, TOPIC))["partitions"] for each in (changed, unchanged)
+                (await each.service.insight.explain(ANONYMOUS, TOPIC))["partitions"]
+                for each in (changed, unchanged)
             ]
             assert report["bytes_lost"] == max(0, then["size_bytes"] - now["size_bytes"])
 

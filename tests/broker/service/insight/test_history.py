@@ -4,14 +4,15 @@ import json
 import pytest
 
 from cordwood.metadata import history
-from cordwood.service.caller import note_caller
+from cordwood.peers.calls import GROUP_POSITIONS
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import UnknownTopicOrPartition
 
 MINUTE, HOUR = 60_000, 3_600_000
 
 
 async def entries(world, *fields, topic=None):
-    report = await world.insight.history(topic, limit=1000)
+    report = await world.insight.history(world.principal, topic, limit=1000)
     return [tuple(each[name] for name in fields) for each in report["entries"]]
 
 
@@ -37,7 +38,7 @@ async def test_a_removal_is_not_dated_before_the_change_that_caused_it(world):
     await world.create("t")
     await world.write("t", 1)
     await world.jump(HOUR)
-    note_caller("ops", "10.0.0.7")
+    world.principal = ANONYMOUS._replace(client_id="ops", host="10.0.0.7")
     await world.alter("t", {"retention.ms": 1000})
     await world.settle()
     assert await entries(world, "kind", "since_ms", "client", "changes") == [
@@ -51,17 +52,17 @@ async def test_requests_compaction_and_deletion_are_recorded_without_keys_or_val
     for _ in range(5):
         await world.produce("t", (b"secret-key", b"secret-value"))
     await world.commit("g", "t", 1)
-    note_caller("ops", None)
+    world.principal = ANONYMOUS._replace(client_id="ops")
     await world.delete_records("t", 2)
     await world.clean("t")
     assert await entries(world, "reason", "records", "client", "unread") == [
         ("delete-records", 2, "ops", {"g": 1}),
         ("compaction", 2, None, {}),
     ]
-    await world.service.settings.alter_broker(ANONYMOUS, None, {"acme.plugin.token": "secret-token"})
-    assert "secret" not in json.dumps(await world.insight.history())
+    await world.service.settings.alter_broker(world.principal, None, {"acme.plugin.token": "secret-token"})
+    assert "secret" not in json.dumps(await world.insight.history(world.principal))
 
-    await world.service.topics.delete(ANONYMOUS, "t")
+    await world.service.topics.delete(world.principal, "t")
     assert (await entries(world, "kind", "records", "client", "unread", topic="t"))[-1] == (
         "topic-deleted",
         1,
@@ -70,7 +71,7 @@ async def test_requests_compaction_and_deletion_are_recorded_without_keys_or_val
     )
     assert not [key for key in world.node.metadata.store.entries if key.startswith("history/")]
     with pytest.raises(UnknownTopicOrPartition):
-        await world.insight.history("never-was")
+        await world.insight.history(world.principal, "never-was")
 
 
 async def test_a_busy_partition_keeps_an_entry_for_every_offset_in_bounded_space(world):
@@ -89,9 +90,11 @@ async def test_a_busy_partition_keeps_an_entry_for_every_offset_in_bounded_space
     assert len(busy) == history.REMOVAL_SLOTS
     assert [offset for start, end, *_ in busy for offset in range(start, end)] == list(range(81))
     assert sum(each[2] for each in busy) == 81
-    reasons = [(await world.insight.explain("t", 0, offset))["reason"] for offset in (0, 1, 79, 80)]
+    reasons = [
+        (await world.insight.explain(world.principal, "t", 0, offset))["reason"] for offset in (0, 1, 79, 80)
+    ]
     assert reasons == ["delete-records", "retention", "retention.bytes", "retention.ms"]
-    assert (await world.insight.explain("t", 1, 0))["reason"] == "retention.ms"
+    assert (await world.insight.explain(world.principal, "t", 1, 0))["reason"] == "retention.ms"
 
 
 async def test_only_the_latest_changes_are_kept(world):
@@ -103,7 +106,7 @@ async def test_only_the_latest_changes_are_kept(world):
     assert [int(each["max.message.bytes"][1]) for (each,) in await entries(world, "changes")] == list(
         range(6, total + 1)
     )
-    latest = await world.insight.history(limit=2)
+    latest = await world.insight.history(world.principal, limit=2)
     assert (len(latest["entries"]), latest["omitted"]) == (2, history.CHANGE_SLOTS - 2)
 
 
@@ -130,9 +133,23 @@ async def test_after_a_power_cut_at_any_step_the_history_matches_the_log(world):
 async def test_groups_that_do_not_answer_do_not_hold_up_retention(world):
     await world.create("t", {"retention.ms": MINUTE})
     await world.write("t", 1)
-    world.node.recorder.find_positions = lambda topic: asyncio.Event().wait()
+    await world.commit("g", "t", 0)
+    world.node.peers.serve(GROUP_POSITIONS, lambda _: asyncio.Event().wait())
     await world.jump(HOUR)
     assert await entries(world, "records", "unread") == [(1, {})]
+
+
+async def test_a_coordinator_that_fails_to_answer_leaves_the_last_known_positions(world):
+    async def no_answer(_):
+        return [None]
+
+    await world.create("t")
+    await world.write("t", 3)
+    await world.commit("g", "t", 0)
+    await world.delete_records("t", 1)
+    world.node.peers.serve(GROUP_POSITIONS, no_answer)
+    await world.delete_records("t", 3)
+    assert sum(unread["g"] for (unread,) in await entries(world, "unread")) == 3
 
 
 @pytest.mark.parametrize("mode", ["kafka", "exact"])
@@ -142,7 +159,7 @@ async def test_only_what_was_past_the_limit_of_its_time_expired_on_arrival(world
     await world.create("t", {"cordwood.mode": mode, **lenient})
     await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
     if shortened == "for all brokers":
-        await world.service.settings.alter_broker(ANONYMOUS, None, {"log.retention.ms": str(HOUR)})
+        await world.service.settings.alter_broker(world.principal, None, {"log.retention.ms": str(HOUR)})
     elif shortened == "at a restart":
         world.settings["log.retention.ms"] = HOUR
         await world.restart()
@@ -150,7 +167,7 @@ async def test_only_what_was_past_the_limit_of_its_time_expired_on_arrival(world
         await world.alter("t", {"cleanup.policy": "delete", "retention.ms": HOUR})
     await world.jump(10 * MINUTE)
     assert world.log("t").start_offset == 1
-    assert "arriv" not in (await world.insight.history("t"))["text"] + caplog.text
+    assert "arriv" not in (await world.insight.history(world.principal, "t"))["text"] + caplog.text
 
     await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
     await world.jump(10 * MINUTE)
