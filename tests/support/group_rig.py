@@ -22,7 +22,7 @@ class Pending:
 class Rig:
     def __init__(self, settings=None):
         self.config = resolve_broker(BrokerLayers({key: str(each) for key, each in (settings or {}).items()}))
-        self.topics = {"t": "A" * 22, "u": "B" * 21 + "A"}
+        self.topics = {"t": "D" * 21 + "A", "u": "B" * 21 + "A"}
         self.log = {}
         self.now, self.jumped_ms = 0.0, 0
         self._numbers = itertools.count()

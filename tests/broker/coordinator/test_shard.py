@@ -32,11 +32,9 @@ async def test_a_power_cut_keeps_all_of_a_step_that_is_larger_than_a_segment_or_
         await world.create("t", partitions=30)
         await commit(world, 1, 30)
         world.log(OFFSETS_TOPIC).sync()
-        world.fs.fail(lambda call: call.kind == "sync" and OFFSETS_TOPIC in str(call.path), times=None)
-        with pytest.raises(CordwoodError):
+        with world.fs.stalled(lambda call: call.kind == "sync"):
             await commit(world, 2, 30)
-            await commit(world, 2, 30)
-        survivor = world.fs.after_power_cut(seed)
+            survivor = world.fs.after_power_cut(seed)
     async with World(SETTINGS, fs=survivor) as world:
         assert await committed(world) in ([1] * 30, [2] * 30)
 

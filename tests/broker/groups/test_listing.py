@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import CoordinatorLoadInProgress
 from support.world import World
 
@@ -11,7 +12,7 @@ async def test_while_the_topic_is_being_created_a_listing_is_empty_or_still_load
     settings = {"offsets.topic.num.partitions": 3, "transaction.state.log.num.partitions": 3}
     async with World(settings) as world:
         service, answers = getattr(world.service, kind), []
-        creating = asyncio.create_task(service.coordinator("any", "PLAINTEXT"))
+        creating = asyncio.create_task(service.coordinator(ANONYMOUS, "any", "PLAINTEXT"))
         while not creating.done():
             for listing in (service.list_here, service.list_all):
                 try:

@@ -51,7 +51,7 @@ WRITES = {
 }
 ALL_ROUTES = [
     (route.method, re.sub(r":.*?\}", "}", route.path))
-    for table in (*_ROUTES, web_routes(SimpleNamespace()))
+    for table in (*_ROUTES, web_routes(SimpleNamespace(), None))
     for route in table
 ]
 

@@ -85,7 +85,7 @@ def start(request, tmp_path, caplog):
             return stack.enter_context(Wire(str(running.addresses[listener])))
 
         connect().create_topic("t")
-        node = running.service.node
+        node = running.node
         replica = node.replicas.held[node.metadata.partition("t", 0)]
         return SimpleNamespace(connect=connect, disk=disk, replica=replica, log=replica.log)
 
