@@ -91,6 +91,7 @@ async def _run(cluster, chance):
         for workload in workloads:
             await workload.prepare(admin)
     tasks = {asyncio.create_task(each.run()): type(each).__name__ for each in workloads}
+    await asyncio.sleep(1)  # A client that has never reached a broker gives up at once.
     await nemesis.run(FAULT_SECONDS)
     logger.info("Healed")
     healed.set()

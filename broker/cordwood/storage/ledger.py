@@ -1,6 +1,7 @@
 """A small durable map. Each commit is one appended frame and one sync, so it is all or nothing."""
 
 import contextlib
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,6 +50,7 @@ class Ledger:
         self._path = path
         self._reserve = reserve or Reserve(fs)
         self._mark = _mark_of(fs, path)
+        self._values_lock = threading.Lock()
         self._lock = fs.mutex()
         self._file: File | None = None
         """None after a failure: the file's cached pages cannot be trusted, so only a new file will do."""
@@ -72,7 +74,8 @@ class Ledger:
             self._mark.close()
 
     def values(self) -> dict[str, Any]:
-        with self._lock:
+        """Does not wait for a commit that is under way, so the event loop may call it."""
+        with self._values_lock:
             return dict(self._values)
 
     def commit(self, changes: Mapping[str, Any]) -> None:
@@ -91,7 +94,8 @@ class Ledger:
                 raise StorageError(
                     f"Cannot write {self._path}: {error.strerror}. Free some space or repair the disk."
                 ) from error
-            _apply(changes, self._values)
+            with self._values_lock:
+                _apply(changes, self._values)
 
     def _resume(self, found: LedgerContents) -> None:
         """Make durable what may be only in the page cache: in place, so that a full disk can start."""

@@ -16,7 +16,7 @@ async def test_while_the_topic_is_being_created_a_listing_is_empty_or_still_load
         while not creating.done():
             for listing in (service.list_here, service.list_all):
                 try:
-                    answers.append(await listing())
+                    answers.append(await listing(ANONYMOUS))
                 except CoordinatorLoadInProgress:
                     answers.append("loading")
             await asyncio.sleep(0)
