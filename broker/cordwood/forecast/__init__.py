@@ -4,7 +4,7 @@ Nothing here changes a log or needs a broker. Replies are plain maps, which docs
 """
 
 from cordwood.forecast.commands import addressed, limits_of
-from cordwood.forecast.fate import explain_key, explain_offset
+from cordwood.forecast.explain_record import explain_key, explain_offset
 from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.forecast.loss import partition_loss
 from cordwood.forecast.outlook import loss_times, partition_holdings, partition_outlook
@@ -17,7 +17,7 @@ from cordwood.forecast.reports import (
     offset_report,
     topic_report,
 )
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 
 __all__ = [
     "Caveats",

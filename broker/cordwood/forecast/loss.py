@@ -7,7 +7,7 @@ from cordwood.config import BrokerConfig, TopicConfig
 from cordwood.forecast.mistakes import notes_on_change
 from cordwood.forecast.outlook import loss_times, readable_bytes
 from cordwood.forecast.rehearsal import Rehearsal
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.records import BatchHeader, decode_batches, iter_headers
 from cordwood.storage import LogView
 

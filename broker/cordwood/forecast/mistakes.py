@@ -9,7 +9,7 @@ from cordwood.config import ConfigSource
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup
 from cordwood.forecast.formatting import ReportFormatter
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.storage import LogView
 from cordwood.storage.rolling import segment_bytes_limit
 

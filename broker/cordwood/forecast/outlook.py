@@ -7,7 +7,7 @@ from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.mistakes import notes_on_partition
 from cordwood.forecast.rehearsal import QUICK_BUDGET_BYTES, PredictedRemoval, Rehearsal
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.storage import LogView, Segment
 
 _MAX_SEGMENT_ROWS = 100

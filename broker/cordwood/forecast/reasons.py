@@ -15,7 +15,7 @@ from cordwood.cleaner.planner.verdicts import (
 from cordwood.forecast import formatting as words
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.rehearsal import END_OF_TIME_MS, PredictedRemoval
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.storage.rolling import segment_ms_limit
 
 _DAY_MS = 86_400_000

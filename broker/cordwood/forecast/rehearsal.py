@@ -9,7 +9,7 @@ from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retent
 from cordwood.cleaner.planner.verdicts import RemovalReason, Round, Wait, soonest
 from cordwood.cleaner.removals import unlink_before
 from cordwood.forecast.simulated_log import SimulatedLog
-from cordwood.forecast.subject import PartitionSnapshot
+from cordwood.forecast.snapshot import PartitionSnapshot
 from cordwood.records import read_header
 from cordwood.storage import LogView
 

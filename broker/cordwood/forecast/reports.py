@@ -16,7 +16,7 @@ from cordwood.forecast.mistakes import (
     without_commands,
 )
 from cordwood.forecast.reasons import entry_message
-from cordwood.forecast.subject import Reply
+from cordwood.forecast.snapshot import Reply
 
 _ROUGH = "This is an estimate: not every round of compaction before then was rehearsed."
 _MAX_KEY_SHOWN = 80

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import ConnectionLimiter
-from cordwood.listener.late_door import LateHttpDoor, import_http
+from cordwood.listener.lazy_http import LateHttpDoor, import_http
 from cordwood.listener.listener import Listener
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node

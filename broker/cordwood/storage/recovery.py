@@ -7,9 +7,9 @@ from typing import NamedTuple
 from cordwood.config import TopicConfig
 from cordwood.platform import BrokerClock, File
 from cordwood.storage.log import Log
+from cordwood.storage.log_scan import LogScan, Tail, scan_log
 from cordwood.storage.scanner import CHUNK_BYTES, Damage, DamagedLog
 from cordwood.storage.segment import LogDirectory
-from cordwood.storage.survey import LogScan, Tail, scan_log
 
 logger = logging.getLogger(__name__)
 

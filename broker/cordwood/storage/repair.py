@@ -14,11 +14,11 @@ from cordwood.records.header import emptied
 from cordwood.storage.durable import replace_file
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.log import Log
+from cordwood.storage.log_scan import scan_log
 from cordwood.storage.recovery import open_log
 from cordwood.storage.rewrite import Rewrite
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage
 from cordwood.storage.segment import REBUILT_INDEX_INTERVAL_BYTES, LogDirectory, Segment
-from cordwood.storage.survey import scan_log
 
 _DAMAGED_SUFFIX = ".damaged"
 

@@ -17,7 +17,7 @@ import uvloop
 
 from cordwood.config import check_static
 from cordwood.listener import run_broker
-from cordwood.listener.late_door import import_http
+from cordwood.listener.lazy_http import import_http
 from cordwood.listener.process import prepare_process
 from cordwood.platform import system_environment
 from cordwood_client.errors import CordwoodError

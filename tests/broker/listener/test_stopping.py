@@ -6,7 +6,7 @@ import uvloop
 
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import ConnectionLimiter
-from cordwood.listener.late_door import LateHttpDoor
+from cordwood.listener.lazy_http import LateHttpDoor
 from cordwood.listener.listener import Listener
 from support.security import Secrets
 from support.world import World

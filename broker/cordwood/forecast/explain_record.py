@@ -9,7 +9,7 @@ from cordwood.forecast.formatting import Finding
 from cordwood.forecast.lookup import Found, RecordKind
 from cordwood.forecast.mistakes import notes_on_record
 from cordwood.forecast.rehearsal import PredictedRemoval, Rehearsal
-from cordwood.forecast.subject import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood_client.errors import OffsetOutOfRange
 
 _DAY_MS = 86_400_000
