@@ -66,7 +66,7 @@ def compaction_rules(
 
 
 class Compactable(Protocol):
-    """A log, or the sketch of one on which a round is rehearsed."""
+    """A log, or the simulated one on which a round is rehearsed."""
 
     def view(self) -> LogView: ...
     def roll(self) -> None: ...
@@ -103,13 +103,13 @@ class Compaction:
         rules = compaction_rules(
             self.config, self.log.producer_snapshot(), self.pacing, view.stable_offset, end, self.now_ms
         )
-        judge = TransactionFilter(view.aborted, end, sees_whole_log=key_map is not None)
+        transactions = TransactionFilter(view.aborted, end, sees_whole_log=key_map is not None)
         # Oldest first: whenever this stops, no tombstone has outlived a value that it deletes.
         groups = (
             plan_groups(view, self.config, end) if key_map else plan_sweep(view, self.pacing, self.now_ms)
         )
         for group in groups:
-            self._rewrite(view, group, key_map, rules, judge)
+            self._rewrite(view, group, key_map, rules, transactions)
         if key_map:
             self.log.mark_cleaned(end)
 
@@ -137,14 +137,14 @@ class Compaction:
         group: Sequence[Segment],
         key_map: KeyMap | None,
         rules: CompactionRules,
-        judge: TransactionFilter,
+        transactions: TransactionFilter,
     ) -> None:
         records = size = 0
         changed = len(group) > 1
-        judge.spent_markers.clear()
+        transactions.spent_markers.clear()
         with self.rewrite(group) as output:
             for data in self._read(view, group[0].base_offset, group[-1].summary.next_offset):
-                compacted = compact_batches(data, key_map, rules, judge.fate)
+                compacted = compact_batches(data, key_map, rules, transactions.decide)
                 output.append(compacted.data)
                 records += compacted.records_removed
                 size += len(compacted.data)
@@ -157,6 +157,6 @@ class Compaction:
                     min(self.log.view().start_offset, group[-1].summary.next_offset),
                 )
                 records -= view.count_records(*hidden)
-                output.commit(judge.spent_markers)
+                output.commit(transactions.spent_markers)
                 self.result.records_removed += records + self.log.view().count_records(*hidden)
                 self.result.bytes_removed += sum(segment.size for segment in group) - size

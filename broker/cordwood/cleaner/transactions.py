@@ -27,7 +27,7 @@ class TransactionFilter:
         at = bisect_left(transactions, header.base_offset, key=lambda each: each.marker_offset)
         return at < len(transactions) and transactions[at].first_offset <= header.base_offset
 
-    def fate(self, header: BatchHeader, batch: memoryview) -> BatchDecision:
+    def decide(self, header: BatchHeader, batch: memoryview) -> BatchDecision:
         if not header.is_control:
             self._awaiting_marker.add(header.producer_id)
             return BatchDecision.ABORTED if self.is_aborted(header, batch) else BatchDecision.ORDINARY

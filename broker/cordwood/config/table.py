@@ -206,7 +206,7 @@ _BROKER_ROWS = (
             "SASL_SSL:SASL_SSL,PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT", None,
             "The protocol of each listener name."),
     Setting("controller.listener.names", LIST, None, None,
-            "Listeners to leave out, since Cordwood has no controller."),
+            "Listeners to leave out, since a broker that is controller needs none."),
     Setting("inter.broker.listener.name", STRING, None, None, "The listener that other brokers connect to."),
     Setting("cordwood.ack.fsync", BOOLEAN, True, None,
             "Whether a record is synced to disk before acks=all is answered and readers see it."),

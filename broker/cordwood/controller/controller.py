@@ -26,7 +26,7 @@ class Controller:
         self._store = metadata.store
         self._rebalanced = self._clock.monotonic()
         self._sweep = True
-        self.reconciler = Reconciler("Electing leaders", self._govern)
+        self.reconciler = Reconciler("Electing leaders", self._elect_leaders)
         metadata.listeners.append(self._note)
 
     async def run(self) -> None:
@@ -41,7 +41,7 @@ class Controller:
         if change.kinds & _RELEVANT:
             self.reconciler.request()
 
-    async def _govern(self) -> None:
+    async def _elect_leaders(self) -> None:
         metadata, store = self._metadata, self._store
         if store.has_lease and metadata.controller_id is None and metadata.node_id in metadata.incarnations:
             await store.commit({keys.CONTROLLER: metadata.node_id}, {keys.CONTROLLER: ABSENT}, leased=True)

@@ -31,7 +31,7 @@ class Step:
     """A reply that is an exception is raised at the caller."""
     producer: ProducerIdAndEpoch | None = None
     """Set if the writes belong to this producer's open transaction."""
-    errands: list[str] = field(default_factory=list)
+    jobs: list[str] = field(default_factory=list)
     """Keys for which there is work to do outside the machine."""
 
     @property

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import shard_of
-from cordwood.coordinator.shard import Errand, M, Restore, Shard
+from cordwood.coordinator.shard import Job, M, Restore, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
@@ -46,13 +46,13 @@ class CoordinatorRuntime(Generic[M]):
         restore: Restore[M],
         *,
         commit_timeout_ms: int,
-        errand: Errand | None = None,
+        job: Job | None = None,
     ) -> None:
         """`topic` is created on first use, with no more replicas than the cluster has brokers."""
         self._node = node
         self._topic = topic
         self._restore = restore
-        self._errand = errand
+        self._job = job
         self._commit_seconds = commit_timeout_ms / 1000
         self._open: dict[int, Shard[M]] = {}
         self._creating = asyncio.Lock()
@@ -177,6 +177,4 @@ class CoordinatorRuntime(Generic[M]):
         for index, partition in enumerate(topic.partitions):
             replica = self._node.replicas.held.get(partition)
             if replica and replica.leadership and index not in running:
-                self._open[index] = Shard(
-                    self._node, replica, self._restore, self._errand, self._commit_seconds
-                )
+                self._open[index] = Shard(self._node, replica, self._restore, self._job, self._commit_seconds)

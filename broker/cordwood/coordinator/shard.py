@@ -30,7 +30,7 @@ M = TypeVar("M", bound=StateMachine)
 T = TypeVar("T")
 Restore = Callable[[Contents], M]
 """Builds a machine from what its log holds. It runs off the event loop."""
-Errand = Callable[["Shard[Any]", str], Coroutine[Any, Any, None]]
+Job = Callable[["Shard[Any]", str], Coroutine[Any, Any, None]]
 """Does the work that a machine asks for under a key. It is cancelled when the machine is unloaded."""
 
 _LOAD_PATIENCE_SECONDS = 0.5
@@ -47,22 +47,22 @@ class LogPoint(NamedTuple):
 
 
 class Shard(Generic[M]):
-    """One partition's machine, for as long as one spell of leadership lasts."""
+    """One partition's machine, for as long as one leader epoch lasts."""
 
     def __init__(
         self,
         node: Node,
         replica: Replica,
         restore: Restore[M],
-        errand: Errand | None,
+        job: Job | None,
         commit_seconds: float,
     ) -> None:
         self._node = node
         self.replica = replica
         self._leadership = replica.leadership
         self._restore = restore
-        self._errand = errand
-        self._errands: dict[str, asyncio.Task[None]] = {}
+        self._job = job
+        self._jobs: dict[str, asyncio.Task[None]] = {}
         self._commit_seconds = commit_seconds
         self._machine: M | None = None
         self._loaded = asyncio.Event()
@@ -122,10 +122,10 @@ class Shard(Generic[M]):
         machine = self._serving()
         return self.apply(event), partial(self._committed, machine)
 
-    async def await_errand(self, key: str, seconds: float) -> None:
-        """Wait for the key's errand, if there is one. Gives up quietly."""
-        if errand := self._errands.get(key):
-            await asyncio.wait([errand], timeout=seconds)
+    async def await_job(self, key: str, seconds: float) -> None:
+        """Wait for the key's job, if there is one. Gives up quietly."""
+        if job := self._jobs.get(key):
+            await asyncio.wait([job], timeout=seconds)
 
     async def ask(self, event: Callable[[M, Step, Ticket], None]) -> Any:
         """Like `decide`, for an event that the machine may answer in a later step."""
@@ -217,8 +217,8 @@ class Shard(Generic[M]):
             assert isinstance(ticket, asyncio.Future)
             if not ticket.done():
                 ticket.set_result(outcome)
-        for key in step.errands if self._machine is machine else ():
-            self._start_errand(key)
+        for key in step.jobs if self._machine is machine else ():
+            self._start_job(key)
         if self._machine is machine and machine.deadline < self._timer_at:
             self._cancel_timer()
             self._timer_at = machine.deadline
@@ -226,14 +226,14 @@ class Shard(Generic[M]):
             delay = max(0, self._timer_at - self._node.clock.monotonic()) + 0.001
             self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
-    def _start_errand(self, key: str) -> None:
+    def _start_job(self, key: str) -> None:
         def forget(task: asyncio.Task[None]) -> None:
-            if self._errands.get(key) is task:
-                del self._errands[key]
+            if self._jobs.get(key) is task:
+                del self._jobs[key]
 
-        assert self._errand is not None
-        self._errands[key] = self._node.tasks.start(self._errand(self, key))
-        self._errands[key].add_done_callback(forget)
+        assert self._job is not None
+        self._jobs[key] = self._node.tasks.start(self._job(self, key))
+        self._jobs[key].add_done_callback(forget)
 
     def _tick(self) -> None:
         self._cancel_timer()
@@ -248,8 +248,8 @@ class Shard(Generic[M]):
     def _unload(self) -> None:
         self._machine = None
         self._cancel_timer()
-        for errand in self._errands.values():
-            errand.cancel()
+        for job in self._jobs.values():
+            job.cancel()
         for ticket in self._tickets:
             if not ticket.done():
                 ticket.set_result(self._moved())

@@ -1,4 +1,4 @@
-"""Says what the cleaner will do, and why, by running its own planner and sieve ahead of time on a sketch.
+"""Says what the cleaner will do, and why, by running its own planner and compaction ahead of time.
 
 Nothing here changes a log or needs a broker. Replies are plain maps, which docs/explain.md describes.
 """

@@ -15,61 +15,61 @@ from cordwood_client.errors import OffsetOutOfRange
 _DAY_MS = 86_400_000
 
 
-def explain_offset(subject: PartitionSnapshot, offset: int) -> Reply:
-    view = subject.view
+def explain_offset(snapshot: PartitionSnapshot, offset: int) -> Reply:
+    view = snapshot.view
     if not 0 <= offset < view.end_offset:
         written = (
             f"Its last is {view.end_offset - 1}." if view.end_offset else "Nothing was written to it yet."
         )
-        raise OffsetOutOfRange(f"{subject.name} has no offset {offset}. {written}")
+        raise OffsetOutOfRange(f"{snapshot.name} has no offset {offset}. {written}")
     if offset < view.start_offset:
-        return _before_the_start(subject, offset)
+        return _before_the_start(snapshot, offset)
     found = lookup.record_at(view, offset)
     if found is None:
         message = (
             "Compaction removed it: a newer record had its key, or it was an expired tombstone"
-            f"{', aborted or without a key' if subject.config.needs_keys else ' or aborted'}."
+            f"{', aborted or without a key' if snapshot.config.needs_keys else ' or aborted'}."
         )
-        return _reply(subject, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
+        return _reply(snapshot, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
     newer = None
-    if subject.config.compact and found.key is not None and found.sort is not RecordKind.ABORTED:
+    if snapshot.config.compact and found.key is not None and found.sort is not RecordKind.ABORTED:
         # Below the first dirty offset a key occurs only once.
         later = lookup.search(view, found.key, max(offset + 1, first_dirty(view)), first_only=True)
         newer = later.first_offset if later.records else None
-    return _retained(subject, found, newer)
+    return _retained(snapshot, found, newer)
 
 
-def explain_key(subject: PartitionSnapshot, key: bytes) -> Reply:
+def explain_key(snapshot: PartitionSnapshot, key: bytes) -> Reply:
     """How many of the partition's records have the key, with the fates of the oldest and the latest."""
-    matches = lookup.search(subject.view, key, subject.view.start_offset)
-    latest = lookup.record_at(subject.view, matches.last_offset) if matches.records else None
+    matches = lookup.search(snapshot.view, key, snapshot.view.start_offset)
+    latest = lookup.record_at(snapshot.view, matches.last_offset) if matches.records else None
     return {
-        "partition": subject.partition,
+        "partition": snapshot.partition,
         "records": matches.records,
-        "latest": _retained(subject, latest, None) if latest else None,
-        "oldest": explain_offset(subject, matches.first_offset) if matches.records > 1 else None,
+        "latest": _retained(snapshot, latest, None) if latest else None,
+        "oldest": explain_offset(snapshot, matches.first_offset) if matches.records > 1 else None,
     }
 
 
-def _reply(subject: PartitionSnapshot, offset: int, state: str, finding: Finding) -> Reply:
+def _reply(snapshot: PartitionSnapshot, offset: int, state: str, finding: Finding) -> Reply:
     return {
-        "partition": subject.partition,
+        "partition": snapshot.partition,
         "offset": offset,
         "state": state,
         "reason": finding.reason,
         "removal_at_ms": None,
         "message": finding.message,
-        "setting": subject.formatter.setting(finding.setting) if finding.setting else None,
+        "setting": snapshot.formatter.setting(finding.setting) if finding.setting else None,
         "command": finding.command,
         "notes": [],
     }
 
 
-def _before_the_start(subject: PartitionSnapshot, offset: int) -> Reply:
-    entry = next((each for each in subject.removals if each.covers(offset)), None)
-    starts = f"The log now starts at offset {subject.view.start_offset}."
+def _before_the_start(snapshot: PartitionSnapshot, offset: int) -> Reply:
+    entry = next((each for each in snapshot.removals if each.covers(offset)), None)
+    starts = f"The log now starts at offset {snapshot.view.start_offset}."
     if entry is None:
-        return _reply(subject, offset, "removed", Finding("unknown", f"No history says why. {starts}"))
+        return _reply(snapshot, offset, "removed", Finding("unknown", f"No history says why. {starts}"))
     start, end = entry.start_offset or 0, entry.end_offset or 0
     when = f"at {words.date(entry.at_ms)}"
     if entry.at_ms - entry.since_ms >= 1000:
@@ -82,46 +82,48 @@ def _before_the_start(subject: PartitionSnapshot, offset: int) -> Reply:
     if entry.reason in (Cause.TIME, Cause.SIZE):
         finding = finding._replace(setting=entry.reason)
     if entry.on_arrival:
-        finding = finding._replace(command=subject.formatter.alter("message.timestamp.type", "LogAppendTime"))
-    return _reply(subject, offset, "removed", finding) | {"removed_by": entry.stored()}
+        finding = finding._replace(
+            command=snapshot.formatter.alter("message.timestamp.type", "LogAppendTime")
+        )
+    return _reply(snapshot, offset, "removed", finding) | {"removed_by": entry.stored()}
 
 
-def _retained(subject: PartitionSnapshot, found: Found, newer: int | None) -> Reply:
-    config, offset = subject.config, found.offset
-    doomed = _doom(subject, found, newer) if config.compact else None
+def _retained(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> Reply:
+    config, offset = snapshot.config, found.offset
+    doomed = _removal(snapshot, found, newer) if config.compact else None
     # A newer value usually settles it without a round. A tombstone takes one to date it and one to go.
-    with Rehearsal.thorough(subject, 2 if doomed and newer is None else 0) as rehearsal:
+    with Rehearsal.thorough(snapshot, 2 if doomed and newer is None else 0) as rehearsal:
         departure = None
         if doomed:
             departure = rehearsal.record_goes(offset, newer)
         elif config.delete:
             departure = rehearsal.start_passes(offset)
         last_verdict = rehearsal.plan_round()
-    holder = reasons.holder_of(subject, offset, departure)
+    holder = reasons.holder_of(snapshot, offset, departure)
     if departure and departure.reason:
-        finding = reasons.by_retention(subject, offset, departure, holder)
+        finding = reasons.by_retention(snapshot, offset, departure, holder)
     elif doomed:
-        finding = _by_compaction(subject, found, doomed, departure, last_verdict)
+        finding = _by_compaction(snapshot, found, doomed, departure, last_verdict)
     else:
-        finding = _kept(subject, found)
-    return _reply(subject, offset, "retained", finding) | {
+        finding = _kept(snapshot, found)
+    return _reply(snapshot, offset, "retained", finding) | {
         "removal_at_ms": departure.at_ms if departure else None,
         "approximate": rehearsal.approximate,
         "timestamp_ms": found.timestamp_ms if found.timestamp_ms >= 0 else None,
         "kind": found.sort.name.lower(),
         "superseded_by": newer,
         "held_by": holder,
-        "notes": notes_on_record(subject, offset, found.timestamp_ms, holder),
+        "notes": notes_on_record(snapshot, offset, found.timestamp_ms, holder),
     }
 
 
-def _doom(subject: PartitionSnapshot, found: Found, newer: int | None) -> Finding | None:
+def _removal(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> Finding | None:
     """What a round would have against the record. Whether and when one removes it is for the rehearsal."""
-    formatter, config = subject.formatter, subject.config
+    formatter, config = snapshot.formatter, snapshot.config
     # Under a size limit, what compaction is made to keep would push other records out.
     has_room = not config.delete or config.retention_bytes is None
     if newer is not None:
-        age_ms = subject.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
+        age_ms = snapshot.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
         lag_ms = reasons.longer_than(config.min_compaction_lag_ms, age_ms)
         can_wait = has_room and lag_ms <= config.max_compaction_lag_ms
         wait = formatter.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
@@ -144,7 +146,7 @@ def _doom(subject: PartitionSnapshot, found: Found, newer: int | None) -> Findin
 
 
 def _by_compaction(
-    subject: PartitionSnapshot,
+    snapshot: PartitionSnapshot,
     found: Found,
     doomed: Finding,
     departure: PredictedRemoval | None,
@@ -152,26 +154,26 @@ def _by_compaction(
 ) -> Finding:
     if departure:
         return doomed._replace(
-            message=f"{doomed.message} Compaction removes it {subject.formatter.when(departure.at_ms)}."
+            message=f"{doomed.message} Compaction removes it {snapshot.formatter.when(departure.at_ms)}."
         )
-    if found.sort is RecordKind.TOMBSTONE and subject.absent_replicas:
-        brokers = ", ".join(map(str, subject.absent_replicas))
+    if found.sort is RecordKind.TOMBSTONE and snapshot.absent_replicas:
+        brokers = ", ".join(map(str, snapshot.absent_replicas))
         obstacle = Finding(
             "replica-away", f"It never goes, unless broker {brokers} catches up and compacts too."
         )
     else:
-        obstacle = reasons.kept_from_compaction(subject, last_verdict, "It never goes") or Finding(
+        obstacle = reasons.kept_from_compaction(snapshot, last_verdict, "It never goes") or Finding(
             "no-round",
             "It never goes, unless another record arrives: only new data starts a round.",
             doomed.setting,
-            subject.formatter.clean(),
+            snapshot.formatter.clean(),
         )
     return obstacle._replace(message=f"{doomed.message} {obstacle.message}")
 
 
-def _kept(subject: PartitionSnapshot, found: Found) -> Finding:
-    finding = reasons.kept_from_retention(subject)
-    if not subject.config.compact or subject.config.delete:
+def _kept(snapshot: PartitionSnapshot, found: Found) -> Finding:
+    finding = reasons.kept_from_retention(snapshot)
+    if not snapshot.config.compact or snapshot.config.delete:
         return finding
     if found.sort is RecordKind.MARKER:
         return Finding(

@@ -39,7 +39,7 @@ def record_at(view: LogView, offset: int) -> Found | None:
         return None
     _, timestamp_ms, key, value, *_ = rows[0]
     sort = RecordKind.KEYLESS if key is None else RecordKind.TOMBSTONE if value is None else RecordKind.VALUE
-    if header.is_transactional and _judge(view).is_aborted(header, chunk.data):
+    if header.is_transactional and _transactions(view).is_aborted(header, chunk.data):
         sort = RecordKind.ABORTED
     return Found(offset, timestamp_ms, key, sort, header.delete_horizon)
 
@@ -54,9 +54,9 @@ def first_timestamp(view: LogView, start: int) -> int | None:
 
 def search(view: LogView, key: bytes, start: int, *, first_only: bool = False) -> Matches:
     """The key's records from `start` on, leaving out those of aborted transactions."""
-    found, judge = Matches(), _judge(view)
+    found, transactions = Matches(), _transactions(view)
     for chunk in view.batches(start, view.end_offset):
-        found = found.followed_by(find_key(chunk.data, key, start, view.end_offset, judge.is_aborted))
+        found = found.followed_by(find_key(chunk.data, key, start, view.end_offset, transactions.is_aborted))
         if first_only and found.records:
             break
     return found
@@ -77,5 +77,5 @@ def sample_keyless(view: LogView) -> Matches:
     return found
 
 
-def _judge(view: LogView) -> TransactionFilter:
+def _transactions(view: LogView) -> TransactionFilter:
     return TransactionFilter(view.aborted, view.end_offset, sees_whole_log=False)

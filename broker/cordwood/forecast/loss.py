@@ -14,29 +14,29 @@ from cordwood.storage import LogView
 _FULL_ROUNDS = 8
 
 
-def partition_loss(subject: PartitionSnapshot, config: TopicConfig, broker: BrokerConfig) -> Reply:
+def partition_loss(snapshot: PartitionSnapshot, config: TopicConfig, broker: BrokerConfig) -> Reply:
     """Compare two futures, with and without the change, at the moment when the cleaner has acted on it."""
     changed = replace(
-        subject,
+        snapshot,
         config=config,
-        cadence=replace(subject.cadence, broker=broker),
-        pacing=replace(subject.pacing, backoff_ms=broker.log_cleaner_backoff_ms, swept_ms=-1),
+        cadence=replace(snapshot.cadence, broker=broker),
+        pacing=replace(snapshot.pacing, backoff_ms=broker.log_cleaner_backoff_ms, swept_ms=-1),
     )
-    now_ms, view = subject.now_ms, subject.view
-    with Rehearsal.thorough(changed, _FULL_ROUNDS) as new, Rehearsal.thorough(subject, _FULL_ROUNDS) as old:
+    now_ms, view = snapshot.now_ms, snapshot.view
+    with Rehearsal.thorough(changed, _FULL_ROUNDS) as new, Rehearsal.thorough(snapshot, _FULL_ROUNDS) as old:
         new.run_until(changed.cadence.next_pass(now_ms, now_ms, config) or now_ms)
         if not config.acts_at_checks:
             new.run_until(now_ms + broker.log_cleaner_backoff_ms)  # A round may wait that long to start.
         old.run_until(new.now_ms)
-        if not subject.config.acts_at_checks:
+        if not snapshot.config.acts_at_checks:
             old.act(new.now_ms)
         kept, left = old.view, new.view
         records, lost = _count(view, view.start_offset), _lost(kept, left, 0)
         first_ms, newest_ms = _dates(kept, left) if lost else (None, None)
-        unread = {group: _lost(kept, left, offset) for group, offset in subject.positions.items()}
+        unread = {group: _lost(kept, left, offset) for group, offset in snapshot.positions.items()}
         return {
-            "partition": subject.partition,
-            "affected": lost > 0 or (config != subject.config and (config.delete or subject.config.delete)),
+            "partition": snapshot.partition,
+            "affected": lost > 0 or (config != snapshot.config and (config.delete or snapshot.config.delete)),
             "records": records,
             "records_lost": lost,
             "records_left": _count(left, 0),
@@ -49,7 +49,7 @@ def partition_loss(subject: PartitionSnapshot, config: TopicConfig, broker: Brok
             "next_removal_at_ms": loss_times(changed, [left.start_offset])[left.start_offset],
             "unread_lost": {group: number for group, number in sorted(unread.items()) if number},
             "approximate": new.approximate or old.approximate,
-            "notes": notes_on_change(subject, changed, left),
+            "notes": notes_on_change(snapshot, changed, left),
         }
 
 

@@ -45,34 +45,34 @@ def notes_on_settings(formatter: ReportFormatter) -> Iterator[Reply]:
 
 
 def notes_on_partition(
-    subject: PartitionSnapshot, first_ms: int | None, newest: tuple[int, int] | None
+    snapshot: PartitionSnapshot, first_ms: int | None, newest: tuple[int, int] | None
 ) -> list[Reply]:
     """`newest` is the offset and timestamp of the record with the highest timestamp."""
-    view = subject.view
-    notes = [_note("cleaner-failing", failure, None) for failure in subject.failures]
+    view = snapshot.view
+    notes = [_note("cleaner-failing", failure, None) for failure in snapshot.failures]
     last = view.place_of(max(view.end_offset - 1, view.start_offset))
     samples = [(view.place_of(view.start_offset).offset, first_ms or -1), (last.offset, last.timestamp_ms)]
     for offset, timestamp_ms in (*samples, *([newest] if newest else [])):
-        notes += _notes_on_timestamp(subject, offset, timestamp_ms)
-    for entry in subject.removals:
+        notes += _notes_on_timestamp(snapshot, offset, timestamp_ms)
+    for entry in snapshot.removals:
         if entry.on_arrival:
             in_seconds = entry.on_arrival == Arrival.SECONDS
             cause = "look like seconds, not milliseconds" if in_seconds else "were older than retention.ms"
             amount = words.count(entry.records or 0, "record")
-            message = f"{amount} of {subject.name} expired on arrival: the timestamps {cause}."
-            notes.append(_note("seconds" if in_seconds else "backdated", message, _stamp_here(subject)))
-    return notes + notes_on_keys(subject)
+            message = f"{amount} of {snapshot.name} expired on arrival: the timestamps {cause}."
+            notes.append(_note("seconds" if in_seconds else "backdated", message, _stamp_here(snapshot)))
+    return notes + notes_on_keys(snapshot)
 
 
-def notes_on_keys(subject: PartitionSnapshot) -> list[Reply]:
-    config, formatter = subject.config, subject.formatter
+def notes_on_keys(snapshot: PartitionSnapshot) -> list[Reply]:
+    config, formatter = snapshot.config, snapshot.formatter
     dropped = config.needs_keys
     if not config.compact or (config.delete and not dropped):
         return []
-    keyless = lookup.sample_keyless(subject.view)
+    keyless = lookup.sample_keyless(snapshot.view)
     if not keyless.records:
         return []
-    fate = (
+    outcome = (
         "Compaction will drop them."
         if dropped
         else "Compaction keeps them for ever. Send keys, or add delete, which also takes old keyed records."
@@ -80,16 +80,18 @@ def notes_on_keys(subject: PartitionSnapshot) -> list[Reply]:
     command = (
         formatter.stop_compacting() if dropped else formatter.alter("cleanup.policy", "[compact,delete]")
     )
-    message = f"{subject.name} has records without a key, the first at offset {keyless.first_offset}. {fate}"
+    message = (
+        f"{snapshot.name} has records without a key, the first at offset {keyless.first_offset}. {outcome}"
+    )
     return [_note("no-key", message, command)]
 
 
-def notes_on_change(subject: PartitionSnapshot, changed: PartitionSnapshot, left: LogView) -> list[Reply]:
+def notes_on_change(snapshot: PartitionSnapshot, changed: PartitionSnapshot, left: LogView) -> list[Reply]:
     """What a change removes later than the dry run looks. `left` is the log as far as it does look."""
     notes = notes_on_keys(changed)
-    if changed.config.compact and not subject.config.compact and first_dirty(left) < left.high_watermark:
+    if changed.config.compact and not snapshot.config.compact and first_dirty(left) < left.high_watermark:
         message = (
-            f"Compaction would not yet have reached offset {first_dirty(left)} of {subject.name}. When it "
+            f"Compaction would not yet have reached offset {first_dirty(left)} of {snapshot.name}. When it "
             "does, more can go: every record whose key was written again, and then tombstones."
         )
         notes.append(_note("compaction-pending", message, None))
@@ -120,28 +122,28 @@ def notes_on_copy(formatter: ReportFormatter) -> list[Reply]:
 
 
 def notes_on_record(
-    subject: PartitionSnapshot, offset: int, timestamp_ms: int, holder: Reply | None
+    snapshot: PartitionSnapshot, offset: int, timestamp_ms: int, holder: Reply | None
 ) -> list[Reply]:
-    notes = list(_notes_on_timestamp(subject, offset, timestamp_ms))
+    notes = list(_notes_on_timestamp(snapshot, offset, timestamp_ms))
     if holder and not notes:
-        notes += _notes_on_timestamp(subject, holder["offset"], holder["timestamp_ms"])
-    return notes + list(notes_on_settings(subject.formatter))
+        notes += _notes_on_timestamp(snapshot, holder["offset"], holder["timestamp_ms"])
+    return notes + list(notes_on_settings(snapshot.formatter))
 
 
-def _notes_on_timestamp(subject: PartitionSnapshot, offset: int, timestamp_ms: int) -> Iterator[Reply]:
-    dated = f"Offset {offset} of {subject.name} is dated {words.date(max(timestamp_ms, 0))}"
+def _notes_on_timestamp(snapshot: PartitionSnapshot, offset: int, timestamp_ms: int) -> Iterator[Reply]:
+    dated = f"Offset {offset} of {snapshot.name} is dated {words.date(max(timestamp_ms, 0))}"
     if timestamp_ms in SECONDS_SINCE_1970:
         message = (
             f"{dated}: {timestamp_ms} looks like seconds, not milliseconds, so time limits take it for old."
         )
-        yield _note("seconds", message, _stamp_here(subject))
-    elif timestamp_ms > subject.now_ms + _CLOCK_SKEW_MS:
+        yield _note("seconds", message, _stamp_here(snapshot))
+    elif timestamp_ms > snapshot.now_ms + _CLOCK_SKEW_MS:
         message = f"{dated}, in the future. Time limits wait for it, and so for all that follows it."
-        yield _note("future-timestamp", message, _stamp_here(subject))
+        yield _note("future-timestamp", message, _stamp_here(snapshot))
 
 
-def _stamp_here(subject: PartitionSnapshot) -> str | None:
-    return subject.formatter.alter("message.timestamp.type", "LogAppendTime")
+def _stamp_here(snapshot: PartitionSnapshot) -> str | None:
+    return snapshot.formatter.alter("message.timestamp.type", "LogAppendTime")
 
 
 def _note(code: str, message: str, command: str | None) -> Reply:

@@ -13,15 +13,15 @@ from cordwood.storage import LogView, Segment
 _MAX_SEGMENT_ROWS = 100
 
 
-def partition_outlook(subject: PartitionSnapshot) -> Reply:
-    view = subject.view
+def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
+    view = snapshot.view
     start, end = view.start_offset, view.high_watermark
     runs = _runs(view)
     first = _first_from(view, start)
-    unread = {group: _first_from(view, offset) for group, offset in subject.positions.items()}
+    unread = {group: _first_from(view, offset) for group, offset in snapshot.positions.items()}
     last_offsets = (run[-1].summary.next_offset - 1 for run in runs)
     departures, approximate = _departures(
-        subject, (first, *unread.values(), *last_offsets), QUICK_BUDGET_BYTES
+        snapshot, (first, *unread.values(), *last_offsets), QUICK_BUDGET_BYTES
     )
     records, first_ms, newest = (
         view.count_records(start, end),
@@ -29,7 +29,7 @@ def partition_outlook(subject: PartitionSnapshot) -> Reply:
         view.newest_record(end),
     )
     return {
-        "partition": subject.partition,
+        "partition": snapshot.partition,
         "start_offset": start,
         "end_offset": view.end_offset,
         "high_watermark": end,
@@ -40,33 +40,35 @@ def partition_outlook(subject: PartitionSnapshot) -> Reply:
         "first_ms": first_ms,
         "newest_ms": newest.timestamp if newest else None,
         "approximate": approximate,
-        "retention": _retention(subject, first, departures.get(first)),
-        "compaction": _compaction(subject) if subject.config.compact else None,
+        "retention": _retention(snapshot, first, departures.get(first)),
+        "compaction": _compaction(snapshot) if snapshot.config.compact else None,
         "groups": {
-            group: _group(view, subject.positions[group], records, departures.get(offset))
+            group: _group(view, snapshot.positions[group], records, departures.get(offset))
             for group, offset in sorted(unread.items())
         },
         "segments": [_row(view, run, departures.get(run[-1].summary.next_offset - 1)) for run in runs],
-        "notes": notes_on_partition(subject, first_ms, newest[:2] if newest else None),
+        "notes": notes_on_partition(snapshot, first_ms, newest[:2] if newest else None),
     }
 
 
-def partition_holdings(subject: PartitionSnapshot) -> Reply:
+def partition_holdings(snapshot: PartitionSnapshot) -> Reply:
     """What deleting the partition would lose."""
-    view = subject.view
+    view = snapshot.view
     start, end = view.start_offset, view.high_watermark
     return {
-        "partition": subject.partition,
+        "partition": snapshot.partition,
         "records": view.count_records(start, end),
         "size_bytes": readable_bytes(view, start),
-        "unread": {group: view.count_records(max(at, start), end) for group, at in subject.positions.items()},
+        "unread": {
+            group: view.count_records(max(at, start), end) for group, at in snapshot.positions.items()
+        },
     }
 
 
-def loss_times(subject: PartitionSnapshot, offsets: Iterable[int]) -> dict[int, int | None]:
+def loss_times(snapshot: PartitionSnapshot, offsets: Iterable[int]) -> dict[int, int | None]:
     """When a reader that stays at each offset first loses a record to a limit. No compaction is rehearsed."""
-    firsts = {offset: _first_from(subject.view, offset) for offset in offsets}
-    departures = _departures(subject, firsts.values(), 0)[0]
+    firsts = {offset: _first_from(snapshot.view, offset) for offset in offsets}
+    departures = _departures(snapshot, firsts.values(), 0)[0]
     return {offset: _moment(departures.get(first)) for offset, first in firsts.items()}
 
 
@@ -81,12 +83,12 @@ def _first_from(view: LogView, offset: int) -> int:
 
 
 def _departures(
-    subject: PartitionSnapshot, offsets: Iterable[int], budget_bytes: int
+    snapshot: PartitionSnapshot, offsets: Iterable[int], budget_bytes: int
 ) -> tuple[dict[int, PredictedRemoval | None], bool]:
-    if not subject.config.delete:
+    if not snapshot.config.delete:
         return {}, False
-    view = subject.view
-    with Rehearsal(subject, budget_bytes) as rehearsal:
+    view = snapshot.view
+    with Rehearsal(snapshot, budget_bytes) as rehearsal:
         held = sorted({each for each in offsets if view.start_offset <= each < view.end_offset})
         return {offset: rehearsal.start_passes(offset) for offset in held}, rehearsal.approximate
 
@@ -95,22 +97,22 @@ def _moment(departure: PredictedRemoval | None) -> int | None:
     return departure.at_ms if departure else None
 
 
-def _retention(subject: PartitionSnapshot, first: int, departure: PredictedRemoval | None) -> Reply:
-    holder = reasons.holder_of(subject, first, departure)
-    if first >= subject.view.end_offset:
+def _retention(snapshot: PartitionSnapshot, first: int, departure: PredictedRemoval | None) -> Reply:
+    holder = reasons.holder_of(snapshot, first, departure)
+    if first >= snapshot.view.end_offset:
         finding = Finding("empty", "It holds nothing to remove.")
     else:
         finding = (
-            reasons.by_retention(subject, first, departure, holder)
+            reasons.by_retention(snapshot, first, departure, holder)
             if departure
-            else reasons.kept_from_retention(subject)
+            else reasons.kept_from_retention(snapshot)
         )
         finding = finding._replace(message=finding.message.replace("It", "The oldest record", 1))
     return {**finding._asdict(), "removal_at_ms": _moment(departure), "held_by": holder}
 
 
-def _compaction(subject: PartitionSnapshot) -> Reply:
-    with Rehearsal(subject, 0) as rehearsal:
+def _compaction(snapshot: PartitionSnapshot) -> Reply:
+    with Rehearsal(snapshot, 0) as rehearsal:
         coming = rehearsal.first_unaffordable_round()
         verdict = rehearsal.plan_round()
     if coming:
@@ -120,11 +122,11 @@ def _compaction(subject: PartitionSnapshot) -> Reply:
             else f"covers the offsets below {coming.end}"
         )
         message = (
-            f"The next round of compaction comes {subject.formatter.when(rehearsal.now_ms)}, and {work}."
+            f"The next round of compaction comes {snapshot.formatter.when(rehearsal.now_ms)}, and {work}."
         )
-        finding = Finding("due", message, command=subject.formatter.clean())
+        finding = Finding("due", message, command=snapshot.formatter.clean())
     else:
-        finding = reasons.kept_from_compaction(subject, verdict, "Compaction never runs") or Finding(
+        finding = reasons.kept_from_compaction(snapshot, verdict, "Compaction never runs") or Finding(
             "clean", "Nothing waits for compaction."
         )
     return {**finding._asdict(), "round_at_ms": rehearsal.now_ms if coming else None}

@@ -25,14 +25,14 @@ _DISABLED = Finding(
 )
 
 
-def holder_of(subject: PartitionSnapshot, offset: int, departure: PredictedRemoval | None) -> Reply | None:
+def holder_of(snapshot: PartitionSnapshot, offset: int, departure: PredictedRemoval | None) -> Reply | None:
     """The other record whose date decides when `offset` expires."""
-    view, config = subject.view, subject.config
+    view, config = snapshot.view, snapshot.config
     if departure is None or not isinstance(departure.reason, Expired):
         return None
     deciding_ms = deciding_timestamp(view, config, offset)
-    due_ms = max(expires_ms(deciding_ms, departure.reason.limit_ms), subject.now_ms)
-    if subject.cadence.next_pass(due_ms, subject.now_ms, config) != departure.at_ms:
+    due_ms = max(expires_ms(deciding_ms, departure.reason.limit_ms), snapshot.now_ms)
+    if snapshot.cadence.next_pass(due_ms, snapshot.now_ms, config) != departure.at_ms:
         return None  # Compaction will have removed it, or merged the segment with a newer one.
     holder = view.record_at_time(deciding_ms, view.end_offset)
     if holder is None or holder.timestamp != deciding_ms or holder.offset == offset:
@@ -42,19 +42,19 @@ def holder_of(subject: PartitionSnapshot, offset: int, departure: PredictedRemov
 
 
 def by_retention(
-    subject: PartitionSnapshot, offset: int, departure: PredictedRemoval, holder: Reply | None
+    snapshot: PartitionSnapshot, offset: int, departure: PredictedRemoval, holder: Reply | None
 ) -> Finding:
-    formatter, config = subject.formatter, subject.config
+    formatter, config = snapshot.formatter, snapshot.config
     when = formatter.when(departure.at_ms)
     if not isinstance(departure.reason, Expired):
         command = formatter.lengthen(
-            "retention.bytes", 2 * max(subject.view.size, config.retention_bytes or 0)
+            "retention.bytes", 2 * max(snapshot.view.size, config.retention_bytes or 0)
         )
         message = f"It goes {when}, since the partition is over retention.bytes."
         return Finding(Cause.SIZE.value, message, "retention.bytes", command)
     message = f"It goes {when}, by retention.ms."
     if holder:
-        view, by_segment = subject.view, config.by_segment
+        view, by_segment = snapshot.view, config.by_segment
         if by_segment and view.slot_of(holder["offset"]) == view.slot_of(offset):
             tie = "is the newest in its segment, and segments go whole"
         elif not by_segment and view.place_of(holder["offset"]) == view.place_of(offset):
@@ -64,7 +64,7 @@ def by_retention(
         message += (
             f" Offset {holder['offset']}, dated {words.date(holder['timestamp_ms'])}, holds it: it {tie}."
         )
-    age_ms = subject.now_ms - deciding_timestamp(subject.view, config, offset)
+    age_ms = snapshot.now_ms - deciding_timestamp(snapshot.view, config, offset)
     longer_ms = longer_than(departure.reason.limit_ms, age_ms)
     command = formatter.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
     return Finding(Cause.TIME.value, message, "retention.ms", command)
@@ -75,19 +75,19 @@ def longer_than(limit_ms: int, age_ms: int) -> int:
     return max(2 * limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
 
 
-def kept_from_retention(subject: PartitionSnapshot) -> Finding:
+def kept_from_retention(snapshot: PartitionSnapshot) -> Finding:
     """Why a record stays for which no limit comes due."""
-    formatter, config = subject.formatter, subject.config
+    formatter, config = snapshot.formatter, snapshot.config
     if not config.delete:
         policy = "[compact,delete]" if config.compact else "delete"
         message = "It never goes by time or size, unless delete is added to cleanup.policy."
         return Finding(
             "no-delete-policy", message, "cleanup.policy", formatter.alter("cleanup.policy", policy)
         )
-    if subject.cadence.acts_at(subject.now_ms, config) is None:
+    if snapshot.cadence.acts_at(snapshot.now_ms, config) is None:
         return _DISABLED
-    if isinstance(plan_retention(subject.view, config, END_OF_TIME_MS).hold.reason, Uncommitted):
-        return _unsettled(subject)
+    if isinstance(plan_retention(snapshot.view, config, END_OF_TIME_MS).hold.reason, Uncommitted):
+        return _unsettled(snapshot)
     set_limit = formatter.alter("retention.ms", 7 * _DAY_MS)
     if config.retention_bytes is not None:
         how = "by a whole segment " if config.by_segment else ""
@@ -98,14 +98,14 @@ def kept_from_retention(subject: PartitionSnapshot) -> Finding:
     )
 
 
-def kept_from_compaction(subject: PartitionSnapshot, verdict: Round | Wait, opening: str) -> Finding | None:
+def kept_from_compaction(snapshot: PartitionSnapshot, verdict: Round | Wait, opening: str) -> Finding | None:
     """Why no round is coming. `opening` starts the sentence, as in "It never goes"."""
-    formatter, config = subject.formatter, subject.config
+    formatter, config = snapshot.formatter, snapshot.config
     match verdict:
         case Wait(NotInPolicy()):
             return _DISABLED._replace(message=_DISABLED.message.replace("It never goes", opening))
         case Wait(Uncommitted()):
-            return _unsettled(subject, opening)
+            return _unsettled(snapshot, opening)
         case Wait(InActiveSegment()):
             limit_ms = segment_ms_limit(config)
             message = (
@@ -129,11 +129,11 @@ def kept_from_compaction(subject: PartitionSnapshot, verdict: Round | Wait, open
     return None
 
 
-def _unsettled(subject: PartitionSnapshot, opening: str = "It never goes") -> Finding:
-    stable = subject.view.stable_offset
+def _unsettled(snapshot: PartitionSnapshot, opening: str = "It never goes") -> Finding:
+    stable = snapshot.view.stable_offset
     open_since = {
         each.transaction_start: producer_id
-        for producer_id, each in subject.producers.by_id.items()
+        for producer_id, each in snapshot.producers.by_id.items()
         if 0 <= each.transaction_start <= stable
     }
     if open_since:

@@ -1,4 +1,4 @@
-"""Lets time pass on a sketch of a log, in which nothing more is written and no setting changes."""
+"""Lets time pass on a simulated log, in which nothing more is written and no setting changes."""
 
 from bisect import bisect_left
 from typing import NamedTuple, Self
@@ -29,15 +29,15 @@ class PredictedRemoval(NamedTuple):
 class Rehearsal:
     """Use it as a context manager. It only moves forward, so ask about offsets in rising order."""
 
-    def __init__(self, subject: PartitionSnapshot, budget_bytes: int) -> None:
-        self.now_ms = subject.now_ms
+    def __init__(self, snapshot: PartitionSnapshot, budget_bytes: int) -> None:
+        self.now_ms = snapshot.now_ms
         self.approximate = False
         """A round came due that the budget did not cover."""
-        self._config, self._cadence, self._pacing = subject.config, subject.cadence, subject.pacing
+        self._config, self._cadence, self._pacing = snapshot.config, snapshot.cadence, snapshot.pacing
         self._simulated_log = SimulatedLog(
-            subject.view, subject.producers, subject.config.index_interval_bytes
+            snapshot.view, snapshot.producers, snapshot.config.index_interval_bytes
         )
-        self._max_keys = key_map_capacity(subject.cadence.broker)
+        self._max_keys = key_map_capacity(snapshot.cadence.broker)
         self._budget_bytes = budget_bytes
         self._stalled: Round | None = None
         self._moves: list[tuple[int, PredictedRemoval]] = []
@@ -45,9 +45,9 @@ class Rehearsal:
         self._next_ms = self._pass_for(self.now_ms)
 
     @staticmethod
-    def thorough(subject: PartitionSnapshot, full_rounds: int) -> "Rehearsal":
+    def thorough(snapshot: PartitionSnapshot, full_rounds: int) -> "Rehearsal":
         """With the budget for that many rounds over the whole log, or for very many over a small one."""
-        return Rehearsal(subject, full_rounds * subject.view.size + 4 * QUICK_BUDGET_BYTES)
+        return Rehearsal(snapshot, full_rounds * snapshot.view.size + 4 * QUICK_BUDGET_BYTES)
 
     def __enter__(self) -> Self:
         return self

@@ -66,8 +66,8 @@ def copy_report(formatter: ReportFormatter, partitions: Sequence[Reply]) -> Repl
     return report | {"due": due, "unknown_settings": list(formatter.caveats.unknown), "text": text}
 
 
-def offset_report(formatter: ReportFormatter, fate: Reply) -> Reply:
-    return {**_heading(formatter), **fate, "text": _text(_fate_lines(formatter, fate), fate["notes"])}
+def offset_report(formatter: ReportFormatter, record: Reply) -> Reply:
+    return {**_heading(formatter), **record, "text": _text(_record_lines(formatter, record), record["notes"])}
 
 
 def key_report(formatter: ReportFormatter, key: bytes, partitions: Sequence[Reply]) -> Reply:
@@ -82,9 +82,9 @@ def key_report(formatter: ReportFormatter, key: bytes, partitions: Sequence[Repl
     lines += (_failure_line(formatter, each) for each in partitions if "error" in each)
     notes = [note for each in holders for note in each["latest"]["notes"]]
     for each in holders:
-        lines += ["", *_fate_lines(formatter, each["latest"], " The latest." if each["oldest"] else "")]
+        lines += ["", *_record_lines(formatter, each["latest"], " The latest." if each["oldest"] else "")]
         if each["oldest"]:
-            lines += ["", *_fate_lines(formatter, each["oldest"], f" The oldest of {each['records']:,}.")]
+            lines += ["", *_record_lines(formatter, each["oldest"], f" The oldest of {each['records']:,}.")]
     if len(holders) > 1 and formatter.config.compact:
         where = ", ".join(str(each["partition"]) for each in holders)
         message = (
@@ -232,16 +232,16 @@ def _position(formatter: ReportFormatter, position: Reply) -> str:
     return text
 
 
-def _fate_lines(formatter: ReportFormatter, fate: Reply, role: str = "") -> list[str]:
-    dated = "" if fate.get("timestamp_ms") is None else f", dated {words.date(fate['timestamp_ms'])}"
-    purpose = "To keep it longer" if fate["removal_at_ms"] else "To let it go"
-    if fate["state"] == "removed":
+def _record_lines(formatter: ReportFormatter, record: Reply, role: str = "") -> list[str]:
+    dated = "" if record.get("timestamp_ms") is None else f", dated {words.date(record['timestamp_ms'])}"
+    purpose = "To keep it longer" if record["removal_at_ms"] else "To let it go"
+    if record["state"] == "removed":
         purpose = "To have the broker date new records"
     return [
-        f"{formatter.topic}-{fate['partition']} offset {fate['offset']}: {fate['state']}{dated}.{role}",
-        f"  {fate['message'] if fate['state'] == 'removed' else formatter.forecast(fate['message'])}",
-        *([f"  {_ROUGH}"] if fate.get("approximate") else []),
-        *_remedy_lines(fate["setting"], fate["command"], purpose),
+        f"{formatter.topic}-{record['partition']} offset {record['offset']}: {record['state']}{dated}.{role}",
+        f"  {record['message'] if record['state'] == 'removed' else formatter.forecast(record['message'])}",
+        *([f"  {_ROUGH}"] if record.get("approximate") else []),
+        *_remedy_lines(record["setting"], record["command"], purpose),
     ]
 
 

@@ -30,7 +30,7 @@ class SimulatedLog:
         return self._producers
 
     def sync(self) -> None:
-        """A sketch has nothing to lose."""
+        """Nothing here has to be durable."""
 
     def roll(self) -> None:
         view = self._view
@@ -96,7 +96,7 @@ class _FileTail:
         """It does not outlive the question."""
 
     def close(self) -> None:
-        """The sketch closes the temporary file."""
+        """`SimulatedLog` closes the temporary file."""
 
 
 class _Draft:

@@ -119,7 +119,7 @@ class GroupCoordinator:
         self._watch(group)
 
     def heartbeat(self, step: Step, group_id: str, caller: MemberIdentity) -> None:
-        # It only puts a deadline off, so the alarm can stay as it is and find that out when it rings.
+        # It only puts a deadline off, so the timer can stay as it is: `tick` finds the later one.
         self._joinable(group_id).heartbeat(step, caller)
 
     def leave(

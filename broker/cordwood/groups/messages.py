@@ -36,7 +36,7 @@ class JoinRequest:
     protocols: Mapping[str, bytes]
     """The member's metadata under each protocol that it can use, the preferred first."""
     wants_id_first: bool = False
-    """A new member gets its id and joins again with it, so that a lost reply leaves no ghost behind."""
+    """A new member gets its id and joins again with it, so a lost reply adds no member (KIP-394)."""
     can_skip_assignment: bool = False
 
 

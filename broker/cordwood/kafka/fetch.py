@@ -1,6 +1,6 @@
 """Fetch, read and written by hand so that records go from the log to the socket without a copy.
 
-Fetch sessions are declined, by answering with session id 0. Clients then name every partition each time.
+Fetch sessions (KIP-227) are declined, with session id 0. Clients then name every partition each time.
 """
 
 from collections.abc import Sequence

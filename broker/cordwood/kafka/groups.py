@@ -41,6 +41,7 @@ async def find_coordinator(call: Call, request: Message) -> Message:
 
 @handles("join_group", key=11, versions=(0, 9), long_poll=True)
 async def join_group(call: Call, request: Message) -> Message:
+    """A new member is first given its id (KIP-394). A static member keeps its place (KIP-345, KIP-814)."""
     terms = JoinRequest(
         request["member_id"],
         request.get("group_instance_id"),
@@ -123,6 +124,7 @@ async def offset_commit(call: Call, request: Message) -> Message:
 
 @handles("offset_fetch", key=9, versions=(1, 7))
 async def offset_fetch(call: Call, request: Message) -> Message:
+    """`require_stable` holds back an offset that an open transaction may yet change (KIP-447)."""
     try:
         (offsets, unstable), code = (
             await call.service.groups.offsets_and_unstable(call.principal, request["group_id"]),
@@ -157,6 +159,7 @@ async def offset_fetch(call: Call, request: Message) -> Message:
 
 @handles("offset_delete", key=47, versions=(0, 0))
 async def offset_delete(call: Call, request: Message) -> Message:
+    """Refused for topics that the group is subscribed to (KIP-496)."""
     try:
         refusals = await call.service.groups.delete_offsets(
             call.principal, request["group_id"], _by_partition(request)

@@ -33,7 +33,7 @@ async def metadata(call: Call, request: Message) -> Message:
 
 @handles("describe_topic_partitions", key=75, versions=(0, 0))
 async def describe_topic_partitions(call: Call, request: Message) -> Message:
-    """Metadata in pages, with the replicas that are eligible to lead."""
+    """Metadata in pages, with the replicas that are eligible to lead (KIP-966)."""
     cursor = request["cursor"] or {"topic_name": "", "partition_index": 0}
     names = {each["name"] for each in request["topics"]} or {
         each.topic.name for each in call.service.topics.all(call.principal)

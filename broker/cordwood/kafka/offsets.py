@@ -23,6 +23,7 @@ _OFFSET_NOT_AVAILABLE_SINCE = 5
 
 @handles("list_offsets", key=2, versions=(1, 9))
 async def list_offsets(call: Call, request: Message) -> Message:
+    """A new leader gives no offset until its high watermark is current (KIP-207)."""
     mentions = Counter(
         (topic["name"], each["partition_index"])
         for topic in request["topics"]
@@ -58,6 +59,8 @@ async def list_offsets(call: Call, request: Message) -> Message:
 
 @handles("offset_for_leader_epoch", key=23, versions=(2, 4))
 async def offset_for_leader_epoch(call: Call, request: Message) -> Message:
+    """Lets a consumer detect that the log was truncated under it (KIP-320)."""
+
     async def look_up(topic: str, asked: Message) -> Message:
         epoch, end_offset = call.service.reads.end_of_epoch(
             call.principal, topic, asked["partition"], asked["leader_epoch"], asked["current_leader_epoch"]

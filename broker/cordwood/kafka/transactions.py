@@ -25,6 +25,7 @@ _STATE_NAMES = {*TransactionState, "Dead", "PrepareEpochFence"}
 
 @handles("init_producer_id", key=22, versions=(0, 4))
 async def init_producer_id(call: Call, request: Message) -> Message:
+    """With its present id and epoch, a producer gets the next epoch without being fenced (KIP-360)."""
     claimed = ProducerIdAndEpoch(request.get("producer_id", -1), request.get("producer_epoch", -1))
     try:
         if (claimed.producer_id == -1) != (claimed.epoch == -1):
@@ -84,6 +85,7 @@ async def end_txn(call: Call, request: Message) -> Message:
 
 @handles("txn_offset_commit", key=28, versions=(0, 3))
 async def txn_offset_commit(call: Call, request: Message) -> Message:
+    """The member's generation fences a producer whose consumer has lost the partitions (KIP-447)."""
     offsets, caller = commits_of(request), caller_of({"member_id": "", **request})
     try:
         refusals: Refusals = await call.service.transactions.commit_offsets(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import ConnectionLimiter
-from cordwood.listener.lazy_http import LateHttpDoor, import_http
+from cordwood.listener.lazy_http import LazyHttpDoor, import_http
 from cordwood.listener.listener import Listener
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
@@ -44,7 +44,7 @@ async def run_broker(
         stack.callback(service.stop_waiting)
         limiter = ConnectionLimiter(config.max_connections, env.clock)
         for listener in listeners:
-            http = LateHttpDoor(service, listener.endpoint)
+            http = LazyHttpDoor(service, listener.endpoint)
             await listener.open(http, KafkaDoor(service, listener.endpoint.name), limiter)
             http.open_soon()
         stack.push_async_callback(node.hand_over)

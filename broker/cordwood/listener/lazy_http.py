@@ -19,7 +19,7 @@ def import_http() -> None:
         importlib.import_module(name)
 
 
-class LateHttpDoor:
+class LazyHttpDoor:
     def __init__(self, service: Service, endpoint: Endpoint) -> None:
         self._service = service
         self._endpoint = endpoint

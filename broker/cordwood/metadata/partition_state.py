@@ -19,13 +19,17 @@ class Offer(NamedTuple):
 class PartitionState:
     replicas: tuple[int, ...]
     isr: tuple[int, ...]
+    """Each holds every committed record. A subset of `replicas`, in their order."""
     leader: int | None = None
+    """Always in `isr`."""
     epoch: int = -1
+    """Raised by every election, so an epoch has one leader."""
     incarnation: int = 0
     """The leader's, when it was elected. After a restart it must be elected again."""
     eligible: tuple[int, ...] = ()
-    """Out of sync, but holding all that is committed: the high watermark has stood still since they left."""
+    """Out of sync, but holding all that is committed: the high watermark has stood still since (KIP-966)."""
     offers: tuple[Offer, ...] = ()
+    """Empty while there is a leader."""
     unclean_epoch: int = -1
     """The last epoch whose leader may have lacked committed records."""
 

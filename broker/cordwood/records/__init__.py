@@ -12,7 +12,7 @@ from cordwood.records.batches import (
     read_marker,
 )
 from cordwood.records.codecs import Buffer, Codec, Writable
-from cordwood.records.compaction import BatchDecision, Compacted, Judge, compact_batches
+from cordwood.records.compaction import BatchDecision, Compacted, DecideBatch, compact_batches
 from cordwood.records.engine import COMPILED, loops
 from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
 from cordwood.records.key_map import KeyMap, SlicedKeyMap, keys_per_slice
@@ -36,7 +36,7 @@ __all__ = [
     "Codec",
     "Compacted",
     "CompactionRules",
-    "Judge",
+    "DecideBatch",
     "KeyMap",
     "Marker",
     "Matches",

@@ -148,7 +148,7 @@ def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, no
     if earliest < _INT64_MIN or latest > INT64_MAX:
         earliest, latest = max(earliest, _INT64_MIN), min(latest, INT64_MAX)
     try:
-        survey = engine.loops.survey_records(plain, earliest, latest)
+        found = engine.loops.survey_records(plain, earliest, latest)
     except CorruptMessage:
         raise InvalidRecord(
             f"The records of the batch for {rules.partition} are malformed: "
@@ -159,16 +159,16 @@ def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, no
         raise InvalidTimestamp(
             f"The batch for {rules.partition} claims LogAppendTime, which only the broker may set."
         )
-    if not rules.log_append_time and survey.first_untimely >= 0:
-        side = "before" if survey.untimely_timestamp < earliest else "after"
+    if not rules.log_append_time and found.first_untimely >= 0:
+        side = "before" if found.untimely_timestamp < earliest else "after"
         raise InvalidTimestamp(
-            f"Timestamp {survey.untimely_timestamp} of record {survey.first_untimely} for {rules.partition} "
+            f"Timestamp {found.untimely_timestamp} of record {found.first_untimely} for {rules.partition} "
             f"is out of range: it must be within [{earliest}, {latest}]. "
             f"Check the producer's clock, or raise message.timestamp.{side}.max.ms."
         )
-    if rules.require_keys and survey.first_keyless >= 0:
+    if rules.require_keys and found.first_keyless >= 0:
         raise InvalidRecord(
             f"Compacted topic cannot accept message without key in topic partition {rules.partition}. "
-            f"Give record {survey.first_keyless} a key."
+            f"Give record {found.first_keyless} a key."
         )
-    return survey.max_timestamp
+    return found.max_timestamp

@@ -31,7 +31,7 @@ class BatchDecision(Enum):
     """A marker whose data is gone. It gets a delete horizon, and goes once that has passed."""
 
 
-Judge: TypeAlias = Callable[[BatchHeader, memoryview], BatchDecision]
+DecideBatch: TypeAlias = Callable[[BatchHeader, memoryview], BatchDecision]
 """Sees each transactional or control batch, in order."""
 
 
@@ -44,7 +44,7 @@ class Compacted(NamedTuple):
 
 
 def compact_batches(
-    data: Buffer, key_map: KeyMap | None, rules: CompactionRules, judge: Judge | None = None
+    data: Buffer, key_map: KeyMap | None, rules: CompactionRules, decide: DecideBatch | None = None
 ) -> Compacted:
     """Rewrite whole, verified batches without what the round removes. No map means no key is superseded."""
     rewrite = _Rewrite(key_map, replace(rules, horizon_ms=min(rules.horizon_ms, INT64_MAX)))
@@ -52,8 +52,8 @@ def compact_batches(
     for header, piece in engine.pieces(data):
         if header is None:
             parts.append(rewrite.sieve.sift(piece))
-        elif judge is not None and (header.is_transactional or header.is_control):
-            parts.append(rewrite.batch(header, piece, judge(header, piece)))
+        elif decide is not None and (header.is_transactional or header.is_control):
+            parts.append(rewrite.batch(header, piece, decide(header, piece)))
         else:
             parts.append(rewrite.batch(header, piece, BatchDecision.ORDINARY))
     removed = rewrite.sieve.records_removed + rewrite.removed_unread
@@ -69,16 +69,16 @@ class _Rewrite:
         self.sieve = engine.loops.Sieve(self._table, rules)
         self.removed_unread = 0
 
-    def batch(self, header: BatchHeader, batch: memoryview, fate: BatchDecision) -> Buffer:
+    def batch(self, header: BatchHeader, batch: memoryview, decision: BatchDecision) -> Buffer:
         if header.last_offset >= self._rules.end_offset:
             straddles = header.base_offset < self._rules.end_offset
-            is_data = fate is BatchDecision.ORDINARY and not header.is_control
+            is_data = decision is BatchDecision.ORDINARY and not header.is_control
             return self._sifted(header, batch) if straddles and is_data else batch
         if header.record_count == 0:
             return self._without_records(header)
         if header.is_control:
-            return self._spent_marker(header, batch) if fate is BatchDecision.SPENT else batch
-        survivors = 0 if fate is BatchDecision.ABORTED else self._known_survivors(header)
+            return self._spent_marker(header, batch) if decision is BatchDecision.SPENT else batch
+        survivors = 0 if decision is BatchDecision.ABORTED else self._known_survivors(header)
         if survivors == 0:
             self.removed_unread += header.record_count
             return self._without_records(header)

@@ -37,7 +37,7 @@ class Flusher:
 
     @property
     def durable_offset(self) -> int:
-        """How far this replica may vouch for its log."""
+        """The offset up to which this replica acknowledges its log."""
         log = self._log
         return log.synced_offset if self._must_sync() else log.end_offset
 
@@ -55,7 +55,7 @@ class Flusher:
             self._sync_timer = self._loop.call_later(min(config.flush_ms / 1000, 86_400), self._sync_on_time)
 
     async def caught_up(self) -> None:
-        """Wait for any sync that is under way or wanted, until this replica can vouch for its whole log."""
+        """Wait for any sync that is under way or wanted, until `durable_offset` is the log's end."""
         while self._running and self.durable_offset < self._log.end_offset:
             with Waiter() as waiter:
                 waiter.watch(self._watchers)

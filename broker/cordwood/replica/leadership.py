@@ -7,7 +7,7 @@ from cordwood.config import TopicConfig
 from cordwood.metadata.partition_state import PartitionState, with_isr
 
 Credential = tuple[int, int]
-"""A follower's incarnation, and the revision of the partition's state under which it vouched for its log.
+"""A follower's incarnation, and the revision of the partition's state under which it reported its log sound.
 
 A fetch may be delayed for any time. It admits its sender only while neither has changed.
 """
@@ -17,9 +17,12 @@ A fetch may be delayed for any time. It admits its sender only while neither has
 class FollowerProgress:
     credential: Credential
     offset: int
+    """The follower holds the leader's log up to here, durably. Under one credential it never falls."""
     caught_up_at: float
+    """The last time at which it is known to have held the whole log. Never after `fetched_at`."""
     fetched_at: float
     log_end_then: int
+    """The leader's end offset at `fetched_at`."""
 
 
 @dataclass(slots=True)
@@ -29,8 +32,9 @@ class Leadership:
     """Where the log ended when the epoch began. An earlier leader may have committed up to here."""
     began_at: float
     followers: dict[int, FollowerProgress] = field(default_factory=dict)
+    """Only from fetches of this epoch whose log agreed with ours (KIP-101)."""
     proposed: PartitionState | None = None
-    """A change of the in-sync set that may or may not have been stored."""
+    """A change of the in-sync set that may or may not have been stored. At most one at a time (KIP-497)."""
 
     def note_fetch(self, node: int, credential: Credential, offset: int, log_end: int, now: float) -> None:
         """`offset` is where the follower's durable log ends, and agrees with ours."""

@@ -51,6 +51,7 @@ class Replica:
         self.log = log
         self.state = context.metadata.state(partition)
         self.leadership: Leadership | None = None
+        """Set only while `state` names this process, and in its epoch. Check it again after each `await`."""
         self.damaged = False
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
         self._context = context
@@ -70,7 +71,7 @@ class Replica:
 
     @property
     def knows_its_end(self) -> bool:
-        """False while a new leader's high watermark may be behind what an earlier one showed."""
+        """False while a new leader's high watermark may be behind what an earlier one showed (KIP-207)."""
         return self.leadership is not None and self.log.high_watermark >= self.leadership.start_offset
 
     @property

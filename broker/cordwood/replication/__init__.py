@@ -26,15 +26,13 @@ class Replication:
     ) -> None:
         self.reports = ReplicaReporter(metadata, replicas, outdated)
         self._tasks = tasks
-        self._keeper = IsrManager(metadata, replicas, clock)
+        self._isr = IsrManager(metadata, replicas, clock)
         self._followers = ReplicaFetcherManager(metadata, replicas, outdated, peers, tasks, clock)
         self._gossip = MetadataGossip(metadata, peers)
-        peers.serve(
-            REPLICATE, FetchResponder(metadata, replicas, clock, self._keeper.reconciler.request).answer
-        )
+        peers.serve(REPLICATE, FetchResponder(metadata, replicas, clock, self._isr.reconciler.request).answer)
 
     def start(self) -> None:
         self._tasks.start(self.reports.reconciler.run())
-        self._tasks.start(self._keeper.run())
+        self._tasks.start(self._isr.run())
         self._tasks.start(self._gossip.run())
         self._followers.start()

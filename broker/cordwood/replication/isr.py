@@ -28,12 +28,12 @@ class IsrManager:
         self._metadata = metadata
         self._replicas = replicas
         self._in_flight: list[_Proposal] = []
-        self.reconciler = Reconciler("Changing in-sync replicas", self._keep)
+        self.reconciler = Reconciler("Changing in-sync replicas", self._update)
 
     async def run(self) -> None:
         await self.reconciler.run(lambda: min(1, self._metadata.broker_config.replica_lag_time_max_ms / 2000))
 
-    async def _keep(self) -> None:
+    async def _update(self) -> None:
         # A commit that timed out may still land. Only an answer to the very same commit rules that out, so it
         # is repeated, and until then the high watermark waits for both the old set and the new.
         # That is also why none is begun while etcd is known to be away.

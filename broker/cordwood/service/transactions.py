@@ -70,7 +70,7 @@ class Transactions:
             topic,
             lambda contents: TransactionCoordinator(contents.latest, config),
             commit_timeout_ms=config.offsets_commit_timeout_ms,
-            errand=self._markers.finish,
+            job=self._markers.finish,
         )
         node.replicas.listeners.append(self._verifiers.drop_unused)
         node.peers.serve(VERIFY_TRANSACTION, self._verify_here)
@@ -131,7 +131,7 @@ class Transactions:
         successor = await self._change(
             name, lambda machine, step: machine.end(step, name, producer, commit=commit, new_epoch=new_epoch)
         )
-        await shard.await_errand(name, _MARKER_PATIENCE_SECONDS)
+        await shard.await_job(name, _MARKER_PATIENCE_SECONDS)
         return successor
 
     def append(
@@ -213,7 +213,7 @@ class Transactions:
         try:
             return await shard.decide(event)
         except ConcurrentTransactions:
-            await shard.await_errand(name, _MARKER_PATIENCE_SECONDS)
+            await shard.await_job(name, _MARKER_PATIENCE_SECONDS)
         return await shard.decide(event)
 
     def _refusals(self, partitions: Collection[Partition]) -> Refusals:

@@ -71,12 +71,12 @@ def scan_log(directory: LogDirectory, index_interval: int, clock: BrokerClock, s
     state.start_offset = max(state.start_offset, start_offset)
     # Without a state even the mark is in doubt, and doubt is no reason to cut any segment but the last.
     synced_offset = max(synced.point if synced else 0, state.end_offset, *(bases if rebuilding else ()))
-    survey = LogScan(state, rebuilding, changed=rebuilding or state.sequence > expected)
-    surveyor = _LogScanner(directory, index_interval, clock, survey, synced_offset, bases)
+    scan = LogScan(state, rebuilding, changed=rebuilding or state.sequence > expected)
+    surveyor = _LogScanner(directory, index_interval, clock, scan, synced_offset, bases)
     surveyor.sort_files(names)
     surveyor.read_tail()
     surveyor.finish()
-    return survey
+    return scan
 
 
 @dataclass
@@ -84,13 +84,13 @@ class _LogScanner:
     directory: LogDirectory
     index_interval: int
     clock: BrokerClock
-    survey: LogScan
+    scan: LogScan
     synced_offset: int
     bases: list[int]
 
     @property
     def state(self) -> LogState:
-        return self.survey.state
+        return self.scan.state
 
     def sort_files(self, names: list[str]) -> None:
         listed = {segment.base_offset: segment.files for segment in self.state.segments}
@@ -100,48 +100,48 @@ class _LogScanner:
                 files = listed.get(int(match[1]))
                 if files and files.generation == int(match[2]):
                     files.path = path
-                    self.survey.unfinished_swaps.append(files)
+                    self.scan.unfinished_swaps.append(files)
                     self.bases = sorted({*self.bases, files.base_offset})
                 else:
-                    self.survey.leftovers.append(path)
+                    self.scan.leftovers.append(path)
             elif match := _SEGMENT_FILE.fullmatch(name):
                 if int(match[1]) < self.state.segments[-1].base_offset and int(match[1]) not in listed:
-                    self.survey.leftovers.append(path)
+                    self.scan.leftovers.append(path)
             elif name.endswith(DRAFT_SUFFIX):
-                self.survey.leftovers.append(path)
+                self.scan.leftovers.append(path)
 
     def read_tail(self) -> None:
         segments = self.state.segments
         later = [base for base in self.bases if base > segments[-1].base_offset]
         whole = self._read_active(later[0] if later else None)
         for at, base in enumerate(later):
-            self.survey.changed = True
+            self.scan.changed = True
             if base < self.state.end_offset:
-                self.survey.overlaps.append(self.directory.segment_path(base))
+                self.scan.overlaps.append(self.directory.segment_path(base))
             elif whole and self._bridge_to(base):
                 segments.append(Segment.empty(self.directory, base, self.clock.now_ms()))
                 whole = self._read_active(later[at + 1] if at + 1 < len(later) else None)
             else:
                 whole = False
-                self.survey.torn.append(base)
+                self.scan.torn.append(base)
 
     def finish(self) -> None:
-        state, survey = self.state, self.survey
+        state, scan = self.state, self.scan
         end_offset = max(state.end_offset, self.synced_offset, state.start_offset)
         if state.end_offset < end_offset > state.start_offset:
             self._lose_up_to(end_offset)
         active = state.segments[-1]
-        if state.end_offset < end_offset or any(each.path == active.files.path for each in survey.damage):
+        if state.end_offset < end_offset or any(each.path == active.files.path for each in scan.damage):
             state.segments.append(Segment.empty(self.directory, end_offset, self.clock.now_ms()))
-            survey.changed = True
+            scan.changed = True
         while len(state.segments) > 1 and state.segments[1].base_offset <= state.start_offset:
             del state.segments[0]
-            survey.changed = True
-        survey.expired = [base for base in self.bases if base < state.segments[0].base_offset]
-        present, reported = set(self.bases), {damage.path for damage in survey.damage}
+            scan.changed = True
+        scan.expired = [base for base in self.bases if base < state.segments[0].base_offset]
+        present, reported = set(self.bases), {damage.path for damage in scan.damage}
         for segment in state.segments:
             if segment.size and segment.base_offset not in present and segment.files.path not in reported:
-                survey.damage.append(_lost_end(segment, 0, "the file is missing"))
+                scan.damage.append(_lost_end(segment, 0, "the file is missing"))
 
     def _bridge_to(self, base: int) -> bool:
         """Whether a segment at `base` belongs to the log, noting the loss if some offsets lie between."""
@@ -150,7 +150,7 @@ class _LogScanner:
         if base > self.synced_offset:
             return False
         # When rebuilding, a gap may just be what compaction left. But that never removes the first segment.
-        if not self.survey.rebuilding or self.state.segments[-1].base_offset not in self.bases:
+        if not self.scan.rebuilding or self.state.segments[-1].base_offset not in self.bases:
             self._lose_up_to(base)
         return True
 
@@ -162,13 +162,13 @@ class _LogScanner:
         )
 
     def _keep_damage(self, damage: Damage) -> None:
-        self.survey.damage.append(damage)
+        self.scan.damage.append(damage)
         self.state.segments[-1] = self.state.segments[-1].with_damage(damage)
-        self.survey.changed = True
+        self.scan.changed = True
 
     def _read_active(self, next_base: int | None) -> bool:
         """Take in the rest of the last segment's file. False if it ended in a torn tail."""
-        segment, rebuilding = self.state.segments[-1], self.survey.rebuilding
+        segment, rebuilding = self.state.segments[-1], self.scan.rebuilding
         if segment.base_offset not in self.bases:
             if segment.size and segment.summary.next_offset > self.state.start_offset:
                 self._keep_damage(_lost_end(segment, 0, "the file is missing"))
@@ -178,10 +178,10 @@ class _LogScanner:
         if size < segment.size:
             self._keep_damage(_lost_end(segment, size, "the file is cut short"))
         if size <= segment.size:
-            if self.survey.changed:  # A truncation may have been killed before it synced the file.
-                self.survey.tails.append(Tail(self.directory.segment_path(segment.base_offset), size, size))
+            if self.scan.changed:  # A truncation may have been killed before it synced the file.
+                self.scan.tails.append(Tail(self.directory.segment_path(segment.base_offset), size, size))
             return True
-        self.survey.changed = True
+        self.scan.changed = True
         segment.files.pinned_index = segment.sparse_index()
         scanner = Scanner(
             segment.files,
@@ -205,7 +205,7 @@ class _LogScanner:
                 break
         kept_bytes = self.state.segments[-1].size
 
-        self.survey.tails.append(
+        self.scan.tails.append(
             Tail(self.directory.segment_path(segment.base_offset), synced_bytes, kept_bytes)
         )
         return kept_bytes == size
@@ -213,7 +213,7 @@ class _LogScanner:
     def _take(self, chunk: Chunk) -> None:
         state = self.state
         note_producers(chunk.data, state.producers, self.clock.wall.now_ms())
-        if self.survey.rebuilding:
+        if self.scan.rebuilding:
             state.epochs = with_epochs_of(chunk.data, state.epochs)
         state.segments[-1] = state.segments[-1].extended(chunk.data, self.index_interval, self.clock.now_ms())
 

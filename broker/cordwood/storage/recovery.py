@@ -1,4 +1,4 @@
-"""Opens a log after any kind of stop, by acting on its survey. Each step can be interrupted and repeated."""
+"""Opens a log after any kind of stop, by acting on its scan. Each step can be interrupted and repeated."""
 
 import contextlib
 import logging
@@ -26,23 +26,23 @@ def open_log(
     directory: LogDirectory, config: TopicConfig, clock: BrokerClock, start_offset: int
 ) -> Recovered:
     """Blocks. `start_offset` is the durable start of the log, which the metadata holds."""
-    survey = scan_log(directory, config.index_interval_bytes, clock, start_offset)
-    if survey.rebuilding:
+    scan = scan_log(directory, config.index_interval_bytes, clock, start_offset)
+    if scan.rebuilding:
         logger.warning("The state of %s was lost or out of date, so its whole log was read", directory.path)
-    for damage in survey.damage:
+    for damage in scan.damage:
         logger.error("%s", DamagedLog(damage))
-    if survey.changed or survey.leftovers or survey.unfinished_swaps:
-        _tidy(directory, survey)
-    log = Log(directory, survey.state, config, clock)
+    if scan.changed or scan.leftovers or scan.unfinished_swaps:
+        _tidy(directory, scan)
+    log = Log(directory, scan.state, config, clock)
     try:
-        if survey.changed:
+        if scan.changed:
             _checkpoint(log)
-        for base_offset in survey.expired:
+        for base_offset in scan.expired:
             directory.remove_segment(base_offset)
     except BaseException:
         log.close("Its recovery failed.")
         raise
-    return Recovered(log, survey.damage)
+    return Recovered(log, scan.damage)
 
 
 def _checkpoint(log: Log) -> None:
@@ -54,23 +54,23 @@ def _checkpoint(log: Log) -> None:
         log.unrecoverable_tail = True
 
 
-def _tidy(directory: LogDirectory, survey: LogScan) -> None:
+def _tidy(directory: LogDirectory, scan: LogScan) -> None:
     fs = directory.fs
     # The state may so far be only in the page cache, and must outlast what it replaced.
     fs.sync_directory(directory.path)
-    for files in survey.unfinished_swaps:
+    for files in scan.unfinished_swaps:
         fs.rename(files.path, path := directory.segment_path(files.base_offset))
         files.path = path
-    for path in survey.leftovers:
+    for path in scan.leftovers:
         fs.remove(path)
-    for path in survey.overlaps:
+    for path in scan.overlaps:
         fs.rename(path, path.with_name(path.name + _OVERLAP_SUFFIX))
-    for tail in survey.tails:
+    for tail in scan.tails:
         with contextlib.closing(fs.open(tail.path, write=True)) as file:
             _secure(file, tail)
-    for base_offset in survey.torn:
+    for base_offset in scan.torn:
         directory.remove_segment(base_offset)
-    if survey.torn or survey.overlaps:
+    if scan.torn or scan.overlaps:
         fs.sync_directory(directory.path)
 
 

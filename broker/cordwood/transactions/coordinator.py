@@ -1,7 +1,7 @@
 """The transactional ids of one partition of `__transaction_state`. No I/O, and no clock.
 
-A transaction ends in two steps. Its outcome is stored, which decides it, and the id is given out as an
-errand. Whoever runs the errand puts a marker into each partition, and then calls `complete`.
+A transaction ends in two steps. Its outcome is stored, which decides it, and the id is given out as a
+job. Whoever runs the job puts a marker into each partition, and then calls `complete`.
 """
 
 import math
@@ -35,7 +35,7 @@ class TransactionCoordinator:
     def resume(self, step: Step) -> None:
         for name, transaction in self._known.items():
             if transaction.state.is_ending:
-                step.errands.append(name)
+                step.jobs.append(name)
             elif transaction.state is TransactionState.ONGOING:
                 # The last coordinator's clock may have been ahead of this one.
                 spent_ms = max(0, step.wall_ms - transaction.started_ms)
@@ -54,7 +54,7 @@ class TransactionCoordinator:
     def init(
         self, step: Step, name: str, timeout_ms: int, claimed: ProducerIdAndEpoch | None, spare_id: int
     ) -> ProducerIdAndEpoch:
-        """Fence whoever had the id. A producer that only wants a new epoch says who it has been."""
+        """Fence whoever had the id. A producer that only wants a new epoch says who it was (KIP-360)."""
         self._check_init(name, timeout_ms)
         known = self._known.get(name)
         producer = ProducerIdAndEpoch(spare_id, 0)
@@ -162,7 +162,7 @@ class TransactionCoordinator:
         self._times_out_at.pop(name, None)
         state = TransactionState.PREPARE_COMMIT if commit else TransactionState.PREPARE_ABORT
         self._store(step, name, transaction._replace(state=state))
-        step.errands.append(name)
+        step.jobs.append(name)
 
     def _store(self, step: Step, name: str, transaction: TransactionMetadata) -> None:
         transaction = self._known[name] = transaction._replace(updated_ms=step.wall_ms)

@@ -1,4 +1,4 @@
-"""A leader's part in transactions: it lets in only writes that a marker will follow, and each marker in turn.
+"""A leader's part in transactions: it takes only writes that a marker will follow (KIP-890).
 
 The coordinator dates every permit and every marker with its point in its own log. That tells a marker which
 was held up on its way from the one that belongs to the transaction now open.
@@ -27,7 +27,7 @@ Verify: TypeAlias = Callable[[], Awaitable[LogPoint]]
 
 
 class TransactionVerifier:
-    """Serves one partition for one spell of leadership."""
+    """Serves one partition for one leader epoch."""
 
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
@@ -135,7 +135,7 @@ class TransactionVerifier:
 
 
 class TransactionVerifiers:
-    """A gate for each partition that is led here, from its first use."""
+    """A verifier for each partition that is led here, from its first use."""
 
     def __init__(self) -> None:
         self._verifiers: dict[Replica, TransactionVerifier] = {}

@@ -73,7 +73,7 @@ def main(argv: list[str]) -> int:
         if arguments.bootstrap_controller:
             arguments.bootstrap_server = broker = str(broker_beside(arguments.bootstrap_controller))
             notice(
-                f"Note: Cordwood has no controller to connect to; using --bootstrap-server {broker} instead."
+                f"Note: Cordwood's brokers take these requests; using --bootstrap-server {broker} instead."
             )
         return action(entity, arguments)
 

@@ -6,7 +6,7 @@ import uvloop
 
 from cordwood.kafka import KafkaDoor
 from cordwood.listener.admission import ConnectionLimiter
-from cordwood.listener.lazy_http import LateHttpDoor
+from cordwood.listener.lazy_http import LazyHttpDoor
 from cordwood.listener.listener import Listener
 from support.security import Secrets
 from support.world import World
@@ -31,7 +31,7 @@ def test_a_handshake_that_ends_after_the_listener_closed_is_turned_away_quietly(
             config, service = world.node.static_config, world.service
             listener = Listener(endpoint := config.listeners[0], config, service.env.network)
             await listener.open(
-                LateHttpDoor(service, endpoint),
+                LazyHttpDoor(service, endpoint),
                 KafkaDoor(service, endpoint.name),
                 ConnectionLimiter(10, service.env.clock),
             )

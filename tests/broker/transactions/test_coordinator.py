@@ -29,7 +29,7 @@ class Rig:
         return self.machine.describe(ID)
 
     def restart(self):
-        self.machine, self.errands = TransactionCoordinator(self.log, self.config), []
+        self.machine, self.jobs = TransactionCoordinator(self.log, self.config), []
         self.run(TransactionCoordinator.resume)
 
     def run(self, event, *arguments, **options):
@@ -38,7 +38,7 @@ class Rig:
             return event(self.machine, step, *arguments, **options)
         finally:
             self.log = {key: value for key, value in {**self.log, **dict(step.writes)}.items() if value}
-            self.errands += step.errands
+            self.jobs += step.jobs
 
     def wait(self, seconds):
         """Ticks only when the machine asks for it."""
@@ -58,7 +58,7 @@ class Rig:
         return self.run(TransactionCoordinator.end, ID, producer, commit=commit, new_epoch=new_epoch)
 
     def complete(self):
-        self.run(TransactionCoordinator.complete, self.errands.pop())
+        self.run(TransactionCoordinator.complete, self.jobs.pop())
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_transaction_is_decided_and_then_completed_by_whoever_loads_it(rig):
     rig.add(producer, B, A)
     assert rig.end(producer) == producer
     rig.restart()
-    assert (rig.known.state, rig.known.partitions, rig.errands) == (
+    assert (rig.known.state, rig.known.partitions, rig.jobs) == (
         TransactionState.PREPARE_COMMIT,
         {A, B},
         [ID],
@@ -129,7 +129,7 @@ def test_the_timeout_runs_on_real_time_from_the_first_partition_and_across_a_res
     rig.wait(3.9)
     assert rig.known.state is TransactionState.ONGOING
     rig.wait(0.2)
-    assert (rig.known.state, rig.errands) == (TransactionState.PREPARE_ABORT, [ID])
+    assert (rig.known.state, rig.jobs) == (TransactionState.PREPARE_ABORT, [ID])
     with pytest.raises(errors.ProducerFenced, match=r"transaction\.timeout\.ms"):
         rig.end(producer)
     with pytest.raises(errors.InvalidTxnState, match="aborted"):
@@ -199,7 +199,7 @@ def test_any_requests_in_any_order_keep_the_rules(seed):
         lambda producer: issued.append(rig.init(producer)),
         *[lambda producer: rig.add(producer, rng.choice((A, B)))] * 4,
         *[lambda producer: issued.append(rig.end(producer, rng.random() < 0.5, rng.random() < 0.5))] * 3,
-        *[lambda _: rig.errands and rig.complete()] * 3,
+        *[lambda _: rig.jobs and rig.complete()] * 3,
         lambda _: rig.wait(rng.choice((1, 20))),
         lambda _: rig.restart(),
     ]
@@ -209,7 +209,7 @@ def test_any_requests_in_any_order_keep_the_rules(seed):
             rng.choice(moves)(rng.choice([*issued[-3:], issued[-1]]))
         after = rig.known
         assert stored.read_all(rig.log) == {ID: after}
-        assert rig.errands == [ID] * after.state.is_ending
+        assert rig.jobs == [ID] * after.state.is_ending
         assert after.producer >= before.producer
         assert after.state is not TransactionState.ONGOING or after.producer.epoch < LAST_EPOCH
         if before.state is TransactionState.ONGOING:

@@ -128,7 +128,7 @@ def test_quotas_get_one_notice(cordwood, flags):
 
 def test_a_controllers_address_leads_to_the_broker_on_its_host(cordwood):
     result = cordwood("configs --bootstrap-controller 127.0.0.1:9093 --describe --broker-defaults")
-    assert (result.status, "has no controller" in result.err) == (0, True)
+    assert (result.status, "brokers take these requests" in result.err) == (0, True)
 
 
 def test_a_reset_file_for_another_group_names_it(cordwood, admin, topic, tmp_path):

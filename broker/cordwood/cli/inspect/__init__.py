@@ -135,7 +135,7 @@ class _Inspection:
             self._resolved[topic] = self._settings.of(topic, folders)
         return self._resolved[topic]
 
-    def _subject(self, folder: KafkaPartitionFolder) -> PartitionSnapshot:
+    def _snapshot(self, folder: KafkaPartitionFolder) -> PartitionSnapshot:
         log = self._directory.load(folder, self._progress.note)
         if log.ignored_bytes:
             notice(f"Note: {folder.path.name} ends in {log.ignored_bytes:,} bytes that hold no whole batch.")
@@ -158,7 +158,7 @@ class _Inspection:
         replies = []
         for folder in (each for each in self._folders if each.topic == topic):
             try:
-                replies.append(question(self._subject(folder)))
+                replies.append(question(self._snapshot(folder)))
             except CorruptMessage as error:
                 replies.append({"partition": folder.partition, "error": error.name, "message": str(error)})
         return replies
@@ -168,10 +168,10 @@ class _Inspection:
         return ReportFormatter(topic, config, self._now_ms, of_copy=True, caveats=caveats)
 
     def _topic_report(self, topic: str) -> Reply:
-        def question(subject: PartitionSnapshot) -> Reply:
-            untouched = replace(subject, config=resolve_topic(_KEEP_EVERYTHING, self._layers))
-            due = forecast.partition_loss(untouched, subject.config, subject.cadence.broker)
-            return forecast.partition_outlook(subject) | {"due": due}
+        def question(snapshot: PartitionSnapshot) -> Reply:
+            untouched = replace(snapshot, config=resolve_topic(_KEEP_EVERYTHING, self._layers))
+            due = forecast.partition_loss(untouched, snapshot.config, snapshot.cadence.broker)
+            return forecast.partition_outlook(snapshot) | {"due": due}
 
         return forecast.copy_report(self._formatter(topic), self._ask(topic, question))
 
@@ -181,7 +181,7 @@ class _Inspection:
             raise InvalidRequest("The copy holds several topics. Name one with --topic.")
         formatter = self._formatter(topic)
         if arguments.key is not None:
-            found = self._ask(topic, lambda subject: forecast.explain_key(subject, arguments.key))
+            found = self._ask(topic, lambda snapshot: forecast.explain_key(snapshot, arguments.key))
             return forecast.key_report(formatter, arguments.key, found)
         if arguments.group is not None:
             if not any(arguments.group in self._positions.get(each[:2], ()) for each in self._folders):
@@ -197,5 +197,5 @@ class _Inspection:
                 f"Each partition of {topic!r} has its own offsets. Name one with --partition."
             )
         return forecast.offset_report(
-            formatter, forecast.explain_offset(self._subject(self._folders[0]), arguments.offset)
+            formatter, forecast.explain_offset(self._snapshot(self._folders[0]), arguments.offset)
         )

@@ -111,10 +111,10 @@ def _load(
 
 def committed_offsets(view: LogView) -> Iterator[tuple[str, str, int, int | None]]:
     """The commits in a partition of `__consumer_offsets`: group, topic, partition, and offset or None."""
-    judge = TransactionFilter(view.aborted, view.end_offset, sees_whole_log=False)
+    transactions = TransactionFilter(view.aborted, view.end_offset, sees_whole_log=False)
     offset = view.start_offset
     while chunk := view.read(offset, view.stable_offset, 1 << 20):
-        rows, offset = decode_batches(chunk.data, offset, judge.is_aborted)
+        rows, offset = decode_batches(chunk.data, offset, transactions.is_aborted)
         for _, _, key, value, *_ in rows:
             if key and key.startswith(_OFFSET_COMMIT_KEYS):
                 try:

@@ -137,7 +137,9 @@ class Insight:
     async def loss_times(self, replica: Replica, offsets: Iterable[int]) -> dict[int, int | None]:
         """When a reader that stays at each of these offsets first loses a record to a limit."""
         wanted = list(offsets)
-        return await self._leaders.study_soon(replica, lambda subject: forecast.loss_times(subject, wanted))
+        return await self._leaders.forecast_soon(
+            replica, lambda snapshot: forecast.loss_times(snapshot, wanted)
+        )
 
     async def _dry_run(
         self,

@@ -75,12 +75,12 @@ class Leaders:
             (reply for replies in answers for reply in replies), key=lambda reply: reply["partition"]
         )
 
-    async def study_soon(self, replica: Replica, question: Callable[[PartitionSnapshot], T]) -> T:
+    async def forecast_soon(self, replica: Replica, question: Callable[[PartitionSnapshot], T]) -> T:
         """For a caller that must not wait behind long scans. It raises instead."""
         if not (self._congested and self._scans.locked()):
             with contextlib.suppress(TimeoutError):
                 async with self._turn(_TURN_SECONDS):
-                    return await self._study(replica, {}, Caveats(), question)
+                    return await self._forecast(replica, {}, Caveats(), question)
             self._congested = True
         raise RequestTimedOut("Other forecasts keep this broker busy. Try again.")
 
@@ -94,7 +94,7 @@ class Leaders:
             self._congested = False
             self._scans.release()
 
-    async def _study(
+    async def _forecast(
         self,
         replica: Replica,
         positions: Mapping[str, int],
@@ -111,7 +111,7 @@ class Leaders:
             pacing = node.cleaner.pacing(replica.cleaner_state)
             if not absent:  # Replicas that keep up compact when the leader does.
                 pacing = replace(pacing, removable_below=NEVER, swept_ms=-1)
-            subject = PartitionSnapshot(
+            snapshot = PartitionSnapshot(
                 topic,
                 replica.partition.partition,
                 view,
@@ -126,7 +126,7 @@ class Leaders:
                 [each.message for each in list(replica.cleaner_state.backoffs.values())],
                 caveats,
             )
-            return question(subject)
+            return question(snapshot)
 
         return await replica.examine(with_view)
 
@@ -134,7 +134,7 @@ class Leaders:
         topic, question, about, partitions = request
         node, metadata = self._node, self._metadata
         await node.refresh()
-        ask = self._asker(topic, Question(question), about)
+        ask = self._forecaster(topic, Question(question), about)
         await node.replicas.await_open(metadata.topic(topic).partitions)
         held = map(node.replicas.held.get, metadata.topic(topic).partitions)
         await await_commits(filter(None, held), _COMMIT_SECONDS)
@@ -145,7 +145,7 @@ class Leaders:
             try:
                 async with self._turn():
                     replica = node.replicas.leader(metadata.partition(topic, index))
-                    replies.append(await self._study(replica, positions, caveats, ask))
+                    replies.append(await self._forecast(replica, positions, caveats, ask))
             except CordwoodError as error:
                 replies.append(_failure(index, error))
         return replies
@@ -166,7 +166,7 @@ class Leaders:
     async def _limits_here(self, topic: str) -> dict[str, int]:
         return forecast.limits_of(self._metadata.config(self._metadata.topic(topic).id))
 
-    def _asker(self, topic: str, question: Question, about: Any) -> Callable[[PartitionSnapshot], Reply]:
+    def _forecaster(self, topic: str, question: Question, about: Any) -> Callable[[PartitionSnapshot], Reply]:
         match question:
             case Question.OUTLOOK:
                 return forecast.partition_outlook
