@@ -6,7 +6,7 @@ WORKERS ?= 4
 COMPILED := */*.pyx records/kernel/* protocol/wire.py protocol/wire.pxd
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix broker/cordwood/,$(COMPILED)))
 
-.PHONY: demo test test-slow test-faults test-chaos lint fuzz bench install clean
+.PHONY: demo test test-slow test-faults test-chaos simulate lint fuzz bench install clean
 
 demo: install
 	$(BIN)/cordwood demo
@@ -15,13 +15,16 @@ test: $(VENV)/.developing
 	$(BIN)/pytest -n $(WORKERS) --dist loadgroup -rs -m 'not slow' $(ARGS)
 
 test-slow: $(VENV)/.developing
-	$(BIN)/pytest -n 2 --dist loadgroup -rs -m slow tests/end_to_end $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup -rs -m slow $(ARGS)
 
 test-faults: $(VENV)/.developing
 	FAULT_ROUNDS=10 $(BIN)/pytest -n $(WORKERS) --timeout 0 tests/broker/storage tests/broker/test_model.py
 
 test-chaos: $(VENV)/.developing
 	CHAOS_SEEDS=1,2,3,4,5 CHAOS_STEPS=60 $(BIN)/pytest -s --timeout 0 tests/cluster/test_chaos.py
+
+simulate: $(VENV)/.developing
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

@@ -16,7 +16,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: builds and installs the project. `make test-slow` runs these")
+    config.addinivalue_line(
+        "markers", "slow: installs the project, or cuts a rule out. `make test-slow` runs these"
+    )
     # Container images often set PYTHONDONTWRITEBYTECODE, which triples the cost of each broker's start.
     sys.dont_write_bytecode = False
     for package in ("cordwood", "cordwood_client"):

@@ -80,9 +80,11 @@ class Nemesis:
                 await self._a_while()
 
     async def fault_bit_flip(self):
+        """Never in one stop with a power cut: damage past a stale `log.synced` passes for a torn tail."""
         async with self._broker("bit flip", loses_data=True) as broker:
-            if broker:
+            if broker and broker.is_serving:
                 broker.kill()
+                broker.disk = broker.disk.after_power_cut(seed=1)  # All is written back, and nothing lost.
                 files = broker.disk.contents().items()
                 if segments := [(path, data) for path, data in files if path.suffix == ".log" and data]:
                     path, data = self._random.choice(segments)

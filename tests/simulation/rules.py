@@ -10,7 +10,7 @@ class Rule(NamedTuple):
     code: str
     without: str
     seed: int
-    """One that fails without the rule. `--without` finds another when a change makes it pass."""
+    """Tried first. It failed without the rule, but a change of timing gives a seed another run."""
 
 
 RULES = {

@@ -123,7 +123,7 @@ class Follower:
         replica.commit_to(high_watermark)
 
     async def _cut(self, asked: FetchPosition, epoch: int, leader_end: int) -> None:
-        """Cut back to the last epoch that the two logs have in common (KIP-279). The next fetch checks again."""
+        """Cut back to the last epoch that both logs have (KIP-279). The next fetch checks again."""
         log, state = self.replica.log, self.replica.state
         offset = min(leader_end, log.epochs.end_of(epoch, log.end_offset)[1])
         if offset < log.start_offset and self._metadata.node_id not in state.trusted:

@@ -1,13 +1,7 @@
-"""Schedules that each depend on one safety rule, run on the real code and on a copy without that rule."""
-
-import shutil
-from pathlib import Path
-from typing import NamedTuple
+"""Schedules that each depend on one safety rule, on real processes."""
 
 import pytest
 
-import cordwood
-from support.cluster import STEADY, Cluster
 from support.waiting import eventually
 from support.witness import Witness
 
@@ -74,64 +68,18 @@ def a_replica_sleeps_through_a_deletion(cluster):
     return witness
 
 
-class Rule(NamedTuple):
-    schedule: object
-    file: str
-    code: str
-    without: str
-    violation: str
-
-
-RULES = {
-    "commit only what every in-sync replica has": Rule(
-        leader_dies_with_a_write_that_nobody_copied,
-        "replica/leadership.py",
-        "if node != state.leader:",
-        "if False:",
-        "lost",
-    ),
-    "cut back to the last epoch in common": Rule(
-        leadership_goes_back_and_forth,
-        "replication/leader.py",
-        "if epoch < position.last_epoch or end_offset < position.end_offset:",
-        "if log.end_offset < position.end_offset:",
-        "two values",
-    ),
-    "elect only a replica that holds all that is committed": Rule(
-        the_only_replica_in_sync_dies,
-        "metadata/partition_state.py",
-        "if running and config.unclean_leader_election_enable",
-        "if running",
-        "lost",
-    ),
-    "keep a tombstone until every replica has compacted past it": Rule(
-        a_replica_sleeps_through_a_deletion,
-        "metadata/cache.py",
-        "if len(replicas) == 1:",
-        "if True:",
-        "resurrected",
-    ),
-}
-
-
 @pytest.mark.parametrize(
     "schedule",
-    [*(rule.schedule for rule in RULES.values()), the_first_replica_returns_with_an_empty_disk],
+    [
+        leader_dies_with_a_write_that_nobody_copied,
+        leadership_goes_back_and_forth,
+        the_only_replica_in_sync_dies,
+        the_first_replica_returns_with_an_empty_disk,
+        a_replica_sleeps_through_a_deletion,
+    ],
     ids=lambda schedule: schedule.__name__,
 )
 def test_nothing_is_violated_when(cluster, schedule):
     witness = schedule(cluster)
     assert witness.violations() == []
     assert witness.state()["unclean_epoch"] == -1
-
-
-@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-def test_the_checker_fails_without_the_rule(rule, tmp_path, monkeypatch):
-    copy = tmp_path / "source" / "cordwood"
-    shutil.copytree(Path(cordwood.__file__).parent, copy)
-    path = copy / rule.file
-    assert path.read_text().count(rule.code) == 1, "the rule has moved: say here where it is now"
-    path.write_text(path.read_text().replace(rule.code, rule.without))
-    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
-    with Cluster(tmp_path, 2, STEADY, proxied=True) as cluster:
-        assert rule.violation in {each.kind for each in rule.schedule(cluster).violations()}
