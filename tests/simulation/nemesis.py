@@ -26,7 +26,7 @@ class Nemesis:
         self._idle = dict(cluster.brokers)
         """Brokers whose process and disk no fault is holding."""
         self._repairing = None
-        """The broker that last lost data."""
+        """The broker that last lost data, or had cause to think so."""
         self._etcd_is_idle = True
         kinds = [getattr(self, name) for name in vars(Nemesis) if name.startswith("fault_")]
         self.kinds = random.sample(kinds, random.randint(2, 8))
@@ -102,7 +102,7 @@ class Nemesis:
                 broker.disk.capacity = None
 
     async def fault_failed_sync(self):
-        async with self._broker("failed sync", loses_data=not self._syncs_before_ack) as broker:
+        async with self._broker("failed sync", loses_data=True) as broker:
             if broker:
                 broker.disk.fail(lambda call: call.kind == "sync" and call.path.parent != DATA, errno.EIO)
                 await self._a_while()

@@ -9,8 +9,11 @@ from simulation.rules import RULES
 
 KEPT_SEEDS = {
     13: "a starting broker's event loop waited for a sync of its ledger",
+    17: "the same",
+    107: "a stopping broker's event loop waited for a sync of its ledger",
+    139: "the same",
 }
-"""Each found a fault. Any change of timing gives a seed another run, so that fault has a test of its own too."""
+"""Each found a fault. A change of timing gives a seed another run, so a fault needs a test of its own too."""
 
 
 def simulate(*arguments):

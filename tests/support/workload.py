@@ -51,6 +51,7 @@ class Workload:
         config = {**_CLIENT, "enable.idempotence": True, "acks": "all", "delivery.timeout.ms": 600_000}
         async with Producer(self._servers, config) as producer, asyncio.TaskGroup() as tasks:
             for partition in self.histories:
+                await producer.partition_count(partition[0])  # First contact, before any fault.
                 tasks.create_task(self._produce_to(producer, name, partition))
 
     async def _produce_to(self, producer, name, partition):

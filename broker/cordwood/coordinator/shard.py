@@ -142,6 +142,14 @@ class Shard(Generic[M]):
             raise outcome
         return outcome
 
+    async def confirm_leadership(self) -> None:
+        """For a read that must be current. A leader can be replaced while its lease holds, unawares."""
+        self._serving()
+        try:
+            await self._node.metadata.store.catch_up()
+        except CordwoodError as error:
+            raise CoordinatorNotAvailable(str(error)) from None
+
     def require_quorum(self) -> None:
         """Refuse a write that could not be committed now. It would hold up every read behind it."""
         state, log = self.replica.state, self.replica.log

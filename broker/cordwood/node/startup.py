@@ -71,7 +71,7 @@ async def open_storage(
     """The directory is written to only after everything that could refuse it has passed."""
     config = resolve_broker(BrokerLayers(static))
     directory = await env.threads.run(DataDirectory, env.fs, path)
-    cleanup.callback(directory.release)
+    cleanup.push_async_callback(env.threads.run, directory.release)
     if directory.identity:
         check_fits(directory.identity, config, path)
     if not config.etcd_endpoints:

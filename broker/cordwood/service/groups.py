@@ -136,9 +136,9 @@ class Groups:
     ) -> tuple[dict[Partition, Committed], set[Partition]]:
         """The offsets, and the partitions in which an open transaction may yet set one."""
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
-        return await self._decide(
-            group_id, lambda groups, _: (groups.offsets(group_id), groups.unstable(group_id))
-        )
+        shard = await self._shards.serving(group_id)
+        await shard.confirm_leadership()
+        return await shard.decide(lambda groups, _: (groups.offsets(group_id), groups.unstable(group_id)))
 
     async def describe(self, principal: Principal, group_id: str) -> GroupView:
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))

@@ -1,5 +1,6 @@
 import contextlib
 import errno
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from cordwood.storage import Ledger
 from cordwood_client.errors import StorageError
 from support.faults import crashes_during
 from support.memory_fs import MemoryFileSystem
+from support.waiting import PATIENCE_SECONDS, eventually
 
 PATH, MARK = Path("/ledger"), Path("/ledger.synced")
 COMMITS = [{"a": 1, "b": {2: "x" * 100}}, {"a": None, "c": [1, 2]}, {"b": "y" * 100}]
@@ -108,3 +110,11 @@ def test_without_its_mark_the_ledger_opens_and_still_notices_damage(mark):
     fs.put(PATH, data[:40] + b"?" + data[41:])
     with pytest.raises(StorageError, match="is damaged at byte"):
         values_on(fs)
+
+
+def test_the_values_can_be_read_while_a_commit_waits_for_the_disk():
+    fs, ledger = filled()
+    with ThreadPoolExecutor(2) as threads, fs.stalled(lambda call: call.kind == "sync") as held:
+        threads.submit(ledger.commit, {"d": 1})
+        eventually(lambda: held)
+        assert threads.submit(ledger.values).result(PATIENCE_SECONDS) == FINAL
