@@ -31,7 +31,9 @@ class Broker:
         self.sync_seconds = random.choice((0.0002, 0.002, 0.02))
         """The mean."""
         self.process = None
-        self.is_serving = False
+        self.node = None
+        """While it serves."""
+        self.was_damaged = False
         self._network, self._random = network, random
         self._task = None
         self._settings = {
@@ -44,6 +46,10 @@ class Broker:
     @property
     def is_running(self):
         return self.process is not None and self.process.is_alive
+
+    @property
+    def is_serving(self):
+        return self.node is not None
 
     def start(self):
         if not self.is_running:
@@ -70,7 +76,7 @@ class Broker:
     async def _serve(self):
         env = environment(self.process, self.clock, self.disk, self._network, self._random)
         async with run_broker({name: str(value) for name, value in self._settings.items()}, env) as running:
-            self.is_serving = True
+            self.node = running.node
             raise await running.node.halted
 
     def _exited(self, task):
@@ -84,7 +90,7 @@ class Broker:
         scheduler.at(scheduler.now + _RESTART_SECONDS, None, lambda: self.process is process and self.start())
 
     def _end(self, disk, *, silently):
-        self.is_serving = False
+        self.node = None
         self.process.kill()
         self._network.drop_connections(self.process, silently=silently)
         self.disk = disk

@@ -45,6 +45,19 @@ RULES = {
         "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 0
     ),
     "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 0),
+    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 0),
+    "answer-only-what-is-committed": Rule(
+        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 0
+    ),
+    "hide-open-transactions": Rule(
+        "service.fetch",
+        "view.stable_offset if read_committed else view.high_watermark",
+        "view.high_watermark",
+        0,
+    ),
+    "verify-transactional-writes": Rule(
+        "service.transactions", "if verifier.is_open_to(producer):", "if True:", 0
+    ),
 }
 
 

@@ -15,7 +15,7 @@ from simulation.cluster import Cluster
 from simulation.environment import Clock
 from simulation.nemesis import CLIENT_HOST, Nemesis
 from simulation.network import Connector, Network
-from simulation.observers import LogObserver, MetadataObserver
+from simulation.observers import LogObserver, MetadataObserver, ReplicaObserver
 from simulation.scheduler import Scheduler
 from simulation.workloads import WORKLOADS
 from support.history import Violation
@@ -47,8 +47,10 @@ def simulate(seed, *, verbose=False):
     metadata = MetadataObserver(
         cluster.etcd.store, allows_unclean_election=cluster.settings["cordwood.ack.fsync"] == "false"
     )
+    replicas = ReplicaObserver(cluster, metadata)
     violations = scheduler.run_until(scheduler.spawn(CLIENT_HOST).loop.create_task(_run(cluster, chance)))
-    violations += metadata.violations + log.violations
+    replicas.read_all_logs()
+    violations += metadata.violations + replicas.violations + log.violations
     return Outcome(violations, scheduler.now, metadata.elections, network.digest)
 
 
