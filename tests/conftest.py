@@ -16,9 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "slow: installs the project, or cuts a rule out. `make test-slow` runs these"
-    )
+    config.addinivalue_line("markers", "slow: installs, cut-out rules and random faults on real processes")
     # Container images often set PYTHONDONTWRITEBYTECODE, which triples the cost of each broker's start.
     sys.dont_write_bytecode = False
     for package in ("cordwood", "cordwood_client"):

@@ -27,6 +27,7 @@ TOPICS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300 + 10 * STEPS)
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_mixed_faults_lose_double_and_reorder_nothing(tmp_path, seed):

@@ -187,6 +187,7 @@ class Ledger:
 
 @pytest.mark.timeout(400 + 10 * STEPS)
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 async def test_transactions_stay_whole_under_mixed_faults(tmp_path, seed):
     settings = {**HASTY, **SMALL, "log.cleaner.backoff.ms": 500}
     with Cluster(tmp_path, settings=settings, proxied=True) as cluster:

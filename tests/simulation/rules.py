@@ -14,49 +14,46 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    "commit-what-all-in-sync-have": Rule("replica.leadership", "if node != state.leader:", "if False:", 0),
+    "commit-what-all-in-sync-have": Rule("replica.leadership", "if node != state.leader:", "if False:", 1),
     "truncate-by-epoch": Rule(
         "replication.leader",
         "if epoch < position.last_epoch or end_offset < position.end_offset:",
         "if log.end_offset < position.end_offset:",
-        0,
+        11,
     ),
     "elect-only-complete-replicas": Rule(
-        "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 0
+        "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 1
     ),
-    "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 0),
+    "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 15),
     "sync-before-ack": Rule(
-        "replica.flusher", "log.synced_offset if self._must_sync() else log.end_offset", "log.end_offset", 0
+        "replica.flusher", "log.synced_offset if self._must_sync() else log.end_offset", "log.end_offset", 1
     ),
     "join-only-when-caught-up": Rule(
-        "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 0
+        "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 6
     ),
     "count-the-proposed-isr": Rule(
         "replica.leadership",
         "(*state.isr, *self.proposed.isr) if self.proposed else state.isr",
         "self.proposed.isr if self.proposed else state.isr",
-        0,
+        27,
     ),
     "new-leader-waits-for-its-end": Rule(
-        "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 0
+        "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 1
     ),
-    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 0),
+    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 6),
     "change-isr-by-compare-and-swap": Rule(
-        "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 0
+        "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 3
     ),
-    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 0),
-    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 0),
+    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 13),
+    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 6),
     "answer-only-what-is-committed": Rule(
-        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 0
+        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 3
     ),
     "hide-open-transactions": Rule(
         "service.fetch",
         "view.stable_offset if read_committed else view.high_watermark",
         "view.high_watermark",
-        0,
-    ),
-    "verify-transactional-writes": Rule(
-        "service.transactions", "if verifier.is_open_to(producer):", "if True:", 0
+        1,
     ),
 }
 

@@ -99,7 +99,8 @@ async def _run(cluster, chance):
     healed.set()
     tasks[asyncio.create_task(_until_in_sync(cluster))] = "Replication"
     _, stuck = await asyncio.wait(tasks, timeout=RECOVERY_SECONDS)
-    violations = [violation for each in workloads for violation in each.violations(finished=not stuck)]
+    finished = not stuck and not any(task.exception() for task in tasks)
+    violations = [violation for each in workloads for violation in each.violations(finished=finished)]
     for task, name in tasks.items():
         if task in stuck:
             violations.append(Violation("stuck", f"{name} did not finish: {cluster.partitions()}"))

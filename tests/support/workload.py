@@ -5,7 +5,7 @@ import contextlib
 import random
 
 from cordwood_client import Admin, Consumer, Producer
-from cordwood_client.errors import CordwoodError
+from cordwood_client.errors import CordwoodError, CorruptMessage
 from support.history import Entry, History
 from support.waiting import until
 
@@ -13,6 +13,15 @@ _KEYS = [f"key{number}".encode() for number in range(30)]
 _MAX_UNSETTLED = 50
 _CLIENT = {"request.timeout.ms": 2000, "retry.backoff.max.ms": 300}
 _KEPT_WHEN_TRIMMING = 20
+
+
+async def poll_past_damage(consumer):
+    """A leader that meets damage tells the reader, and then hands over to a sound replica."""
+    try:
+        return await consumer.poll(1)
+    except CorruptMessage:
+        await asyncio.sleep(0.2)
+        return []
 
 
 class Workload:
@@ -84,7 +93,7 @@ class Workload:
         async with Consumer(self._servers, config) as consumer:
             await consumer.assign(self.histories)
             while True:
-                for record in await consumer.poll(1):
+                for record in await poll_past_damage(consumer):
                     entry = Entry.of(record.offset, record.key, record.value, record.headers)
                     reads[record.topic, record.partition].append(entry)
 

@@ -7,6 +7,7 @@ from cordwood_client import Admin, Consumer, Producer
 from simulation.workloads.base import CLIENT, ONE_TRY, READER, Workload, may_fail, until
 from simulation.workloads.transactions import transactional
 from support.history import Violation
+from support.workload import poll_past_damage
 
 
 class Commits(Workload):
@@ -105,5 +106,6 @@ class ExactlyOnce(Workload):
     async def _read(self):
         async with Consumer(self.cluster.servers, {**READER, "default.api.timeout.ms": "1h"}) as consumer:
             await consumer.assign(self.sinks)
-            async for record in consumer:
-                self.copied[record.partition].append(record.value)
+            while True:
+                for record in await poll_past_damage(consumer):
+                    self.copied[record.partition].append(record.value)

@@ -6,6 +6,7 @@ from cordwood_client import Consumer, Producer
 from simulation.workloads.base import CLIENT, READER, Workload, may_fail, until
 from support.history import Entry, History
 from support.transaction_history import TransactionHistory, check_transactions
+from support.workload import poll_past_damage
 
 _PRODUCERS, _READERS = ("ann", "bob"), ("eve", "late")
 
@@ -78,9 +79,10 @@ class Transactions(Workload):
         partitions = self.history.partitions
         async with Consumer(self.cluster.servers, {**READER, "default.api.timeout.ms": "1h"}) as consumer:
             await consumer.assign(partitions)
-            async for record in consumer:
-                entry = Entry.of(record.offset, record.key, record.value, record.headers)
-                partitions[record.topic, record.partition].reads[name].append(entry)
+            while True:
+                for record in await poll_past_damage(consumer):
+                    entry = Entry.of(record.offset, record.key, record.value, record.headers)
+                    partitions[record.topic, record.partition].reads[name].append(entry)
 
     def _ids_read(self, name):
         return {entry.id for history in self.history.partitions.values() for entry in history.reads[name]}
