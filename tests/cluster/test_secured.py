@@ -2,13 +2,16 @@
 
 import contextlib
 import subprocess
+from http.client import HTTPSConnection
 
+import msgpack
 import pytest
 import trustme
 
 from cordwood_client.blocking import Admin, Consumer, Producer
 from support.broker import BrokerProcess
 from support.cluster import STEADY, Etcd, encoded, http
+from support.http_client import MSGPACK
 from support.security import Secrets, basic
 from support.waiting import PATIENCE_SECONDS, eventually
 
@@ -100,7 +103,12 @@ def test_brokers_sign_in_again_when_their_token_is_void(secrets, etcd, brokers, 
 
 def test_the_peer_route_takes_only_the_clusters_secret(secrets, etcd, brokers):
     def mirror(headers):
-        return http(brokers[0].address, "POST", "/peer/v1/mirror", 0, tls=secrets.context, headers=headers)
+        connection = HTTPSConnection(brokers[0].address, context=secrets.context)
+        with contextlib.closing(connection):
+            connection.request(
+                "POST", "/peer/v1/mirror", msgpack.packb(0), {"Content-Type": MSGPACK, **headers}
+            )
+            return msgpack.unpackb(connection.getresponse().read())
 
     for headers in ({}, basic("admin"), {"Authorization": "Bearer guess"}, {"Authorization": "Bearer None"}):
         assert mirror(headers)["error"] == "CLUSTER_AUTHORIZATION_FAILED"

@@ -18,7 +18,7 @@ import pytest
 from cordwood.config import check_static
 from cordwood_client.blocking import Admin
 from support.broker import CORDWOOD, BrokerProcess
-from support.installing import ROOT, copy_of_source
+from support.installing import ROOT, copy_of_source, quick_compiler
 from support.ports import reserve_port
 from support.programs import require
 from support.waiting import eventually
@@ -59,7 +59,8 @@ class Containers(contextlib.ExitStack):
         copy_of_source(self.directory / "src")
         for line in stage("build")["RUN"]:
             command = [self.translated(None, word) for word in shlex.split(line)]
-            subprocess.run([sys.executable if word == "python" else word for word in command], check=True)
+            command = [sys.executable if word == "python" else word for word in command]
+            subprocess.run(command, check=True, env={**os.environ, "CC": quick_compiler(self.directory)})
 
     def translated(self, name, text):
         def address(match):

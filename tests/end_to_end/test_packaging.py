@@ -9,10 +9,17 @@ import tomllib
 import pytest
 
 from support.broker import BrokerProcess
-from support.installing import ROOT, copy_of_source, new_environment
+from support.installing import ROOT, copy_of_source, new_environment, quick_compiler
 from support.programs import require
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("packaging"), pytest.mark.timeout(900)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiler(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", quick_compiler(tmp_path_factory.mktemp("compiler")))
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -24,3 +24,11 @@ def copy_of_source(target):
 def new_environment(path):
     subprocess.run([sys.executable, "-m", "venv", path], check=True)
     return path / "bin"
+
+
+def quick_compiler(directory):
+    """A value for CC that does not optimize. The optimized build is the one that all other tests run on."""
+    script = directory / "cc-O0"
+    script.write_text('#!/bin/sh\nexec cc "$@" -O0\n')
+    script.chmod(0o755)
+    return str(script)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from cordwood.config.table import BROKER, BROKER_FORMS, TOPIC, TOPIC_FORMS, Mode, Setting
@@ -68,7 +68,7 @@ class BrokerLayers:
     def value(self, name: str) -> Value | None:
         """The broker setting's value, converted from whichever form supplies it."""
         origin = next(self.origins(name), None)
-        return None if origin is None else _converted(BROKER[origin.name], origin.value)
+        return None if origin is None else _broker_value(origin)
 
     @cached_property
     def mode(self) -> Mode:
@@ -81,12 +81,17 @@ class BrokerLayers:
         for name, row in TOPIC.items():
             if row.broker:
                 origin = next(self.origins(row.broker))
-                defaults[name] = Effective(_converted(BROKER[origin.name], origin.value), origin)
+                defaults[name] = Effective(_broker_value(origin), origin)
             elif row.default is not None:
                 defaults[name] = Effective(
                     row.default, Origin(name, render(row.default), ConfigSource.DEFAULT_CONFIG)
                 )
         return defaults
+
+
+@lru_cache(maxsize=512)
+def _broker_value(origin: Origin) -> Value:
+    return _converted(BROKER[origin.name], origin.value)
 
 
 def _converted(row: Setting, text: str) -> Value:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cordwood.config import check_static
-from cordwood.listener import late_door, run_broker
+from cordwood.listener import lazy_http, run_broker
 from cordwood.platform import system_environment
 from support.waiting import eventually
 
@@ -35,7 +35,7 @@ async def test_a_failure_to_load_it_turns_away_only_those_who_wait(tmp_path, mon
     static = check_static({}, {}, {"log.dirs": str(tmp_path), "listeners": "PLAINTEXT://127.0.0.1:0"}).values
     async with run_broker(static, system_environment()) as broker:
         with monkeypatch.context() as patch:
-            patch.setattr(late_door, "import_http", (tmp_path / "missing").read_text)
+            patch.setattr(lazy_http, "import_http", (tmp_path / "missing").read_text)
             assert await status_line() == b""
         assert "Cannot serve HTTP" in caplog.text
         assert await status_line() == b"HTTP/1.1 200 OK\r\n"
