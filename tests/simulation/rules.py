@@ -35,7 +35,7 @@ RULES = {
         "replica.leadership",
         "(*state.isr, *self.proposed.isr) if self.proposed else state.isr",
         "self.proposed.isr if self.proposed else state.isr",
-        27,
+        38,
     ),
     "new-leader-waits-for-its-end": Rule(
         "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 1
