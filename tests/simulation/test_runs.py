@@ -12,6 +12,7 @@ KEPT_SEEDS = {
     17: "the same",
     107: "a stopping broker's event loop waited for a sync of its ledger",
     139: "the same",
+    177: "a power cut undid the folder of a replica that had been copied afresh",
 }
 """Each found a fault. A change of timing gives a seed another run, so a fault needs a test of its own too."""
 

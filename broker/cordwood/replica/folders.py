@@ -49,12 +49,12 @@ class LogManager:
             except (OSError, StorageError) as error:
                 results[each.partition] = f"{each.topic}-{each.partition.partition} is offline: {error}"
         opened = [partition for partition, result in results.items() if isinstance(result, Opened)]
-        if new := {
-            _created_key(partition): True for partition in opened if _created_key(partition) not in known
-        }:
+        new = {_created_key(partition): True for partition in opened if _created_key(partition) not in known}
+        if opened:
             try:
-                self._directory.sync()
-                self._ledger.commit(new)
+                self._directory.sync()  # Also for a folder that the ledger knows: it may be a new copy.
+                if new:
+                    self._ledger.commit(new)
             except BaseException:
                 for result in results.values():
                     if isinstance(result, Opened):
