@@ -19,7 +19,7 @@ RULES = {
         "replication.leader",
         "if epoch < position.last_epoch or end_offset < position.end_offset:",
         "if log.end_offset < position.end_offset:",
-        11,
+        9,
     ),
     "elect-only-complete-replicas": Rule(
         "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 1
@@ -44,7 +44,7 @@ RULES = {
     "change-isr-by-compare-and-swap": Rule(
         "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 3
     ),
-    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 13),
+    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 49),
     "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 6),
     "answer-only-what-is-committed": Rule(
         "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 3
