@@ -33,7 +33,8 @@ class Broker:
         self.process = None
         self.node = None
         """While it serves."""
-        self.was_damaged = False
+        self.flips = []
+        """For each flipped bit: the file, and its bytes up to and with that bit."""
         self._network, self._random = network, random
         self._task = None
         self._settings = {
@@ -135,15 +136,20 @@ class Cluster:
         )
 
     def replica_logs(self, topic, partition):
-        """What each replica's segment files hold now."""
+        """What each replica's segment files hold now, leaving out one whose flipped bit nobody has read."""
         record = self.stored("topics/")[topic]
         start = self.stored(f"starts/{record['id']}/").get(str(partition), 0)
         logs = {}
         for node in record["assignment"][partition]:
             logs[node] = ReplicaLog(start, [])
             with contextlib.suppress(FileNotFoundError):
-                entries = decode_segments(self.brokers[node].segments(topic, partition).values())
-                logs[node].entries.extend(entry for entry in entries if entry.offset >= start)
+                files = self.brokers[node].segments(topic, partition)
+                if any(files.get(path, b"").startswith(data) for path, data in self.brokers[node].flips):
+                    del logs[node]
+                    continue
+                logs[node].entries.extend(
+                    each for each in decode_segments(files.values()) if each.offset >= start
+                )
         return logs
 
 

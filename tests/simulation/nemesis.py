@@ -92,7 +92,7 @@ class Nemesis:
                     damaged[at := self._random.randrange(len(data))] ^= 1 << self._random.randrange(8)
                     logger.info("Flipping a bit at %d of %s", at, path)
                     broker.disk.put(path, damaged)
-                    broker.was_damaged = True
+                    broker.flips.append((path, bytes(damaged[: at + 1])))
                 await self._a_while()
 
     async def fault_full_disk(self):

@@ -95,7 +95,7 @@ class ReplicaObserver:
         return None
 
     def _note_damage(self, broker, what):
-        if not broker.was_damaged:
+        if not broker.flips:
             self.violations.append(Violation("damaged", f"{broker.host}, whose disk is sound: {what}"))
 
 
