@@ -142,6 +142,8 @@ class Cluster:
         logs = {}
         for node in record["assignment"][partition]:
             logs[node] = ReplicaLog(start, [])
+            if not self.brokers[node].is_serving:  # Until its recovery, a file may have a torn tail.
+                continue
             with contextlib.suppress(FileNotFoundError):
                 files = self.brokers[node].segments(topic, partition)
                 if any(files.get(path, b"").startswith(data) for path, data in self.brokers[node].flips):
