@@ -34,7 +34,7 @@ async def new_producer(request: web.Request) -> web.Response:
 
 @routes.post("/v1/topics/{topic}/partitions/{partition}/records")
 async def produce(request: web.Request) -> web.Response:
-    service = service_of(request)
+    service, principal = service_of(request), principal_of(request)
     topic, partition = partition_of(request)
     fields = await read_fields(
         request, "records", "acks", "timeout_ms", "compression", "transactional_id", *_PRODUCER_FIELDS
@@ -45,11 +45,11 @@ async def produce(request: web.Request) -> web.Response:
     if service.writes.may_be_early and service.writes.is_early(topic, partition):
         await service.writes.await_leadership([(topic, partition)])
     if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:
-        entered = service.transactions.append(principal_of(request), name, topic, partition, batch, acks)
+        entered = service.transactions.append(principal, name, topic, partition, batch, acks)
         produced = entered if isinstance(entered, Produced) else await entered
     else:
-        await service.writes.create_if_missing(principal_of(request), topic, partition, batch, acks)
-        produced = service.writes.append(principal_of(request), topic, partition, batch, acks)
+        await service.writes.create_if_missing(principal, topic, partition, batch, acks)
+        produced = service.writes.append(principal, topic, partition, batch, acks)
     await produced.acknowledged(timeout_ms)
     return reply(
         request,

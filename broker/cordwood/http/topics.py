@@ -26,15 +26,13 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.post("/v1/metadata")
 async def metadata(request: web.Request) -> web.Response:
-    topics = service_of(request).topics
+    topics, principal = service_of(request).topics, principal_of(request)
     fields = await read_fields(request, "topics", "auto_create")
     names, auto_create = fields.list_of("topics", str), fields.get("auto_create", bool, False)
-    described = [_topic(each) for each in topics.all(principal_of(request))] if names is None else []
+    described = [_topic(each) for each in topics.all(principal)] if names is None else []
     async for name in service_of(request).yielding(names or ()):
         try:
-            described.append(
-                _topic(await topics.describe(principal_of(request), name, auto_create=auto_create))
-            )
+            described.append(_topic(await topics.describe(principal, name, auto_create=auto_create)))
         except CordwoodError as error:
             described.append({"name": name, **error_fields(error)})
     cluster = topics.cluster(request.app[LISTENER])

@@ -28,7 +28,8 @@ class Call(NamedTuple):
 
     def authorized(self, resource: Resource, operations: Iterable[AclOperation] = AclOperation) -> int:
         """What the caller may do there, as a bit for each operation (KIP-430)."""
-        return sum(1 << each for each in operations if is_authorized(self.principal, each, resource))
+        principal = self.principal
+        return sum(1 << each for each in operations if is_authorized(principal, each, resource))
 
 
 class FileRecords:
