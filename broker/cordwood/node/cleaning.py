@@ -20,8 +20,8 @@ class Cleaning:
     async def clean(self, name: str, warn: Callable[[str], None]) -> list[ReplicaCleaned]:
         """Leaders go first, since they move the start of the log and say how far followers must catch up."""
         metadata = self._node.metadata
-        await self._node.refresh()
-        states = [metadata.state(partition) for partition in metadata.topic(name).partitions]
+        topic = await self._node.refreshed_topic(name)
+        states = [metadata.state(partition) for partition in topic.partitions]
         led, silent = await self._ask(name, [(index, state.leader, -1) for index, state in enumerate(states)])
         if silent:
             raise LeaderNotAvailable(

@@ -10,7 +10,7 @@ from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.config import BrokerLayers, check_topic, resolve_broker
 from cordwood.controller.controller import Controller
 from cordwood.metadata import keys
-from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
+from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta, TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.disk_monitor import DiskMonitor
 from cordwood.node.recorder import MetadataRecorder
@@ -23,7 +23,7 @@ from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
 from cordwood.replica.replica import Replica
 from cordwood.storage import MetaProperties
-from cordwood_client.errors import CordwoodError, InvalidConfig, RequestTimedOut
+from cordwood_client.errors import CordwoodError, InvalidConfig, LeaderNotAvailable, RequestTimedOut
 
 if TYPE_CHECKING:
     from cordwood.replication import Replication
@@ -142,12 +142,23 @@ class Node:
         await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
         await self.report_compaction()
 
-    async def refresh(self) -> None:
-        """Try to learn of changes that were just made through other brokers."""
+    async def refresh(self) -> bool:
+        """Try to learn of changes that were just made through other brokers. Returns whether it did."""
         with contextlib.suppress(CordwoodError, TimeoutError):
             if self.metadata.store.has_lease:
                 async with asyncio.timeout(_REFRESH_SECONDS):
                     await self.metadata.store.catch_up()
+                return True
+        return False
+
+    async def refreshed_topic(self, name: str) -> TopicMetadata:
+        """Says that a topic does not exist only if the store has confirmed it: clients give up on that."""
+        if not await self.refresh() and name not in self.metadata.topics:
+            raise LeaderNotAvailable(
+                f"Broker {self.node_id} knows no such topic, but cannot reach etcd, so it may be new. "
+                "Try again, or ask another broker."
+            )
+        return self.metadata.topic(name)
 
     async def amend(self, decide: Callable[[], Changes]) -> None:
         """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race."""

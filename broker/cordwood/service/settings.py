@@ -43,8 +43,7 @@ class Settings:
     async def describe_topic(self, principal: Principal, name: str) -> list[ConfigDescription]:
         authorize(principal, AclOperation.DESCRIBE_CONFIGS, Resource.topic(name))
         check_name(name)
-        await self._node.refresh()
-        return self.entries_of(self._metadata.topic(name))
+        return self.entries_of(await self._node.refreshed_topic(name))
 
     def entries_of(self, topic: TopicMetadata) -> list[ConfigDescription]:
         return describe_topic(topic.overrides, self._metadata.layers, internal=topic.internal)

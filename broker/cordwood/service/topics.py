@@ -82,7 +82,7 @@ class Topics:
                 and name not in (*INTERNAL_TOPICS, KAFKAS_METADATA_LOG)
             ):
                 return self.description_of(await catalog.ensure_topic(self._node, NewTopic(name)))
-            await self._node.refresh()
+            return self.description_of(await self._node.refreshed_topic(name))
         return self.description_of(metadata.topic(name))
 
     def name_of(self, topic_id: str) -> str:

@@ -52,8 +52,7 @@ class Insight:
         authorize(principal, AclOperation.READ, Resource.topic(topic))
         if sum(each is not None for each in (offset, key, group)) > 1:
             raise InvalidRequest("Ask about one offset, key or group at a time.")
-        await self._node.refresh()
-        known = self._metadata.topic(topic)
+        known = await self._node.refreshed_topic(topic)
         asked = known.partitions if partition is None else [self._metadata.partition(topic, partition)]
         indexes = [each.partition for each in asked]
         formatter = ReportFormatter(topic, self._metadata.config(known.id), self._node.clock.now_ms())
