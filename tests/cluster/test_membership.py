@@ -9,7 +9,7 @@ import pytest
 
 from cordwood_client.blocking import Consumer, Producer
 from support.broker import BrokerProcess
-from support.cluster import STEADY, Cluster
+from support.cluster import STEADY, Cluster, http
 from support.waiting import PATIENCE_SECONDS, eventually
 from support.witness import Witness
 
@@ -88,12 +88,14 @@ def test_a_broker_that_was_replaced_while_it_slept_does_not_take_the_place_back(
 def test_without_a_quorum_in_etcd_data_flows_and_admin_says_why_not(tmp_path):
     with Cluster(tmp_path, 2, SHORT_LEASES, etcd_size=3) as cluster:
         witness = Witness(cluster, [1, 2])
-        first, second, _ = cluster.etcd.members
+        first, second, last = cluster.etcd.members
         first.kill()
         eventually(lambda: "id" in cluster.ask(1, "POST", "/topics", {"name": f"t{time.monotonic_ns()}"}))
         leader = witness.await_in_sync()
 
         second.kill()
+        # Until it notices that it is alone, the last member may renew a lease that had run out.
+        eventually(lambda: "leader" not in http(last.address, "POST", "/v3/maintenance/status", {}))
         eventually(lambda: witness.attempt(leader, "unsafe", acks=1) == "NOT_LEADER_OR_FOLLOWER")
         with Producer(cluster.bootstrap_servers) as producer:
             write = witness.history.write("new producer", b"safe")

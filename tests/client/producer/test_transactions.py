@@ -108,7 +108,7 @@ async def test_a_replaced_producer_is_fenced(broker, topic, producer):
 
 async def test_a_producer_goes_on_after_a_timeout(broker, topic):
     async with Producer(
-        broker.address, {"transactional.id": topic, "transaction.timeout.ms": 2000}
+        broker.address, {"transactional.id": topic, "transaction.timeout.ms": 5000}
     ) as producer:
         with pytest.raises(errors.InvalidTxnState, match="timeout"):
             async with producer.transaction():
