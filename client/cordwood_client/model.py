@@ -1,7 +1,7 @@
 """The values that the client hands to its user."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 if TYPE_CHECKING:
@@ -129,6 +129,14 @@ class LogDir:
     node_id: int
     path: str
     sizes: Mapping[TopicPartition, int]
+    set_aside: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The bytes in each folder or file that is part of no log, by its path."""
+    total_bytes: int | None = field(default=None, compare=False)
+    usable_bytes: int | None = field(default=None, compare=False)
+    """These two are of the file system."""
+    budget_bytes: int | None = field(default=None, compare=False)
+    used_bytes: int | None = field(default=None, compare=False)
+    """These two are None without `cordwood.disk.budget`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,4 +185,4 @@ class Group:
 
 def from_fields(cls: type[T], reply: Reply) -> T:
     """Build a dataclass from a reply, leaving out any fields that a newer broker added."""
-    return cls(**{field.name: reply[field.name] for field in fields(cls)})
+    return cls(**{each.name: reply[each.name] for each in fields(cls)})

@@ -13,7 +13,7 @@ from subprocess import PIPE
 import pytest
 
 from cordwood_client.blocking import Admin, Consumer, Producer
-from cordwood_client.producer.partitioner import partition_for_key
+from cordwood_client.key_hash import partition_for_key
 from support.broker import BrokerProcess
 from support.proxy import Proxy
 from support.waiting import eventually

@@ -31,6 +31,8 @@ def decode_segments(contents):
     entries, next_offset = [], 0
     for data in contents:
         for position, header in _batches(data):
+            if header.record_count == 0:  # It may stand for a hole.
+                continue
             # A segment that was just merged into the one before it may still be there.
             rows, next_offset = decode_batches(data[position : position + header.size], next_offset)
             entries += [Entry.of(offset, key, value, headers) for offset, _, key, value, headers, *_ in rows]

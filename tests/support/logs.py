@@ -1,5 +1,7 @@
 """One log on a disk in memory, with no broker around it."""
 
+from dataclasses import replace
+
 from cordwood.config import BrokerLayers, resolve_topic
 from cordwood.platform import BrokerClock
 from cordwood.records import KeyMap, compact_batches, decode_batches, encode_batch
@@ -22,7 +24,7 @@ def log_directory(fs):
     directory.release()
     found = directory.log_directory("events", 0, "T" * 22)
     directory.sync()
-    return found
+    return replace(found, fs=fs)  # Without the meter, so that a test reaches the disk through its log.
 
 
 def new_disk():

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cordwood.platform import FileClosed
+from cordwood.platform.filesystem import FileStatus
 
 BLOCK_BYTES = 64
 """Far below a real sector, so that the small batches of a test are torn as large ones would be."""
@@ -168,6 +169,13 @@ class MemoryFile:
         with self._call("write", on_failure=lambda: self._put(position, data, short=True)):
             self._put(position, data)
 
+    def punch_hole(self, position, size):
+        with self._call("punch_hole"):
+            assert self._writable
+            if self._fs.has_holes:
+                self.inode.change(position, bytes(size))
+            return self._fs.has_holes
+
     def truncate(self, size):
         with self._call("truncate"):
             assert self._writable
@@ -202,6 +210,8 @@ class MemoryFile:
 
 
 class MemoryFileSystem:
+    has_holes = True
+
     def __init__(self, capacity=None):
         self.capacity = capacity
         """In bytes. A write that does not fit is cut short, then fails with ENOSPC."""
@@ -321,6 +331,16 @@ class MemoryFileSystem:
                 return bool(self._find(path))
             except (FileNotFoundError, NotADirectoryError):
                 return False
+
+    def status(self, path):
+        """Long runs of zeros pass for holes."""
+        with self._lock:
+            if not isinstance(node := self._find(path), _Inode):
+                return FileStatus(BLOCK_BYTES, BLOCK_BYTES, True)
+            return FileStatus(len(node.data), len(node.data.replace(bytes(4096), b"")), False)
+
+    def total_bytes_at(self, path):
+        return self.capacity or 1 << 40
 
     def free_bytes_at(self, path):
         return 1 << 40 if self.capacity is None else self.free_bytes

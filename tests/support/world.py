@@ -13,9 +13,11 @@ from cordwood.platform import system_environment
 from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
 from cordwood.service.access import ANONYMOUS
+from cordwood.service.erasure import ErasureRequest
 from cordwood.service.fetch import FetchTarget
 from cordwood_client.errors import CordwoodError
 from support.clock import ManualClock
+from support.disk_contents import searchable
 from support.memory_fs import MemoryFileSystem
 from support.waiting import PATIENCE_SECONDS
 
@@ -132,6 +134,13 @@ class World:
 
     async def delete_records(self, topic, before, partition=0):
         return await self.service.removals.delete_records(self.principal, topic, partition, before)
+
+    async def erase(self, topic, *keys, **options):
+        return await self.service.erasures.erase(self.principal, ErasureRequest(topic, keys, **options))
+
+    def on_disk(self):
+        """All that the files of a disk in memory hold, with every batch decompressed too."""
+        return searchable(self.fs.contents(DATA).values())
 
     def replica(self, topic, partition=0):
         return self.node.replicas.held[self.node.metadata.partition(topic, partition)]

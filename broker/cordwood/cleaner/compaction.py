@@ -153,7 +153,7 @@ class Compaction:
                 self.pause(0)
                 # What lies before the start of the log was counted when the start passed it.
                 hidden = (
-                    group[0].base_offset,
+                    group[0].files.hole.next_offset,
                     min(self.log.view().start_offset, group[-1].summary.next_offset),
                 )
                 records -= view.count_records(*hidden)

@@ -17,17 +17,21 @@ class EntryKind(StrEnum):
     REMOVAL = "removal"
     COMPACTION = "compaction"
     TOPIC_DELETED = "topic-deleted"
+    ERASURE = "erasure"
 
 
 class Cause(StrEnum):
     TIME = "retention.ms"
     SIZE = "retention.bytes"
+    TOPIC_SIZE = "cordwood.retention.topic.bytes"
+    BUDGET = "cordwood.disk.budget"
     LIMITS = "retention"
     """Entries for different limits that were folded into one."""
     REQUEST = "delete-records"
     SEVERAL = "several"
     """Entries for limits and for requests that were folded into one."""
     COMPACTION = "compaction"
+    ERASURE = "erase"
 
 
 class Arrival(StrEnum):
@@ -60,6 +64,14 @@ class HistoryEntry:
     unread: Mapping[str, int] = field(default_factory=dict)
     changes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
     """Each setting's override before and after. None is no override."""
+    topic_id: str | None = None
+    partitions: int | None = None
+    """For a deleted topic, these two lead to its history."""
+    keys: int | None = None
+    digest: str | None = None
+    complete: bool | None = None
+    erased: Mapping[str, int] = field(default_factory=dict)
+    """For an erasure: the records, in the topics that lost the most."""
 
     def stored(self) -> dict[str, Any]:
         values = ((each.name, getattr(self, each.name)) for each in fields(self))

@@ -1,20 +1,29 @@
 """What the cleaner reports to the layer above, which makes each move of a log's start durable."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry, worst_affected
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms
-from cordwood.cleaner.planner.verdicts import Expired, OverSize, RemovalReason, Remove
+from cordwood.cleaner.planner.verdicts import (
+    Expired,
+    OverDiskBudget,
+    OverSize,
+    OverTopicSize,
+    RemovalReason,
+    Remove,
+    Requested,
+)
 from cordwood.config import TopicConfig
 from cordwood.storage import DamagedLog, LogView
 
 SECONDS_SINCE_1970 = range(10**8, 10**10)
 """Read as seconds these are the years 1973 to 2286; as milliseconds, the first months of 1970."""
 _MIN_BACKDATING_MS = 60_000  # Less is just the way from the producer, under a tiny limit.
+_SIZE_CAUSES = {OverSize: Cause.SIZE, OverTopicSize: Cause.TOPIC_SIZE, OverDiskBudget: Cause.BUDGET}
 
 
 class PartitionId(NamedTuple):
@@ -115,13 +124,21 @@ def cause_of(reason: RemovalReason) -> tuple[Cause, int | None]:
     """The name of a reason, and the limit behind it."""
     if isinstance(reason, Expired):
         return Cause.TIME, reason.limit_ms
-    return (Cause.SIZE, reason.limit_bytes) if isinstance(reason, OverSize) else (Cause.REQUEST, None)
+    if isinstance(reason, Requested):
+        return Cause.REQUEST, None
+    return _SIZE_CAUSES[type(reason)], reason.limit_bytes
 
 
 class Trimmable(Protocol):
     def view(self) -> LogView: ...
     def roll(self) -> None: ...
     def drop_segments(self, count: int) -> None: ...
+
+
+def has_segments_before(view: LogView, offset: int) -> bool:
+    """Whether `unlink_before` has anything to do."""
+    offset = min(offset, view.start_offset)
+    return view.slot_of(offset) > 0 or (offset == view.end_offset and view.active.size > 0)
 
 
 def unlink_before(log: Trimmable, offset: int) -> None:
@@ -137,8 +154,8 @@ def unlink_before(log: Trimmable, offset: int) -> None:
 class Recorder(Protocol):
     """Called on the cleaner's thread. Both methods block."""
 
-    def move_starts(self, removals: Sequence[Removal]) -> None:
-        """Store the moves in one write, and apply them. Raises `StaleView` if settings or leaders changed."""
+    def move_starts(self, removals: Sequence[Removal]) -> Collection[PartitionId]:
+        """Store and apply the moves, but not where settings or leaders have changed. Return where it did."""
 
     def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
         """Also called for a round that was cut short, with what it had done."""

@@ -5,6 +5,7 @@ import itertools
 import threading
 from dataclasses import dataclass, field
 
+from cordwood.cleaner.planner import ReclaimState
 from cordwood.cleaner.removals import PartitionId
 from cordwood.config import NEVER, TopicConfig
 from cordwood.platform import Clock
@@ -82,6 +83,12 @@ class CleanerState:
     bytes_removed: int = 0
     time_limit: tuple[int, int] = (-1, 0)
     """The time limit, and the offset from which all was written under it or under a shorter one."""
+    reclaim: ReclaimState = field(default_factory=ReclaimState)
+    """Only the cleaner's thread writes it."""
+    requested_below: int = 0
+    """For `reclaim`, from the event loop."""
+    moving_to: int = 0
+    """The start that the cleaner last asked for. Any later one is news to it."""
 
     def forget_future(self, now_ms: int) -> None:
         """After the clock has gone back, what the cleaner did is dated no later than now."""

@@ -3,18 +3,18 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import TypeVar
 
-from cordwood.cleaner.planner import CheckIntervals, CompactionState
+from cordwood.cleaner.planner import CheckIntervals, CompactionState, ReclaimState
 from cordwood.cleaner.planner.verdicts import Wait, soonest
 from cordwood.cleaner.removals import PartitionId, Recorder
 from cordwood.cleaner.schedule import CleanerState, Deadlines, WatchedClock
-from cordwood.cleaner.worker import Cleaned, CleanerWorker
+from cordwood.cleaner.worker import Cleaned, CleanerWorker, Interrupted
 from cordwood.config import BrokerConfig
 from cordwood.platform import BrokerClock, Threads
-from cordwood.storage import Log
+from cordwood.storage import Log, StaleView
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +39,8 @@ class Cleaner:
         self._deadlines = Deadlines()
         self._states: dict[CleanerState, None] = {}
         self._jobs: deque[Callable[[], None]] = deque()
+        self._urgent_jobs: list[tuple[CleanerState, Callable[[], None]]] = []
+        """Each is for one log. It does not wait for other logs' rounds, and cuts that one's short."""
         self._releases: dict[CleanerState, Future[None]] = {}
         self._next_tick = 0.0
         self._stopping = False
@@ -53,7 +55,7 @@ class Cleaner:
         return self._thread is not None and self._thread.is_alive()
 
     def start(self) -> None:
-        self._thread = self._threads.start("cordwood-cleaner", self._run)
+        self._thread = self._thread or self._threads.start("cordwood-cleaner", self._run)
 
     def stop(self) -> None:
         """Cut any round short, and block until the thread has ended."""
@@ -64,7 +66,7 @@ class Cleaner:
             self._changed.notify()
         if self._thread:
             self._thread.join()
-        self.confirm_releases(None)
+        self.confirm_releases(())
 
     def reconfigure(self, broker: BrokerConfig) -> None:
         with self._changed:
@@ -75,9 +77,9 @@ class Cleaner:
 
     def adopt(self, partition: PartitionId, log: Log, removable_below: int = 0) -> CleanerState:
         """Until it is told how far the other replicas have compacted, it removes no tombstone."""
-        state = CleanerState(
-            partition, log, last_round_ms=self._clock.now_ms(), removable_below=removable_below
-        )
+        now_ms = self._clock.now_ms()
+        state = CleanerState(partition, log, last_round_ms=now_ms, removable_below=removable_below)
+        state.reclaim = ReclaimState(due_ms=now_ms, due_below=log.start_offset)  # It may be long overdue.
         with self._changed:
             self._states[state] = None
             self.wake(state)
@@ -94,7 +96,7 @@ class Cleaner:
             future = self._releases[state]
             self._changed.notify()
         if not self.is_alive:
-            self.confirm_releases(None)
+            self.confirm_releases(())
         return future
 
     def pacing(self, state: CleanerState) -> CompactionState:
@@ -116,6 +118,14 @@ class Cleaner:
     def clean(self, state: CleanerState) -> Future[Cleaned]:
         return self._submit(lambda: self._worker.clean(state))
 
+    def free(self, state: CleanerState, *, trim: bool) -> Future[None]:
+        """Unlink the segments before the start of the log now. With `trim`, free all before it."""
+        return self._submit(lambda: self._worker.free_on_demand(state, trim=trim), state)
+
+    def examine(self, state: CleanerState, job: Callable[[Callable[[], None]], T]) -> Future[T]:
+        """Run `job` with the log's segments to itself. It must often call the function that it is given."""
+        return self._submit(lambda: self._worker.examine(state, job), state)
+
     def advance_clock(self, offset_ms: int) -> Future[None]:
         """Raise the clock's offset to `offset_ms`, stopping at each deadline on the way to do what is due."""
         return self._submit(lambda: self._advance_clock(offset_ms))
@@ -132,10 +142,17 @@ class Cleaner:
                 state.due_size, state.planned_at = None, state.log.high_watermark
             return due
 
-    def confirm_releases(self, busy_with: CleanerState | None) -> None:
+    def run_urgent_jobs(self, busy_with: Collection[CleanerState]) -> Collection[CleanerState]:
+        for job in list(self._urgent_jobs):
+            if job[0] not in busy_with and job in self._urgent_jobs:
+                self._urgent_jobs.remove(job)
+                job[1]()
+        return [state for state, _ in self._urgent_jobs]
+
+    def confirm_releases(self, busy_with: Collection[CleanerState]) -> None:
         with self._changed:
             confirmed = [
-                self._releases.pop(state) for state in list(self._releases) if state is not busy_with
+                self._releases.pop(state) for state in list(self._releases) if state not in busy_with
             ]
         for future in confirmed:
             future.set_result(None)
@@ -171,22 +188,28 @@ class Cleaner:
                     state.step_ms = soonest(state.step_ms, acts_ms)
                 self._changed.notify()
 
-    def _submit(self, job: Callable[[], T]) -> Future[T]:
+    def _submit(self, job: Callable[[], T], urgent_for: CleanerState | None = None) -> Future[T]:
         future: Future[T] = Future()
 
         def run() -> None:
             if future.set_running_or_notify_cancel():
                 try:
+                    if urgent_for and urgent_for.released:
+                        raise StaleView
                     future.set_result(job())
+                except Interrupted:
+                    future.set_exception(StaleView())
                 except Exception as error:
                     future.set_exception(error)
 
         with self._changed:
             if self._stopping:
                 future.cancel()
+            elif urgent_for:
+                self._urgent_jobs.append((urgent_for, run))
             else:
                 self._jobs.append(run)
-                self._changed.notify()
+            self._changed.notify()
         return future
 
     def _advance_clock(self, offset_ms: int) -> None:
@@ -203,24 +226,28 @@ class Cleaner:
         for _ in range(_MAX_PASSES_TO_SETTLE):
             with self._changed:
                 due_ms = self._next_due_ms()
-            if (due_ms is None or due_ms > self._clock.now_ms()) and not self._worker.has_rounds_waiting:
+            if (due_ms is None or due_ms > self._clock.now_ms()) and not self._worker.has_work_waiting:
                 return
-            self._worker.retain_due(paced=False)
-            self._worker.run_waiting_rounds()
+            self._work(paced=False)
+
+    def _work(self, *, paced: bool) -> None:
+        self.run_urgent_jobs(())
+        self._worker.retain_due(paced=paced)
+        self._worker.free_waiting()
+        self._worker.run_waiting_rounds()
 
     def _run(self) -> None:
         while self._wait_for_work():
             try:
                 while self._jobs:
                     self._jobs.popleft()()
-                self._worker.retain_due(paced=True)
-                self._worker.run_waiting_rounds()
+                self._work(paced=True)
             except Exception:
                 logger.exception("The cleaner met an unexpected error, and carries on")
 
     def _wait_for_work(self) -> bool:
         with self._changed:
-            while not (self._jobs or self._releases or self._worker.has_rounds_waiting):
+            while not (self._jobs or self._urgent_jobs or self._releases or self._worker.has_work_waiting):
                 if self._stopping:
                     return False
                 due_ms = self._next_due_ms()

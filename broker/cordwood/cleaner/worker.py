@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
 from cordwood.cleaner.order import Work, order_of_work, plan_round, run_rounds
@@ -12,10 +12,12 @@ from cordwood.cleaner.planner import (
     CheckIntervals,
     CompactionState,
     hidden_before,
+    plan_reclaim,
     plan_retention,
 )
 from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wait
-from cordwood.cleaner.removals import Recorder, Removal, unlink_before
+from cordwood.cleaner.reclaim import reclaim
+from cordwood.cleaner.removals import PartitionId, Recorder, Removal, has_segments_before, unlink_before
 from cordwood.cleaner.schedule import Backoff, CleanerState
 from cordwood.config import TopicConfig
 from cordwood.platform import Clock, Threads
@@ -24,7 +26,9 @@ from cordwood_client.errors import CordwoodError, StorageError
 
 logger = logging.getLogger(__name__)
 
-RETENTION, COMPACTION = "retention", "compaction"
+T = TypeVar("T")
+
+RETENTION, COMPACTION, RECLAIM = "retention", "compaction", "freeing of disk space"
 _MAX_THROTTLE_SECONDS = 0.1
 
 
@@ -43,7 +47,10 @@ class CleanerSchedule(Protocol):
     def take_due(self, *, paced: bool) -> list[CleanerState]:
         """The logs whose deadline has come. With `paced`, none if the last call was too recent."""
 
-    def confirm_releases(self, busy_with: CleanerState | None) -> None: ...
+    def run_urgent_jobs(self, busy_with: Collection[CleanerState]) -> Collection[CleanerState]:
+        """Run those for other logs, and return the logs for which some still wait."""
+
+    def confirm_releases(self, busy_with: Collection[CleanerState]) -> None: ...
     def wake(self, state: CleanerState) -> None: ...
     def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None: ...
 
@@ -55,7 +62,11 @@ class CleanerWorker:
         self._schedule = schedule
         self._recorder = recorder
         self._awaiting_round: dict[CleanerState, None] = {}
+        self._awaiting_space: dict[CleanerState, int] = {}
+        """The logs with files to free, each with the offset before which whole segments go."""
         self._compacting: CleanerState | None = None
+        self._busy: list[CleanerState] = []
+        """The logs whose segments are being read or rewritten. Other logs' work goes on in their pauses."""
         self.failures = 0
 
     def run_waiting_rounds(self) -> None:
@@ -66,10 +77,40 @@ class CleanerWorker:
             with self._attempt(state, COMPACTION):
                 sized_to = self._compact(state, forced=False)
             self._retain([(state, sized_to)])
+            self.free_waiting()
+
+    def free_waiting(self) -> None:
+        """Files go after the moves and between later ones, since a move is due sooner."""
+        for state in list(self._awaiting_space):
+            if state in self._awaiting_space and state not in self._busy:
+                self._free(state, self._awaiting_space.pop(state))
+                self._schedule.run_urgent_jobs(self._busy)
+                self.retain_due(paced=True)
 
     @property
-    def has_rounds_waiting(self) -> bool:
-        return bool(self._awaiting_round)
+    def has_work_waiting(self) -> bool:
+        return bool(self._awaiting_round or self._awaiting_space)
+
+    def free_on_demand(self, state: CleanerState, *, trim: bool) -> None:
+        """Unlink the segments before the start of the log and, with `trim`, free the rest before it too."""
+        if trim:
+            self._reclaim(state, requested=False)
+        else:
+            self._free(state, state.log.start_offset)
+
+    def examine(self, state: CleanerState, job: Callable[[Callable[[], None]], T]) -> T:
+        """Run a long job during which no segment of the log goes. It gets a function to call now and then."""
+
+        def pause() -> None:
+            self._retain_meanwhile(state)
+            self._schedule.run_urgent_jobs(self._busy)
+            self.free_waiting()
+
+        try:
+            with self._busy_with(state):
+                return job(pause)
+        finally:
+            self._schedule.wake(state)
 
     def clean(self, state: CleanerState) -> Cleaned:
         """Apply the whole policy now, and raise if that fails."""
@@ -84,6 +125,12 @@ class CleanerWorker:
                     self._compact(state, forced=True)
             else:
                 self._retain([(state, 0 if work is Work.EXPIRE else None)])
+                if (offset := self._awaiting_space.pop(state, None)) is not None:
+                    self._free(state, offset)
+        if not state.log.config.by_segment and state.reclaim.due_ms is not None:
+            self._reclaim(state, requested=True)
+        if state.released:
+            raise StaleView
         if state.backoffs:
             raise StorageError(next(iter(state.backoffs.values())).message)
         return Cleaned(state.records_removed - before[0], state.bytes_removed - before[1])
@@ -95,7 +142,7 @@ class CleanerWorker:
 
     def retain_due(self, *, paced: bool) -> None:
         """Apply retention to the logs that are due, and note those that need a round."""
-        self._schedule.confirm_releases(self._compacting)
+        self._schedule.confirm_releases(self._busy)
         batch: list[tuple[CleanerState, int | None]] = []
         for state in self._schedule.take_due(paced=paced):
             if state is not self._compacting and self._needs_round(state):
@@ -145,6 +192,7 @@ class CleanerWorker:
         pacing = self.pacing(state, forced=forced)
         started = self._clock.monotonic()
         self._compacting = state
+        self._busy.append(state)
         try:
             Compaction(
                 state.log,
@@ -158,6 +206,7 @@ class CleanerWorker:
             ).run(verdict)
         finally:
             self._compacting = None
+            self._busy.remove(state)
             state.records_removed += result.records_removed
             state.bytes_removed += result.bytes_removed
             self._recorder.round_finished(state.partition, result)
@@ -177,15 +226,32 @@ class CleanerWorker:
         rate = self._schedule.cadence.broker.log_cleaner_io_max_bytes_per_second
         resume = self._clock.monotonic() + (bytes_read / rate if rate > 0 else 0)
         while True:
-            if state.released or state.log.config != config:
+            if state.log.config != config:
                 raise Interrupted
-            self.retain_due(paced=True)
+            self._retain_meanwhile(state)
+            has_request = state in self._awaiting_space and state.reclaim.is_requested
+            if state in self._schedule.run_urgent_jobs(self._busy) or has_request:
+                raise Interrupted
+            self.free_waiting()
             if (left := resume - self._clock.monotonic()) <= 0:
                 return
             self._threads.sleep(min(left, _MAX_THROTTLE_SECONDS))
 
+    def _retain_meanwhile(self, state: CleanerState) -> None:
+        if state.released:
+            raise Interrupted
+        self.retain_due(paced=True)
+
+    @contextlib.contextmanager
+    def _busy_with(self, state: CleanerState) -> Iterator[None]:
+        self._busy.append(state)
+        try:
+            yield
+        finally:
+            self._busy.remove(state)
+
     def _retain(self, states: Sequence[tuple[CleanerState, int | None]]) -> None:
-        """Plan each log, make all the moves durable at once, and only then unlink."""
+        """Plan each log, make all the moves durable at once, and only then see which files can be freed."""
         plans: list[tuple[CleanerState, Retention, list[Removal]]] = []
         for state, sized_to in states:
             with self._attempt(state, RETENTION, proves_recovery=False):
@@ -206,24 +272,66 @@ class CleanerWorker:
                     for each in plan.removals
                 ]
                 plans.append((state, plan, moves))
+                if moves:
+                    state.moving_to = moves[-1].verdict.end
         failure: Exception | None = None
+        moved: Collection[PartitionId] = ()
         try:
             if removals := [removal for _, _, removals in plans for removal in removals]:
-                self._recorder.move_starts(removals)
+                moved = self._recorder.move_starts(removals)
         except Exception as error:  # Raised again below for each log concerned, which reports and retries it.
             failure = error
         for state, plan, removals in plans:
-            with self._attempt(state, RETENTION):
-                if failure and removals:
-                    raise failure
+            with self._attempt(state, RETENTION, proves_recovery=False):
+                if removals and state.partition not in moved:
+                    state.moving_to = 0
+                    raise failure or StaleView
                 state.records_removed += sum(removal.records for removal in removals)
                 state.bytes_removed += sum(removal.size_bytes for removal in removals)
-                if state is not self._compacting and not state.released:
-                    unlink_before(state.log, plan.unlink_before)
+                if not state.released:
+                    self._plan_freeing(state, plan.unlink_before)
                 # In exact mode a late pass removes just what several timely ones would have.
                 self._schedule.hold(state, plan.hold, is_step=state.log.config.acts_at_checks)
                 if removals and state.log.config.compact:
                     self._schedule.wake(state)
+
+    def _plan_freeing(self, state: CleanerState, offset: int) -> None:
+        view, now_ms = state.log.view(), self._clock.now_ms()
+        known = state.reclaim._replace(requested_below=state.requested_below)
+        state.reclaim = plan_reclaim(view, state.log.config, known, now_ms)
+        due_ms, backoff = state.reclaim.due_ms, state.backoffs.get(RECLAIM)
+        if due_ms is None:
+            state.backoffs.pop(RECLAIM, None)
+        elif backoff and backoff.waits_at(now_ms):
+            due_ms = max(due_ms, backoff.retry_ms)
+        if has_segments_before(view, offset) or (due_ms is not None and due_ms <= now_ms):
+            self._awaiting_space[state] = offset
+        else:
+            state.backoffs.pop(RETENTION, None)
+        if due_ms is not None and due_ms > now_ms:
+            self._schedule.hold(state, Wait(NotInPolicy(), due_ms), is_step=False)
+
+    def _free(self, state: CleanerState, offset: int) -> None:
+        if state.released:
+            return
+        with self._attempt(state, RETENTION):
+            unlink_before(state.log, offset)
+            first = state.log.view().segments[0].base_offset
+            state.reclaim = state.reclaim._replace(done_below=max(state.reclaim.done_below, first))
+        if state.reclaim.due_ms is not None and state.reclaim.due_ms <= self._clock.now_ms():
+            self._reclaim(state, requested=state.reclaim.is_requested)
+
+    def _reclaim(self, state: CleanerState, *, requested: bool) -> None:
+        backoff = state.backoffs.get(RECLAIM)
+        if backoff and backoff.waits_at(self._clock.now_ms()):
+            return
+        with self._attempt(state, RECLAIM), self._busy_with(state):
+            pause = partial(self._retain_meanwhile, state)
+            below = reclaim(state.log, requested=requested, now=self._clock.monotonic(), pause=pause)
+            state.reclaim = state.reclaim._replace(
+                done_below=below, due_ms=None, last_ms=self._clock.now_ms()
+            )
+            self._schedule.wake(state)  # The size at which it is next due has changed.
 
     @contextlib.contextmanager
     def _attempt(self, state: CleanerState, work: str, *, proves_recovery: bool = True) -> Iterator[None]:

@@ -27,6 +27,9 @@ logger = logging.getLogger("cordwood")
 def main(argv: list[str]) -> int:
     arguments = _parser().parse(argv)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    audit = logging.getLogger("cordwood.audit")  # Its lines are JSON from end to end.
+    audit.addHandler(logging.StreamHandler())
+    audit.propagate = False
     try:
         settings = _settings(arguments)
         for warning in settings.warnings:

@@ -34,11 +34,15 @@ class ConfigDescription:
 def describe_topic(
     overrides: Mapping[str, str], layers: BrokerLayers, *, internal: bool = False
 ) -> list[ConfigDescription]:
-    """Every topic setting. In mode `kafka` the list is Kafka's own, unless the topic itself sets the mode."""
+    """Every topic setting. In mode `kafka` the list is Kafka's own, plus what else the topic sets."""
     settings = effective_settings(overrides, layers, internal=internal)
     values = {name: render(setting.value) for name, setting in settings.items()} | dict(overrides)
-    if values["cordwood.mode"] == Mode.KAFKA and "cordwood.mode" not in overrides:
-        del values["cordwood.mode"]
+    if values["cordwood.mode"] == Mode.KAFKA:
+        values = {
+            name: value
+            for name, value in values.items()
+            if name in overrides or not name.startswith("cordwood.")
+        }
     return [
         _entry(TOPIC[name], values[name], _topic_synonyms(TOPIC[name], overrides, layers), read_only=False)
         for name in sorted(values)

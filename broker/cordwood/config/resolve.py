@@ -30,6 +30,9 @@ class TopicConfig:
     """None is no limit."""
     retention_bytes: int | None
     """None is no limit."""
+    retention_topic_bytes: int | None
+    """None is no limit."""
+    reclaim_lag_ms: int
     segment_bytes: int
     segment_ms: int
     segment_jitter_ms: int
@@ -52,6 +55,21 @@ class TopicConfig:
     unclean_leader_election_enable: bool
     _origins: Mapping[str, Origin] = field(repr=False, hash=False)
 
+    @property
+    def limits(self) -> tuple[int | None, ...]:
+        """By time, by the partition's size and by the topic's, as far as the policy applies them."""
+        limits = self.retention_ms, self.retention_bytes, self.retention_topic_bytes
+        return limits if self.delete and not self.internal else (None, None, None)
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether the topic loses its oldest records in any case, and so may lose them to the disk budget."""
+        return self.limits != (None, None, None)
+
+    @property
+    def topic_cap(self) -> int | None:
+        return self.limits[-1]
+
     def origin(self, topic_key: str) -> Origin:
         """The key that supplied this setting's value, such as `log.retention.hours` for `retention.ms`."""
         return self._origins[topic_key]
@@ -69,6 +87,8 @@ class BrokerConfig:
     inter_broker_listener_name: str | None
     mode: Mode
     ack_fsync: bool
+    disk_budget: str
+    audit_log: bool
     num_partitions: int
     default_replication_factor: int
     auto_create_topics_enable: bool
@@ -180,6 +200,7 @@ def resolve_topic(
         delete="delete" in values["cleanup.policy"],
         retention_ms=_limit(values["retention.ms"]),
         retention_bytes=_limit(values["retention.bytes"]),
+        retention_topic_bytes=_limit(values["cordwood.retention.topic.bytes"]),
         log_append_time=values["message.timestamp.type"] == "LogAppendTime",
         compression_level=values.get(f"compression.{values['compression.type']}.level"),
     )

@@ -3,10 +3,23 @@
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum
 
-from cordwood.config.values import MatchesPattern, OneOf, Positive, Range, Type, Validator, Value, parse
+from cordwood.config.values import (
+    DiskShare,
+    MatchesPattern,
+    OneOf,
+    Positive,
+    Range,
+    Type,
+    Validator,
+    Value,
+    parse,
+)
 
 NEVER = 2**63 - 1
 """Kafka's value for a time or a count that is never reached."""
+
+MIN_RECLAIM_LAG_MS = 10_000
+"""Also the time within which what a request or a change of settings removed is off the disk."""
 
 NO_EFFECT = "Has no effect in Cordwood."
 
@@ -109,6 +122,12 @@ _TOPIC_ROWS = (
             stands_for="retention.ms", unit_ms=_HOUR),
     Setting("retention.bytes", LONG, -1, None, "The size limit of each partition. -1 is no limit.",
             broker="log.retention.bytes"),
+    Setting("cordwood.retention.topic.bytes", LONG, -1, None,
+            "The size limit of one copy of the whole topic. -1 is no limit.",
+            broker="cordwood.retention.topic.bytes"),
+    Setting("cordwood.reclaim.lag.ms", LONG, _HOUR, Range(MIN_RECLAIM_LAG_MS),
+            "How long what a limit removed may stay on disk in mode exact. At most a tenth of retention.ms.",
+            broker="cordwood.reclaim.lag.ms"),
     Setting("segment.bytes", INT, _GIB, Range(14), "The size at which a new segment starts.",
             kafka_rule=_KAFKA_SEGMENT, broker="log.segment.bytes"),
     Setting("internal.segment.bytes", INT, None, Range(14),
@@ -210,6 +229,10 @@ _BROKER_ROWS = (
     Setting("inter.broker.listener.name", STRING, None, None, "The listener that other brokers connect to."),
     Setting("cordwood.ack.fsync", BOOLEAN, True, None,
             "Whether a record is synced to disk before acks=all is answered and readers see it."),
+    Setting("cordwood.disk.budget", STRING, "-1", DiskShare(),
+            "The most that the data directory may take. -1 is no limit.", Live.YES),
+    Setting("cordwood.audit.log", BOOLEAN, False, None,
+            "Whether each entry of the history is also logged, as a line of JSON.", Live.YES),
     Setting("num.partitions", INT, 1, Range(1), "The partitions of a new topic, if not given."),
     Setting("default.replication.factor", INT, 1, Range(1), "The replicas of a new topic, if not given."),
     Setting("auto.create.topics.enable", BOOLEAN, True, None, "Whether first use creates a topic."),
@@ -318,6 +341,16 @@ TOPIC = {row.name: row for row in _TOPIC_ROWS}
 BROKER = {
     row.broker: replace(row, name=row.broker, broker="", live=Live.YES) for row in _TOPIC_ROWS if row.broker
 } | {row.name: row for row in (*_TOPIC_DEFAULT_ROWS, *_BROKER_ROWS)}
+
+SINCE_FORMAT_2 = frozenset(
+    (
+        "cordwood.retention.topic.bytes",
+        "cordwood.reclaim.lag.ms",
+        "cordwood.disk.budget",
+        "cordwood.audit.log",
+    )
+)
+"""A broker of format 1 does not know these, and cannot load a topic that sets one."""
 
 BROKER_ALIASES = {"broker.id": "node.id", "log.dir": "log.dirs"}
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from cordwood_client.errors import InvalidConfig
+from cordwood_client.units import parse_size
 
 Value = bool | int | float | str | tuple[str, ...]
 
@@ -15,6 +16,8 @@ _JAVA_WHITESPACE = "".join(map(chr, range(0x21)))
 _INTEGER = re.compile(r"[+-]?\d{1,64}")
 _DOUBLE = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)[fFdD]?")
 _LONGEST_QUOTE = 200
+_PERCENTAGE = re.compile(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%")
+MIN_BUDGET_BYTES = 8 << 20
 
 
 class Type(StrEnum):
@@ -164,3 +167,30 @@ class Positive:
 
     def __str__(self) -> str:
         return "over 0" if self.high is None else f"over 0, up to {self.high}"
+
+
+class DiskShare:
+    """A size, or a percentage of the disk."""
+
+    def check(self, name: str, value: Value) -> None:
+        text, remedy = render(value), "Write a size such as 50GiB, a share of the disk such as 80%, or -1."
+        if percentage := _PERCENTAGE.fullmatch(text):
+            if not 0 < float(percentage[1]) <= 100:
+                raise invalid(name, text, "A share must be over 0% and at most 100%", remedy)
+            return
+        try:
+            size = parse_size(text)
+        except InvalidConfig:
+            raise invalid(name, text, "Not a size", remedy) from None
+        if size != -1 and not MIN_BUDGET_BYTES <= size < 2**63:
+            raise invalid(name, text, "A size must be at least 8 MiB, and under 8 EiB", remedy)
+
+    @staticmethod
+    def bytes_of(text: str, disk_bytes: int) -> int | None:
+        """For a checked value. None is no limit."""
+        if percentage := _PERCENTAGE.fullmatch(text):
+            return max(int(disk_bytes * float(percentage[1]) / 100), MIN_BUDGET_BYTES)
+        return None if (size := parse_size(text)) < 0 else size
+
+    def __str__(self) -> str:
+        return "8 MiB or more, or up to `100%`"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cordwood.cleaner import PartitionId
-from cordwood.metadata import keys
+from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.metadata.partition_state import PartitionState, elect
 from cordwood.metadata.store import ABSENT
@@ -77,9 +77,12 @@ class Controller:
 
     def _orphans(self) -> Iterator[str]:
         """The keys of deleted topics. Deleting a topic is one small commit that leaves them behind."""
+        metadata = self._metadata
+        remembered = history.deleted_topics(self._store, metadata.broker_config.max_partitions)
         for key in self._store.entries:
             kind, *rest = key.split("/")
-            if kind in keys.PER_PARTITION and rest[0] not in self._metadata.topics_by_id:
+            is_orphan = kind in keys.PER_PARTITION and rest[0] not in metadata.topics_by_id
+            if is_orphan and not (kind == keys.HISTORY and rest[0] in remembered):
                 yield key
 
 

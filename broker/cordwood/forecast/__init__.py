@@ -8,6 +8,7 @@ from cordwood.forecast.explain_record import explain_key, explain_offset
 from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.forecast.loss import partition_loss
 from cordwood.forecast.outlook import loss_times, partition_holdings, partition_outlook
+from cordwood.forecast.receipts import deletion_dry_run, erasure_dry_run, erasure_receipt
 from cordwood.forecast.reports import (
     copy_report,
     dry_run_report,
@@ -26,7 +27,10 @@ __all__ = [
     "ReportFormatter",
     "addressed",
     "copy_report",
+    "deletion_dry_run",
     "dry_run_report",
+    "erasure_dry_run",
+    "erasure_receipt",
     "explain_key",
     "explain_offset",
     "group_report",

@@ -8,6 +8,7 @@ from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.lookup import Found, RecordKind
 from cordwood.forecast.mistakes import notes_on_record
+from cordwood.forecast.outlook import removed_on_disk
 from cordwood.forecast.rehearsal import PredictedRemoval, Rehearsal
 from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood_client.errors import OffsetOutOfRange
@@ -25,10 +26,14 @@ def explain_offset(snapshot: PartitionSnapshot, offset: int) -> Reply:
     if offset < view.start_offset:
         return _before_the_start(snapshot, offset)
     found = lookup.record_at(view, offset)
+    if found is None and snapshot.was_erased_from and offset >= view.cleaned_to:
+        message = "Its key was erased. The history says by whom and when."
+        return _reply(snapshot, offset, "removed", Finding(Cause.ERASURE.value, message))
     if found is None:
         message = (
             "Compaction removed it: a newer record had its key, or it was an expired tombstone"
             f"{', aborted or without a key' if snapshot.config.needs_keys else ' or aborted'}."
+            f"{' Or else its key was erased.' if snapshot.was_erased_from else ''}"
         )
         return _reply(snapshot, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
     newer = None
@@ -78,14 +83,25 @@ def _before_the_start(snapshot: PartitionSnapshot, offset: int) -> Reply:
     doubt = " Compaction may have taken it earlier." if (entry.records or 0) < end - start else ""
     unread = reasons.unread_by(dict(entry.unread))
     message = f"It went {when}{among}, {reasons.grounds(entry)}.{doubt}{unread} {starts}"
+    view = snapshot.view
+    on_disk = view.count_records(offset, offset + 1) > 0
+    off_disk_ms = (
+        removed_on_disk(view, snapshot.config, snapshot.reclaim, snapshot.now_ms)[1] if on_disk else None
+    )
+    if on_disk:
+        message += f" It is still on disk, {snapshot.formatter.until_off_disk(off_disk_ms)}."
     finding = Finding(entry.reason or "unknown", message)
-    if entry.reason in (Cause.TIME, Cause.SIZE):
+    if entry.reason in (Cause.TIME, Cause.SIZE, Cause.TOPIC_SIZE):
         finding = finding._replace(setting=entry.reason)
     if entry.on_arrival:
         finding = finding._replace(
             command=snapshot.formatter.alter("message.timestamp.type", "LogAppendTime")
         )
-    return _reply(snapshot, offset, "removed", finding) | {"removed_by": entry.stored()}
+    return _reply(snapshot, offset, "removed", finding) | {
+        "removed_by": entry.stored(),
+        "on_disk": on_disk,
+        "off_disk_at_ms": off_disk_ms,
+    }
 
 
 def _retained(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> Reply:
@@ -121,7 +137,7 @@ def _removal(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> Fi
     """What a round would have against the record. Whether and when one removes it is for the rehearsal."""
     formatter, config = snapshot.formatter, snapshot.config
     # Under a size limit, what compaction is made to keep would push other records out.
-    has_room = not config.delete or config.retention_bytes is None
+    has_room = config.limits[1:] == (None, None)
     if newer is not None:
         age_ms = snapshot.now_ms - found.timestamp_ms if found.timestamp_ms >= 0 else 0
         lag_ms = reasons.longer_than(config.min_compaction_lag_ms, age_ms)

@@ -67,7 +67,7 @@ def printable(text: str) -> str:
 def assignment(name: str, value: object) -> str:
     """Such as `retention.ms=604800000 (7d)`."""
     note = ""
-    if name.endswith((".ms", ".bytes")) and str(value).lstrip("-").isdecimal():
+    if name.endswith((".ms", ".bytes", ".budget")) and str(value).lstrip("-").isdecimal():
         number = int(str(value))
         if number < 0 or number == NEVER:
             note = " (no limit)"
@@ -102,6 +102,11 @@ class ReportFormatter:
         if at_ms < self.now_ms + 1000:
             return "at Kafka's next check" if self.of_copy else "now"
         return f"in {duration(at_ms - self.now_ms)} ({date(at_ms)})"
+
+    def until_off_disk(self, at_ms: int | None) -> str:
+        if at_ms is None:
+            return "until its whole segment goes"
+        return "but is being freed now" if at_ms < self.now_ms + 1000 else f"and is freed {self.when(at_ms)}"
 
     def setting(self, name: str) -> dict[str, Any]:
         origin = self.config.origin(name)
@@ -139,6 +144,8 @@ class ReportFormatter:
             "retention.ms": limit_ms,
             "retention.bytes": commands.NO_LIMIT,
         }
+        if self.config.retention_topic_bytes is not None:
+            settings["cordwood.retention.topic.bytes"] = commands.NO_LIMIT
         return None if limit_ms is None else self._alter(settings)
 
     def clean(self) -> str | None:

@@ -1,11 +1,13 @@
 """What a change of settings would remove from one partition, beyond what goes without it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from cordwood.cleaner.planner import readable_bytes
 from cordwood.config import BrokerConfig, TopicConfig
+from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.forecast.mistakes import notes_on_change
-from cordwood.forecast.outlook import loss_times, readable_bytes
+from cordwood.forecast.outlook import loss_times
 from cordwood.forecast.rehearsal import Rehearsal
 from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.records import BatchHeader, decode_batches, iter_headers
@@ -14,8 +16,16 @@ from cordwood.storage import LogView
 _FULL_ROUNDS = 8
 
 
-def partition_loss(snapshot: PartitionSnapshot, config: TopicConfig, broker: BrokerConfig) -> Reply:
-    """Compare two futures, with and without the change, at the moment when the cleaner has acted on it."""
+def partition_loss(
+    snapshot: PartitionSnapshot,
+    config: TopicConfig,
+    broker: BrokerConfig,
+    starts: Mapping[int, int] | None = None,
+) -> Reply:
+    """Compare two futures, with and without the change, at the moment when the cleaner has acted on it.
+
+    `starts` is where limits that several partitions share would have each of them start.
+    """
     changed = replace(
         snapshot,
         config=config,
@@ -27,6 +37,7 @@ def partition_loss(snapshot: PartitionSnapshot, config: TopicConfig, broker: Bro
         new.run_until(changed.cadence.next_pass(now_ms, now_ms, config) or now_ms)
         if not config.acts_at_checks:
             new.run_until(now_ms + broker.log_cleaner_backoff_ms)  # A round may wait that long to start.
+        new.move_start((starts or {}).get(snapshot.partition, 0))
         old.run_until(new.now_ms)
         if not snapshot.config.acts_at_checks:
             old.act(new.now_ms)
@@ -46,6 +57,8 @@ def partition_loss(snapshot: PartitionSnapshot, config: TopicConfig, broker: Bro
             "start_offset": view.start_offset,
             "new_start_offset": left.start_offset,
             "at_ms": new.now_ms,
+            "off_disk_at_ms": new.now_ms + MIN_RECLAIM_LAG_MS if lost and not config.by_segment else None,
+            "disk_bytes": view.disk_bytes,
             "next_removal_at_ms": loss_times(changed, [left.start_offset])[left.start_offset],
             "unread_lost": {group: number for group, number in sorted(unread.items()) if number},
             "approximate": new.approximate or old.approximate,

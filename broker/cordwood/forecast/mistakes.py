@@ -24,6 +24,7 @@ def notes_on_settings(formatter: ReportFormatter) -> Iterator[Reply]:
         for name, limit in (
             ("retention.ms", config.retention_ms),
             ("retention.bytes", config.retention_bytes),
+            ("cordwood.retention.topic.bytes", config.retention_topic_bytes),
         ):
             if limit is not None and config.origin(name).source is ConfigSource.DYNAMIC_TOPIC_CONFIG:
                 message = (

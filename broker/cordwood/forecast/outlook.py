@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from cordwood.cleaner.planner import first_dirty
+from cordwood.cleaner.planner import ReclaimState, first_dirty, plan_reclaim, readable_bytes
+from cordwood.config import TopicConfig
 from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
 from cordwood.forecast.mistakes import notes_on_partition
@@ -28,6 +29,7 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
         lookup.first_timestamp(view, start),
         view.newest_record(end),
     )
+    removed_bytes, off_disk_ms = removed_on_disk(view, snapshot.config, snapshot.reclaim, snapshot.now_ms)
     return {
         "partition": snapshot.partition,
         "start_offset": start,
@@ -36,7 +38,9 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
         "cleaned_to": first_dirty(view),
         "records": records,
         "size_bytes": readable_bytes(view, start),
-        "disk_bytes": view.size,
+        "disk_bytes": view.disk_bytes,
+        "removed_bytes_on_disk": removed_bytes,
+        "off_disk_at_ms": off_disk_ms,
         "first_ms": first_ms,
         "newest_ms": newest.timestamp if newest else None,
         "approximate": approximate,
@@ -72,9 +76,14 @@ def loss_times(snapshot: PartitionSnapshot, offsets: Iterable[int]) -> dict[int,
     return {offset: _moment(departures.get(first)) for offset, first in firsts.items()}
 
 
-def readable_bytes(view: LogView, start: int, end: int | None = None) -> int:
-    last = view.place_of(view.high_watermark if end is None else end)
-    return max(0, last.bytes_before - view.place_of(start).bytes_before)
+def removed_on_disk(
+    view: LogView, config: TopicConfig, state: ReclaimState, now_ms: int
+) -> tuple[int, int | None]:
+    """The bytes of removed batches that files still hold, and by when they go. None in mode `kafka`."""
+    size_bytes, due_ms = view.removed_bytes, plan_reclaim(view, config, state, now_ms).due_ms
+    if config.by_segment or not (size_bytes or due_ms):
+        return size_bytes, None
+    return size_bytes, max(due_ms or now_ms, now_ms)
 
 
 def _first_from(view: LogView, offset: int) -> int:
@@ -156,7 +165,7 @@ def _row(view: LogView, run: Sequence[Segment], departure: PredictedRemoval | No
         "next_offset": last.summary.next_offset,
         "count": len(run),
         "records": sum(each.summary.records for each in run),
-        "size_bytes": sum(each.size for each in run),
+        "size_bytes": sum(each.size - each.files.hole.size for each in run),
         "first_ms": first.summary.first_timestamp
         if first.summary.first_timestamp >= 0
         else first.first_write_ms,

@@ -67,7 +67,17 @@ def by_retention(
     age_ms = snapshot.now_ms - deciding_timestamp(snapshot.view, config, offset)
     longer_ms = longer_than(departure.reason.limit_ms, age_ms)
     command = formatter.lengthen("retention.ms", longer_ms if longer_ms < _AS_GOOD_AS_NO_LIMIT_MS else -1)
-    return Finding(Cause.TIME.value, message, "retention.ms", command)
+    return Finding(Cause.TIME.value, message + _sooner(snapshot), "retention.ms", command)
+
+
+def _sooner(snapshot: PartitionSnapshot) -> str:
+    """The limits that act only as other partitions grow, and so have no date."""
+    config, limits = snapshot.config, []
+    if config.topic_cap is not None:
+        limits.append("the topic goes over cordwood.retention.topic.bytes")
+    if snapshot.budget_bytes is not None and config.has_limit:
+        limits.append(f"the broker nears cordwood.disk.budget ({words.size(snapshot.budget_bytes)})")
+    return f" The oldest records go sooner if {' or '.join(limits)}." if limits else ""
 
 
 def longer_than(limit_ms: int, age_ms: int) -> int:
@@ -92,7 +102,10 @@ def kept_from_retention(snapshot: PartitionSnapshot) -> Finding:
     if config.retention_bytes is not None:
         how = "by a whole segment " if config.by_segment else ""
         message = f"It never goes, unless more writes take the partition {how}over retention.bytes."
-        return Finding("within-size", message, "retention.bytes", set_limit)
+        return Finding("within-size", message + _sooner(snapshot), "retention.bytes", set_limit)
+    if config.topic_cap is not None:
+        message = "No time limit applies." + _sooner(snapshot).replace(" sooner", "")
+        return Finding("within-size", message, Cause.TOPIC_SIZE.value, set_limit)
     return Finding(
         "no-limit", "It never goes, unless a time or size limit is set.", "retention.ms", set_limit
     )
@@ -183,6 +196,10 @@ def entry_message(entry: HistoryEntry) -> str:
         return words.printable(f"{whose}: {', '.join(changes)}{asker}.")
     if entry.kind == EntryKind.TOPIC_DELETED:
         return f"{entry.topic}: deleted{'' if entry.records is None else f' with {amount}'}{asker}.{unread}"
+    if entry.kind == EntryKind.ERASURE:
+        state = f"{words.count(entry.records or 0, 'record')} went" if entry.complete else "not yet complete"
+        keys = f"{words.count(entry.keys or 0, 'key')} with digest {entry.digest}"
+        return f"{entry.topic or 'All topics'}: erased {keys}{asker}; {state}."
     since = f", since {words.date(entry.since_ms)}" if entry.at_ms - entry.since_ms >= 1000 else ""
     name = f"{entry.topic}-{entry.partition}"
     if entry.kind == EntryKind.COMPACTION:

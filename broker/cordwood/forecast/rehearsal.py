@@ -73,6 +73,10 @@ class Rehearsal:
         while self._next_ms is not None and self._next_ms <= until_ms:
             self.act(self._next_ms)
 
+    def move_start(self, offset: int) -> None:
+        """As a limit on the whole topic or disk would."""
+        self._simulated_log.advance_start(max(self.view.start_offset, min(offset, self.view.stable_offset)))
+
     def start_passes(self, offset: int) -> PredictedRemoval | None:
         """When the start of the log moves past `offset`."""
         while self.view.start_offset <= offset:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from cordwood.cleaner.entries import HistoryEntry
 from cordwood.cleaner.planner import disk_bound
+from cordwood.config import NEVER
 from cordwood.forecast import formatting as words
 from cordwood.forecast.commands import command_line, most_lenient
 from cordwood.forecast.formatting import ReportFormatter
@@ -16,19 +17,27 @@ from cordwood.forecast.mistakes import (
     without_commands,
 )
 from cordwood.forecast.reasons import entry_message
+from cordwood.forecast.receipts import DRY_RUN
 from cordwood.forecast.snapshot import Reply
+from cordwood.storage.rolling import SEGMENTS_PER_LIMIT
 
 _ROUGH = "This is an estimate: not every round of compaction before then was rehearsed."
 _MAX_KEY_SHOWN = 80
 
 
 def topic_report(
-    formatter: ReportFormatter, partitions: Sequence[Reply], *, all_groups: bool = True
+    formatter: ReportFormatter,
+    partitions: Sequence[Reply],
+    set_aside: Sequence[Reply] = (),
+    *,
+    all_groups: bool = True,
 ) -> Reply:
     config, known = formatter.config, [each for each in partitions if "error" not in each]
     names = ["cordwood.mode", "cleanup.policy"]
     if config.delete:
         names += ["retention.ms", "retention.bytes"]
+    if config.topic_cap is not None:
+        names.append("cordwood.retention.topic.bytes")
     if config.compact:
         names += ["delete.retention.ms", *(["min.compaction.lag.ms"] if config.min_compaction_lag_ms else [])]
     names += [each["compaction"]["setting"] for each in known if each["compaction"]]
@@ -42,6 +51,12 @@ def topic_report(
     ]
     for partition in partitions:
         lines += ["", *_partition_lines(formatter, partition)]
+    if set_aside:
+        lines += ["", "Set aside, and part of no log:"]
+        lines += (
+            f"  {words.printable(each['path'])} on broker {each['node_id']}: {words.size(each['size_bytes'])}"
+            for each in set_aside
+        )
     lines += _topic_remedies(known)
     return {
         **_heading(formatter),
@@ -49,6 +64,7 @@ def topic_report(
         "size_bytes": size_bytes,
         "settings": settings,
         "partitions": list(partitions),
+        "set_aside": list(set_aside),
         "notes": notes,
         "text": _text(lines, notes),
     }
@@ -141,16 +157,15 @@ def dry_run_report(
     now_ms: int, topics: Iterable[tuple[ReportFormatter, int, Sequence[Reply]]], *, all_groups: bool
 ) -> Reply:
     """Each topic comes with its new settings, its number of replicas in all, and its partitions' losses."""
-    lines, notes = ["Dry run: nothing was changed."], []
+    lines, notes = [DRY_RUN], []
     reports: list[Reply] = []
     for formatter, replicas, partitions in topics:
-        bound = disk_bound(formatter.config)
-        worst = None if bound is None else min(bound * replicas, (1 << 63) - 1)
+        worst, why = _worst_case(formatter, replicas, len(partitions))
         report = {"topic": formatter.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
         reports.append(report | {"partitions": list(partitions)})
         found = [*notes_on_settings(formatter), *(note for each in partitions for note in each["notes"])]
         notes += without_commands(_distinct(found))
-        lines += ["", *_loss_lines(formatter, reports[-1], replicas)]
+        lines += ["", *_loss_lines(formatter, reports[-1], why)]
     notes += notes_on_groups(complete=all_groups)
     bounds = [each["worst_case_disk_bytes"] for each in reports]
     totals = _totals(reports)
@@ -215,6 +230,9 @@ def _partition_lines(formatter: ReportFormatter, partition: Reply) -> Iterator[s
             for part in (partition["retention"], partition["compaction"])
             if part
         )
+    if (size_bytes := partition.get("removed_bytes_on_disk")) and not formatter.of_copy:
+        until = formatter.until_off_disk(partition["off_disk_at_ms"])
+        yield f"  {words.size(size_bytes)} of removed data is still on disk, {until}."
     if partition["approximate"]:
         yield f"  {_ROUGH}"
     for group, position in partition["groups"].items():
@@ -277,7 +295,7 @@ def _topic_remedies(partitions: Sequence[Reply]) -> list[str]:
 
 def _totals(parts: Sequence[Reply]) -> Reply:
     def known(name: str) -> list[int]:
-        return [each[name] for each in parts if each[name] is not None]
+        return [each[name] for each in parts if each.get(name) is not None]
 
     return {
         **{name: sum(known(name)) for name in ("records", "records_lost", "records_left", "bytes_lost")},
@@ -285,6 +303,7 @@ def _totals(parts: Sequence[Reply]) -> Reply:
         "first_ms": min(known("first_ms"), default=None),
         "newest_ms": max(known("newest_ms"), default=None),
         "at_ms": max(known("at_ms"), default=None),
+        "off_disk_at_ms": max(known("off_disk_at_ms"), default=None),
         "next_removal_at_ms": min(known("next_removal_at_ms"), default=None),
         "approximate": any(known("approximate")),
     }
@@ -307,19 +326,35 @@ def _losses(formatter: ReportFormatter, topic: Reply) -> Iterator[str]:
         yield f"  Group {words.printable(group)} would lose {words.count(number, 'unread record')}."
 
 
-def _loss_lines(formatter: ReportFormatter, topic: Reply, replicas: int) -> Iterator[str]:
+def _loss_lines(formatter: ReportFormatter, topic: Reply, worst_case: str) -> Iterator[str]:
     yield from _losses(formatter, topic)
+    if topic["records_lost"]:
+        at_ms = topic["off_disk_at_ms"]
+        when = f"by {words.date(at_ms)}" if at_ms else "only as whole segments go"
+        yield f"  They would be off the disk {when}."
     if anyway := topic["records"] - topic["records_lost"] - topic["records_left"]:
         yield f"  Due to go even without the change: {words.count(anyway, 'record')}."
     if topic["next_removal_at_ms"]:
         yield f"  The oldest record left would go {formatter.when(topic['next_removal_at_ms'])}."
     if topic["approximate"]:
         yield f"  {_ROUGH}"
-    if topic["worst_case_disk_bytes"] is None:
-        yield "  Worst-case disk use: unbounded, as no size limit applies."
-    else:
-        worst, times = words.size(topic["worst_case_disk_bytes"]), words.count(replicas, "partition replica")
-        yield f"  Worst-case disk use: {worst}, which is retention.bytes plus a segment, times {times}."
+    yield f"  Worst-case disk use: {worst_case}."
+
+
+def _worst_case(formatter: ReportFormatter, replicas: int, partitions: int) -> tuple[int | None, str]:
+    """The most that all copies of the topic take once the cleaner has acted, and that in words."""
+    bounds, cap = [], formatter.config.topic_cap
+    if (bound := disk_bound(formatter.config)) is not None:
+        times = words.count(replicas, "partition replica")
+        bounds.append((bound * replicas, f"retention.bytes plus a segment, times {times}"))
+    if cap is not None:
+        copies = replicas // partitions
+        how = f"cordwood.retention.topic.bytes plus a tenth, times {words.count(copies, 'replica')}"
+        bounds.append(((cap + cap // SEGMENTS_PER_LIMIT) * copies, how))
+    if not bounds:
+        return None, "unbounded, as no size limit applies"
+    worst, how = min(bounds)
+    return (worst := min(worst, NEVER)), f"{words.size(worst)}, which is {how}"
 
 
 def _distinct(notes: Iterable[Reply]) -> list[Reply]:

@@ -86,6 +86,9 @@ class _FileTail:
     def start_writeback(self, position: int, size: int) -> None:
         """It is never synced."""
 
+    def punch_hole(self, position: int, size: int) -> bool:
+        return False
+
     def truncate(self, size: int) -> None:
         self._size = size
 

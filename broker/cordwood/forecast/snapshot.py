@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from cordwood.cleaner.entries import HistoryEntry
-from cordwood.cleaner.planner import CheckIntervals, CompactionState
+from cordwood.cleaner.planner import CheckIntervals, CompactionState, ReclaimState
 from cordwood.config import TopicConfig
 from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.storage import LogView, ProducerStates
@@ -30,6 +30,10 @@ class PartitionSnapshot:
     failures: Sequence[str] = ()
     """What the cleaner is failing to do here."""
     caveats: Caveats = field(default_factory=Caveats)
+    reclaim: ReclaimState = field(default_factory=ReclaimState)
+    budget_bytes: int | None = None
+    """The leader's `cordwood.disk.budget`."""
+    was_erased_from: bool = False
 
     @property
     def name(self) -> str:

@@ -11,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 from cordwood.config import Endpoint
 from cordwood.http import (
     clock,
+    erasure,
     fetch,
     groups,
     insight,
@@ -27,7 +28,8 @@ from cordwood.http.sending import in_slices
 from cordwood.service import Service
 
 _ROUTES = tuple(
-    module.routes for module in (produce, fetch, topics, settings, groups, transactions, insight, clock)
+    module.routes
+    for module in (produce, fetch, topics, settings, groups, transactions, insight, erasure, clock)
 )
 _CLOSING_SECONDS = 1
 

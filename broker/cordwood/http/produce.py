@@ -43,7 +43,7 @@ async def produce(request: web.Request) -> web.Response:
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS, range(1 << 31))
     batch = _batch(fields, service.writes.now_ms(), from_json=request.content_type == JSON)
     if service.writes.may_be_early and service.writes.is_early(topic, partition):
-        await service.writes.await_leadership([(topic, partition)])
+        await service.writes.await_readiness([(topic, partition)])
     if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:
         entered = service.transactions.append(principal, name, topic, partition, batch, acks)
         produced = entered if isinstance(entered, Produced) else await entered

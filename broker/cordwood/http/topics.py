@@ -98,8 +98,18 @@ async def log_dirs(request: web.Request) -> web.Response:
         {"topic": topic, "partition": index, "size": size}
         for topic, index, size in await service.topics.log_sizes(principal_of(request))
     ]
+    disk, set_aside = await service.topics.log_dir(principal_of(request))
     return reply(
-        request, {"node_id": service.config.node_id, "log_dir": str(service.log_dir), "partitions": sizes}
+        request,
+        {
+            "node_id": service.config.node_id,
+            "log_dir": str(service.log_dir),
+            "partitions": sizes,
+            **disk._asdict(),
+            "set_aside": [
+                {"path": str(each.path), "topic": each.topic, "size": each.size_bytes} for each in set_aside
+            ],
+        },
     )
 
 

@@ -167,7 +167,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._gathered.append(started)
             elif self._writes.may_be_early and (early := produce.early_partitions(self._service, started)):
                 self._backlog.put_back(frame)
-                self._hold = self._loop.create_task(self._writes.await_leadership(early))
+                self._hold = self._loop.create_task(self._writes.await_readiness(early))
                 self._hold.add_done_callback(lambda _: self._settle())
             else:
                 self._gathered.append(started)

@@ -73,7 +73,9 @@ async def describe_log_dirs(call: Call, request: Message) -> Message:
         }
         for name, run in groupby(sizes, key=lambda size: size.topic)
     ]
-    return {"results": [{"log_dir": str(call.service.log_dir), "topics": topics}]}
+    disk = (await call.service.topics.log_dir(call.principal)).disk
+    space = {"total_bytes": disk.total_bytes, "usable_bytes": disk.usable_bytes}
+    return {"results": [{"log_dir": str(call.service.log_dir), "topics": topics, **space}]}
 
 
 @handles("list_partition_reassignments", key=46, versions=(0, 0))

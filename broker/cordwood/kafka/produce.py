@@ -66,7 +66,7 @@ def is_produce(frame: bytearray | memoryview) -> bool:
 
 
 def early_partitions(service: Service, request: ProduceRequest) -> list[tuple[str, int]]:
-    """Those for which the request must first await this broker's leadership."""
+    """Those for which the request must first await this broker's leadership, or room on its disk."""
     is_early = service.writes.is_early
     return [
         (topic, index)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from cordwood.cleaner import PartitionId
 from cordwood.config import NEVER, BrokerLayers, TopicConfig, resolve_broker, resolve_topic
 from cordwood.metadata import keys
+from cordwood.metadata.erasures import Erasure
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.metadata.store import MetadataStore
 from cordwood.platform.waiting import Waiter, Watchers
-from cordwood_client.errors import UnknownTopicOrPartition
+from cordwood_client.errors import PolicyViolation, UnknownTopicOrPartition
 
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
@@ -54,7 +55,9 @@ class BrokerAddress(NamedTuple):
 @dataclass(slots=True)
 class MetadataDelta:
     partitions: set[PartitionId] = field(default_factory=set)
-    """Those whose topic, state, start or settings changed. Some may no longer exist."""
+    """Those whose topic, state or settings changed. Some may no longer exist."""
+    starts: list[PartitionId] = field(default_factory=list)
+    """Those whose start moved."""
     kinds: set[str] = field(default_factory=set)
     """The first part of each key that changed."""
 
@@ -87,6 +90,9 @@ class MetadataCache:
         self.process_id = process_id
         self.own_incarnations: set[int] = set()
         """Those of this process. Being elected under any other is being elected before a restart."""
+        self.erasures: dict[str, Erasure] = {}
+        """By id, those that some broker has yet to carry out."""
+        self.erasures_ended = 0
         self._watchers = Watchers()
         self._topic_names = SimilarNames(self.topics)
         self._configs: dict[str, TopicConfig] = {}
@@ -113,6 +119,17 @@ class MetadataCache:
     def incarnations(self) -> dict[int, int]:
         """The brokers that may lead or be in sync, each with a number that changes whenever it rejoins."""
         return {node: self.store.revision(keys.ready(node)) for node in sorted(self._members[keys.READY])}
+
+    def require_upgraded(self, feature: str) -> None:
+        """For what a broker of format 1 would not carry out, or could not load."""
+        old = [each for each in self.known_nodes if self.store.get(keys.node(each)).get("format", 1) < 2]
+        if old:
+            raise PolicyViolation(
+                f"{feature} needs a newer release than broker {old[0]} last ran. Upgrade every broker first."
+            )
+
+    def has_erased(self, erasure_id: str, node_id: int) -> bool:
+        return bool(self.store.get(keys.erased(erasure_id, node_id), {}).get("done"))
 
     def has_full_disk(self, node_id: int) -> bool:
         return bool(self.store.get(keys.full(node_id)))
@@ -195,9 +212,14 @@ class MetadataCache:
             change.kinds.add(kind)
             if kind == keys.TOPICS:
                 change.partitions.update(self._load_topic(rest))
-            elif kind in keys.PER_PARTITION:
+            elif kind in (keys.STARTS, keys.PARTITIONS, keys.CLEANED):
                 topic_id, index, *_ = rest.split("/")
-                change.partitions.add(PartitionId(topic_id, int(index)))
+                note = change.starts.append if kind == keys.STARTS else change.partitions.add
+                note(PartitionId(topic_id, int(index)))
+            elif kind == keys.ERASURES:
+                self.erasures_ended += self.erasures.pop(rest, None) is not None
+                if stored := self.store.get(key):
+                    self.erasures[rest] = Erasure.of(stored)
             elif kind in self._members:
                 members = self._members[kind]
                 (members.add if key in self.store.entries else members.discard)(int(rest))

@@ -19,7 +19,8 @@ TOPICS, SETTINGS, DELETED = "topics", "settings", "deleted"
 PARTITIONS, STARTS, CLEANED = "partitions", "starts", "cleaned"
 NODES, CLAIMS, READY = "nodes", "claims", "ready"
 FULL = "full"
-HISTORY, CHANGES = "history", "changes"
+HISTORY, CHANGES, DESTRUCTIONS = "history", "changes", "destructions"
+ERASURES, ERASED = "erasures", "erased"
 PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED)
 
 
@@ -51,8 +52,12 @@ def history(which: PartitionId, slot: int) -> str:
     return f"{HISTORY}/{which.topic_id}/{which.partition}/{slot}"
 
 
-def change(slot: int) -> str:
-    return f"{CHANGES}/{slot}"
+def erasure(erasure_id: str) -> str:
+    return f"{ERASURES}/{erasure_id}"
+
+
+def erased(erasure_id: str, node_id: int) -> str:
+    return f"{ERASED}/{erasure_id}/{node_id}"
 
 
 def commits(directory_id: str) -> str:

@@ -80,6 +80,7 @@ class Cleaning:
         await asyncio.gather(
             *(each.await_commit(end, _CATCH_UP_SECONDS) for each, end in zip(replicas, commits, strict=True))
         )
+        await node.apply_shared_limits()
         results = []
         for replica in replicas:
             require_caller()
@@ -92,5 +93,7 @@ class Cleaning:
             results.append(
                 ReplicaCleaned(index, node.node_id, cleaned.records_removed, cleaned.bytes_removed, *offsets)
             )
+        if replicas:
+            await node.set_aside.clean(replicas[0].partition.topic_id)
         await node.report_compaction()
         return results

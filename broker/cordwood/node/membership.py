@@ -9,6 +9,7 @@ from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
 from cordwood.metadata.store import ABSENT, MetadataStore
 from cordwood.platform.tasks import Reconciler
 from cordwood.storage import MetaProperties
+from cordwood.storage.data_directory import FORMAT_VERSION
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 
@@ -69,6 +70,7 @@ class BrokerRegistration:
     async def announce(self, identity: MetaProperties, advertised: Mapping[str, BrokerAddress]) -> None:
         record = {
             "directory_id": identity.directory_id,
+            "format": FORMAT_VERSION,
             "listeners": {name: list(address) for name, address in advertised.items()},
             "peer_listener": self._metadata.broker_config.inter_broker_listener_name
             or next(iter(advertised)),

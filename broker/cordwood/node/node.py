@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.config import BrokerLayers, check_topic, resolve_broker
 from cordwood.controller.controller import Controller
-from cordwood.metadata import keys
+from cordwood.metadata import history, keys
 from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta, TopicMetadata
 from cordwood.metadata.store import Changes
+from cordwood.node.disk_budget import BudgetKeeper, BudgetLevels
 from cordwood.node.disk_monitor import DiskMonitor
+from cordwood.node.erasing import Erasing
 from cordwood.node.recorder import MetadataRecorder
+from cordwood.node.set_aside import SetAsideKeeper
+from cordwood.node.shared_limits import SharedLimits
 from cordwood.node.startup import NodeStorage, open_storage, retry_while_etcd_is_down
+from cordwood.node.topic_caps import TopicCaps
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import BrokerClock, Environment
 from cordwood.platform.tasks import BackgroundTasks
@@ -42,6 +47,9 @@ class Node:
     identity: MetaProperties
     peers: Peers
     disk: DiskMonitor
+    budget: BudgetKeeper
+    topic_caps: TopicCaps
+    set_aside: SetAsideKeeper
     _storage: NodeStorage
     _replication: "Replication | None" = None
 
@@ -90,12 +98,15 @@ class Node:
             self._note_compaction,
         )
         self.cleaner = Cleaner(self.clock, env.threads, self.metadata.broker_config, self.recorder)
+        directory = storage.directory
+        disk_bytes = await env.threads.run(env.fs.total_bytes_at, self.path)
+        levels = BudgetLevels(self.metadata, directory, disk_bytes)
+        if directory.budget.levels:
+            await levels.measure(env.threads)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
         self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
         self._controller = Controller(self.metadata, env.clock)
-        self.disk = DiskMonitor(
-            self.metadata, storage.directory, env.threads, clustered=self.identity.clustered
-        )
+        self._keep_disk(levels)
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
         cleanup.push_async_callback(self.peers.close)
@@ -103,14 +114,21 @@ class Node:
         cleanup.push_async_callback(env.threads.run, self.cleaner.stop)
 
         self.tasks.start(self.replicas.reconciler.run())
+        self.tasks.start(self._erasing.run())
         if self.identity.clustered:
             await self._prepare_replication()
+            await self._catch_up_with_erasures()  # Before it can be elected.
         await retry_while_etcd_is_down(lambda: storage.membership.announce(self.identity, advertised))
         self.tasks.start(storage.membership.reconciler.run())
         self.tasks.start(self._controller.run())
         self.tasks.start(self.disk.run())
+        self.tasks.start(self.set_aside.run())
         await self.settled()
+        await self._catch_up_with_erasures()
+        await self.set_aside.reconciler.done()
         self.cleaner.start()
+        self.tasks.start(self.topic_caps.run())
+        self.tasks.start(self.budget.run())
 
     async def hand_over(self) -> None:
         """Let other brokers take over what this one leads. Call it while the listeners still answer."""
@@ -140,7 +158,14 @@ class Node:
         """Return once this broker's cleaner has done all that the stored clock offset makes due."""
         await self.metadata.store.catch_up()
         await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
+        await self.apply_shared_limits()
+        await self.set_aside.reconciler.done()
         await self.report_compaction()
+
+    async def apply_shared_limits(self) -> None:
+        """Return once the caps on topics and the disk budget have removed what they must here."""
+        await self.topic_caps.applied()
+        await self.budget.applied()
 
     async def refresh(self) -> bool:
         """Try to learn of changes that were just made through other brokers. Returns whether it did."""
@@ -170,6 +195,8 @@ class Node:
                 if not changes:
                     return
                 if await store.commit({**changes, keys.ADMIN: self.node_id}, store.unchanged(keys.ADMIN)):
+                    for entry in history.entries_in(changes):
+                        self.recorder.announce(entry)
                     return
         raise RequestTimedOut("Other changes to the cluster kept coming first. Try again.")
 
@@ -184,6 +211,32 @@ class Node:
         block = {keys.NEXT_PRODUCER_ID: first + _PRODUCER_ID_BLOCK}
         if await store.commit(block, store.unchanged(keys.NEXT_PRODUCER_ID)):
             self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
+
+    def _keep_disk(self, levels: BudgetLevels) -> None:
+        """Build all that bounds or empties the data directory, beyond each log's own limits."""
+        metadata, directory, threads = self.metadata, self._storage.directory, self.env.threads
+        replicas, peers = self.replicas, self.peers
+        limits = SharedLimits(self.cleaner, self.recorder, threads, self.clock)
+        self.topic_caps = TopicCaps(metadata, replicas, peers, limits)
+        self.budget = BudgetKeeper(metadata, directory, levels, replicas, peers, limits)
+        self.disk = DiskMonitor(metadata, directory, self.budget, threads, clustered=self.identity.clustered)
+        self.set_aside = SetAsideKeeper(metadata, directory, replicas, peers, threads, self.clock)
+        self._erasing = Erasing(
+            metadata,
+            directory,
+            replicas,
+            self.set_aside,
+            self.cleaner,
+            peers,
+            threads,
+            self.recorder.announce,
+        )
+
+    async def _catch_up_with_erasures(self) -> None:
+        """If one fails the broker starts all the same, and leaves those records out of what it serves."""
+        if self.metadata.erasures:
+            self.cleaner.start()
+            await self._erasing.reconciler.done()
 
     async def _prepare_replication(self) -> None:
         """Open the logs, and report any that may have lost records before this broker can be elected."""

@@ -1,15 +1,17 @@
 """Stores what the cleaner and delete-records decide, with its history, to survive restarts and failovers."""
 
 import asyncio
+import contextlib
 import json
 import logging
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 from cordwood.cleaner import PartitionId, Removal, RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
-from cordwood.cleaner.planner.verdicts import Requested
+from cordwood.cleaner.planner.verdicts import OverDiskBudget, OverTopicSize, Requested
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.node.group_positions import Positions, group_positions
@@ -21,9 +23,14 @@ from cordwood.storage import StaleView
 from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
+audit_logger = logging.getLogger("cordwood.audit")
 
-_KEYS_PER_PARTITION = 7  # Its start, and two of the history for each of up to three removals.
+_Moves: TypeAlias = list[tuple[Removal, HistoryEntry]]
+"""Those of one partition, in order."""
+
+_KEYS_PER_PARTITION = 9  # Its start, and two of the history for each of up to four removals.
 _PARTITIONS_PER_TURN = 50
+_COMMITS_AT_ONCE = 4
 _LOOKUP_SECONDS = 0.25
 
 
@@ -39,27 +46,25 @@ class MetadataRecorder:
         on_round: Callable[[], None],
     ) -> None:
         self.listeners: list[Callable[[HistoryEntry], None]] = []
-        """Called on the leader's event loop with each removal, before it is merged with others."""
+        """Called with each entry that this broker adds to the history, before it is merged with others."""
         self._metadata, self._peers, self._threads, self._clock = metadata, peers, threads, clock
         self._tasks, self._find_replica, self._on_round = tasks, find_replica, on_round
         self._loop = asyncio.get_running_loop()
         self._positions: dict[str, Positions] = {}
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
-    def move_starts(self, removals: Sequence[Removal]) -> None:
-        self._threads.result(asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop))
+    def move_starts(self, removals: Sequence[Removal]) -> set[PartitionId]:
+        return self._threads.result(asyncio.run_coroutine_threadsafe(self.commit_moves(removals), self._loop))
 
     def round_finished(self, partition: PartitionId, result: RoundResult) -> None:
         self._threads.result(
             asyncio.run_coroutine_threadsafe(self._note_round(partition, result), self._loop)
         )
 
-    async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> None:
-        """Raise `StaleView` if what a verdict rested on has changed. Other moves may then have been made."""
+    async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> set[PartitionId]:
+        """Return the partitions that moved. In the others, what the verdict rested on had changed."""
         await self._refresh_positions({removal.partition.topic_id for removal in removals})
         topics, now_ms = dict(self._metadata.topics_by_id), self._clock.now_ms()
-        if any(removal.partition.topic_id not in topics for removal in removals):
-            raise StaleView
 
         def entry_of(removal: Removal) -> HistoryEntry:
             topic_id, index = removal.partition
@@ -67,49 +72,85 @@ class MetadataRecorder:
             positions = {group: offsets[index] for group, offsets in groups.items() if index in offsets}
             return removal.entry(topics[topic_id].name, now_ms, client, positions)
 
-        moves = await self._threads.run(lambda: [(removal, entry_of(removal)) for removal in removals])
-        by_partition = [list(group) for _, group in groupby(moves, lambda move: move[0].partition)]
-        size = self._metadata.store.max_operations // _KEYS_PER_PARTITION
-        at = 0
-        while at < len(by_partition):
-            at += await self._commit(by_partition[at : at + size])
+        def by_partition() -> deque[_Moves]:
+            found: deque[_Moves] = deque()
+            for partition, group in groupby(removals, lambda removal: removal.partition):
+                with contextlib.suppress(StaleView):
+                    if partition.topic_id in topics:
+                        found.append([(removal, entry_of(removal)) for removal in group])
+            return found
 
-    async def _commit(self, by_partition: Sequence[Sequence[tuple[Removal, HistoryEntry]]]) -> int:
-        """Commit the moves of as many of the first partitions as fit, and return how many that was."""
+        waiting, moved = await self._threads.run(by_partition), set[PartitionId]()
+
+        async def commit_in_turn() -> None:
+            while waiting:
+                moved.update(await self._commit(waiting))
+
+        turns = min(_COMMITS_AT_ONCE, 1 + 2 * len(waiting) // self._metadata.store.max_operations)
+        for error in await asyncio.gather(*(commit_in_turn() for _ in range(turns)), return_exceptions=True):
+            if error:
+                raise error
+        return moved
+
+    def announce(self, entry: HistoryEntry) -> None:
+        if self._metadata.broker_config.audit_log:
+            audit_logger.info("%s", json.dumps({"node_id": self._metadata.node_id, **entry.stored()}))
+        for listener in self.listeners:
+            listener(entry)
+
+    async def _commit(self, waiting: deque[_Moves]) -> list[PartitionId]:
+        """Take as many of the first partitions as fit in one commit, and return those that moved."""
         store = self._metadata.store
         # With the admin key fenced, nothing goes under a limit that somebody has since been told was raised.
         expect = store.unchanged(keys.ADMIN)
         changes: dict[str, Any] = {}
-        count, room = 0, store.max_bytes
-        for moves in by_partition:
-            if (count + 1) % _PARTITIONS_PER_TURN == 0:
-                await asyncio.sleep(0)  # What changes meanwhile fails the commit.
+        taken: list[_Moves] = []
+        room = store.max_bytes
+        while waiting and max(len(changes), len(expect)) + _KEYS_PER_PARTITION <= store.max_operations:
+            moves = waiting.popleft()
             last = moves[-1][0]
-            self._require_current(last)
+            if not self._is_current(last):
+                continue
             noted = history.note_removals(store, last.partition, (entry for _, entry in moves))
             room -= len(json.dumps(noted))
-            if count and room < 0:
+            if taken and room < 0:
+                waiting.appendleft(moves)
                 break
-            count += 1
+            taken.append(moves)
             changes |= {keys.start(last.partition): last.verdict.end, **noted}
             expect |= store.unchanged(keys.start(last.partition), keys.partition(last.partition))
-        if not await store.commit(changes, expect):
-            raise StaleView
-        for moves in by_partition[:count]:
+            if len(taken) % _PARTITIONS_PER_TURN == 0:
+                await asyncio.sleep(0)  # What changes meanwhile fails the commit.
+        if not (taken and await store.commit(changes, expect)):
+            return []
+        for moves in taken:
             for removal, entry in moves:
-                self._announce(entry)
+                self.announce(entry)
                 if entry.on_arrival:
                     _warn_once(entry, history.removals(store, removal.partition))
-        return count
+        return [moves[0][0].partition for moves in taken]
 
-    def _require_current(self, removal: Removal) -> None:
-        replica = self._find_replica(removal.partition)
-        if replica is None or replica.leadership is None or replica.log.epochs != removal.view.epochs:
-            raise StaleView
-        if removal.config != replica.log.config and not isinstance(removal.verdict.reason, Requested):
-            raise StaleView
-        if removal.view.start_offset != replica.log.start_offset:
-            raise StaleView
+    def _is_current(self, removal: Removal) -> bool:
+        replica, reason = self._find_replica(removal.partition), removal.verdict.reason
+        if replica is None or not self._metadata.exists(removal.partition):
+            return False
+        log, may_move = replica.log, replica.leadership is not None
+        if isinstance(reason, OverDiskBudget):
+            levels = log.directory.budget.levels
+            may_move = (
+                replica.knows_what_is_committed and levels is not None and levels.limit == reason.limit_bytes
+            )
+        if isinstance(reason, OverTopicSize):
+            may_move &= log.config.topic_cap == reason.limit_bytes
+        return (
+            may_move
+            and log.epochs == removal.view.epochs
+            and removal.view.start_offset == log.start_offset
+            and removal.verdict.end > self._metadata.start_offset(removal.partition)
+            and (
+                removal.config is log.config or removal.config == log.config or isinstance(reason, Requested)
+            )
+        )
 
     async def _note_round(self, partition: PartitionId, result: RoundResult) -> None:
         store, now_ms = self._metadata.store, self._clock.now_ms()
@@ -129,16 +170,12 @@ class MetadataRecorder:
             size_bytes=result.bytes_removed,
             reason=Cause.COMPACTION.value,
         )
-        self._announce(entry)
+        self.announce(entry)
         try:
             fence = store.unchanged(keys.topic(topic.name), keys.partition(partition))
             await store.commit(history.note_compaction(store, partition, entry), fence)
         except CordwoodError as error:
             logger.warning("A compaction of %s is missing from the history: %s", replica.log.name, error)
-
-    def _announce(self, entry: HistoryEntry) -> None:
-        for listener in self.listeners:
-            listener(entry)
 
     async def _refresh_positions(self, topic_ids: Collection[str]) -> None:
         """Retention waits only briefly for the groups, and then goes by their last known positions."""

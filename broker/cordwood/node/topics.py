@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cordwood.cleaner.entries import EntryKind, HistoryEntry, worst_affected
+from cordwood.config.table import SINCE_FORMAT_2
 from cordwood.controller.topics import NewTopic, plan_growth, plan_topic
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import TopicMetadata
@@ -32,6 +33,11 @@ class Holdings(NamedTuple):
     unread: Mapping[str, int]
 
 
+def require_known_everywhere(node: Node, settings: Iterable[str]) -> None:
+    for name in sorted(SINCE_FORMAT_2.intersection(settings)):
+        node.metadata.require_upgraded(name)
+
+
 async def create_topic(
     node: Node, request: NewTopic, *, validate_only: bool = False, wait: bool = True
 ) -> Created:
@@ -40,6 +46,7 @@ async def create_topic(
 
     def decide() -> Changes:
         plans.append(Created(*plan_topic(request, node.env.new_id(), node.metadata)))
+        require_known_everywhere(node, plans[-1].topic.overrides)
         return {} if validate_only else {keys.topic(request.name): plans[-1].topic.stored()}
 
     await node.amend(decide)
@@ -83,6 +90,7 @@ async def delete_topic(node: Node, name: str, client: str | None, held: Holdings
         topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
         ids.append(topic.id)
         entry = HistoryEntry(EntryKind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
+        entry = replace(entry, topic_id=topic.id, partitions=len(topic.assignment))
         if held:
             unread = worst_affected(held.unread)
             entry = replace(entry, records=held.records, size_bytes=held.size_bytes, unread=unread)

@@ -13,6 +13,8 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypedDict, TypeVar, cast
 from msgspec import DecodeError
 from msgspec.msgpack import Decoder
 
+from cordwood.cleaner.erasure import Found
+from cordwood.cleaner.planner.oldest import Oldest
 from cordwood.metadata.store import Entry
 from cordwood_client.errors import InvalidRequest
 
@@ -134,6 +136,42 @@ class MarkersRequest(NamedTuple):
     """Topic, partition and leader epoch."""
 
 
+class OldestRequest(NamedTuple):
+    topic_id: str
+    starts: list[Pair]
+    """The offset from which a partition counts, where that is not its start."""
+    wanted_bytes: int
+    stride: int
+
+
+class BudgetProposal(NamedTuple):
+    """The live settings as they would be. None is as they are."""
+
+    cluster: dict[str, str] | None
+    broker: dict[str, str] | None
+
+
+class TombstonesRequest(NamedTuple):
+    keys: list[bytes]
+    partitions: list[tuple[str, int]]
+    """By topic id. Each gets a tombstone for the keys that it holds."""
+    by_hash: bool
+    """And for those that the default partitioner sends there."""
+
+
+class SearchResult(NamedTuple):
+    in_logs: dict[str, Found]
+    """By `topic-partition`."""
+    set_aside: Found
+    failures: list[str]
+
+
+class SetAsideItem(NamedTuple):
+    path: str
+    topic: str
+    size_bytes: int
+
+
 PING = PeerCall[None, None]("ping")
 REPLICATE = PeerCall[ReplicaFetch, list[tuple[int, tuple[Any, ...]]]]("replicate")
 """A follower's long poll. Gives an index into its positions and an `Answer`, for each that has news."""
@@ -145,6 +183,19 @@ FORECAST = PeerCall[ForecastRequest, list[dict[str, Any]]]("forecast")
 TOPIC_LIMITS = PeerCall[str, dict[str, int]]("topic-limits")
 TOPIC_SIZES = PeerCall[None, dict[str, int]]("topic-sizes")
 """The bytes in the partitions that the broker leads, by topic id."""
+
+CAPPED_SIZES = PeerCall[None, dict[str, int]]("capped-sizes")
+"""The readable bytes in the partitions that the broker leads, by the id of each topic that has a cap."""
+OLDEST = PeerCall[OldestRequest, Oldest]("oldest")
+BUDGET_CUTS = PeerCall[BudgetProposal, list[tuple[str, int, int]]]("budget-cuts")
+"""Where each partition would start, by topic id, if the broker's disk budget changed so."""
+SET_ASIDE = PeerCall[None, list[SetAsideItem]]("set-aside")
+
+LOG_ENDS = PeerCall[list[str], list[tuple[str, int, int, int]]]("log-ends")
+"""Topic id, partition, leader epoch and end offset, for what the broker leads of those topics."""
+WRITE_TOMBSTONES = PeerCall[TombstonesRequest, int]("write-tombstones")
+SEARCH = PeerCall[dict[str, Any], SearchResult]("search")
+"""Reads all of a broker's files that an erasure, in its stored form, would."""
 
 COMMIT_WRITES = PeerCall[None, None]("commit-writes")
 CATCH_UP_WITH_CLOCK = PeerCall[None, None]("catch-up-with-clock")

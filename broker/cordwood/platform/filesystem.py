@@ -3,19 +3,29 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
+import stat
 import sys
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cordwood.platform.descriptors import Descriptor, DescriptorCache
 from cordwood.platform.reclaimer import Reclaimer
 
 _DESCRIPTOR_WAIT_SECONDS = 0.05
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
+_KEEP_SIZE_AND_PUNCH = 0x01 | 0x02
+
+
+class FileStatus(NamedTuple):
+    size: int
+    allocated_bytes: int
+    """What `du` counts."""
+    is_directory: bool
 
 
 class Readable(Protocol):
@@ -43,6 +53,9 @@ class File(Readable, Protocol):
     def start_writeback(self, position: int, size: int) -> None:
         """Hint that a sync will follow, so that the disk can begin. It promises nothing, and never fails."""
 
+    def punch_hole(self, position: int, size: int) -> bool:
+        """Turn that range into zeros that take no space. False if the file system cannot."""
+
     def truncate(self, size: int) -> None: ...
     def size(self) -> int: ...
 
@@ -66,7 +79,9 @@ class FileSystem(Protocol):
 
     def names(self, directory: Path) -> list[str]: ...
     def exists(self, path: Path) -> bool: ...
+    def status(self, path: Path) -> FileStatus: ...
     def free_bytes_at(self, path: Path) -> int: ...
+    def total_bytes_at(self, path: Path) -> int: ...
     def make_directory(self, path: Path) -> None: ...
     def rename(self, source: Path, target: Path) -> None: ...
 
@@ -120,6 +135,15 @@ class LocalFile:
             with contextlib.suppress(OSError), self.descriptor as number:
                 os.posix_fadvise(number, position, size, os.POSIX_FADV_DONTNEED)
 
+    def punch_hole(self, position: int, size: int) -> bool:
+        if sys.platform == "linux":
+            with self.descriptor as number:
+                error = _fallocate()(number, _KEEP_SIZE_AND_PUNCH, position, size)
+            if error and error not in (*_UNSUPPORTED, errno.ENOSYS):
+                raise OSError(error, os.strerror(error))
+            return not error
+        return False
+
     def truncate(self, size: int) -> None:
         with self.descriptor as number:
             os.ftruncate(number, size)
@@ -134,6 +158,16 @@ class LocalFile:
 
     def close(self) -> None:
         self.descriptor.close()
+
+
+@functools.cache
+def _fallocate() -> Callable[[int, int, int, int], int]:
+    """Gives the error's number, or 0. Python's own `posix_fallocate` takes no mode."""
+    import ctypes  # Only here, so that a broker starts sooner.
+
+    call = ctypes.CDLL(None, use_errno=True).fallocate
+    call.argtypes = ctypes.c_int, ctypes.c_int, ctypes.c_int64, ctypes.c_int64
+    return lambda *arguments: ctypes.get_errno() if call(*arguments) else 0
 
 
 def _sync(number: int, plain_sync: Callable[[int], None]) -> None:
@@ -162,9 +196,17 @@ class LocalFileSystem:
     def exists(self, path: Path) -> bool:
         return path.exists()
 
+    def status(self, path: Path) -> FileStatus:
+        found = path.lstat()
+        return FileStatus(found.st_size, found.st_blocks * 512, stat.S_ISDIR(found.st_mode))
+
     def free_bytes_at(self, path: Path) -> int:
         disk = os.statvfs(path)
         return disk.f_bavail * disk.f_frsize
+
+    def total_bytes_at(self, path: Path) -> int:
+        disk = os.statvfs(path)
+        return disk.f_blocks * disk.f_frsize
 
     def make_directory(self, path: Path) -> None:
         path.mkdir()

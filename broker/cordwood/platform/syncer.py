@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 from cordwood.platform.descriptors import Descriptor
 from cordwood.platform.filesystem import File, LocalFile
+from cordwood.platform.metering import unmetered
 
 try:
     from cordwood.platform._sync_loop import serve
@@ -55,8 +56,9 @@ class Syncer:
         self._in_python.run(job, done)
 
     def sync(self, sync: SyncJob, done: Done) -> None:
-        if self._compiled and type(sync.file) is type(sync.mark_file) is LocalFile:
-            self._compiled.sync(sync, done)
+        file, mark_file = unmetered(sync.file), unmetered(sync.mark_file)  # A mark never grows.
+        if self._compiled and type(file) is type(mark_file) is LocalFile:
+            self._compiled.sync(SyncJob(file, mark_file, sync.mark), done)
         else:
             self.run(sync.carry_out, done)
 

@@ -12,9 +12,16 @@ from cordwood.records.batches import (
     read_marker,
 )
 from cordwood.records.codecs import Buffer, Codec, Writable
-from cordwood.records.compaction import BatchDecision, Compacted, DecideBatch, compact_batches
+from cordwood.records.compaction import (
+    BatchDecision,
+    Compacted,
+    DecideBatch,
+    compact_batches,
+    without_records_before,
+)
 from cordwood.records.engine import COMPILED, loops
-from cordwood.records.header import HEADER_SIZE, BatchHeader, iter_headers, read_header, stamp
+from cordwood.records.erasure import Eraser, HashedKeys, without_erased
+from cordwood.records.header import HEADER_SIZE, BatchHeader, blank_header, iter_headers, read_header, stamp
 from cordwood.records.key_map import KeyMap, SlicedKeyMap, keys_per_slice
 from cordwood.records.record import Row
 from cordwood.records.search import Matches, find_key
@@ -37,6 +44,8 @@ __all__ = [
     "Compacted",
     "CompactionRules",
     "DecideBatch",
+    "Eraser",
+    "HashedKeys",
     "KeyMap",
     "Marker",
     "Matches",
@@ -47,6 +56,7 @@ __all__ = [
     "Verified",
     "Writable",
     "admit",
+    "blank_header",
     "compact_batches",
     "crc32c",
     "decode_batches",
@@ -66,4 +76,6 @@ __all__ = [
     "shift_timestamps",
     "stamp",
     "verify",
+    "without_erased",
+    "without_records_before",
 ]

@@ -122,7 +122,8 @@ def iter_records(batch: Buffer) -> Iterator[Row]:
     """The records of one batch of any kind."""
     header = read_header(batch)
     rows: list[Row] = []
-    engine.loops.decode_records(inflated(memoryview(batch)[: header.size], header), 0, rows)
+    if header.record_count:  # An empty batch may be padded, to stand for a hole in its file.
+        engine.loops.decode_records(inflated(memoryview(batch)[: header.size], header), 0, rows)
     return iter(rows)
 
 

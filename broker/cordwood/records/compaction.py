@@ -60,6 +60,17 @@ def compact_batches(
     return Compacted(b"".join(parts), removed, rewrite.sieve.tombstones_removed)
 
 
+def without_records_before(batch: Buffer, offset: int) -> Buffer:
+    """One batch of data, with only its records from `offset` on."""
+    stored = read_header(batch)
+    header = read_header(plain := inflated(batch, stored))
+    kept = [record for record in parse_records(plain, 0, header) if record.offset >= offset]
+    if not kept:
+        return emptied(header)
+    plain = rebuilt(header, kept, header.delete_horizon)
+    return deflated(plain, stored.codec) if stored.codec else plain
+
+
 class _Rewrite:
     """Settles the batches that are compressed, transactional or control."""
 
@@ -92,7 +103,8 @@ class _Rewrite:
         return self._table.known_survivors(header.base_offset, header.last_offset, header.record_count)
 
     def _without_records(self, header: BatchHeader) -> Buffer:
-        return emptied(header) if header.last_offset in self._rules.keep_headers else b""
+        stays = self._rules.erases or header.last_offset in self._rules.keep_headers
+        return emptied(header) if stays else b""
 
     def _sifted(self, header: BatchHeader, batch: memoryview) -> Buffer:
         plain = inflated(batch, header)

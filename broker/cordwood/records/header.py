@@ -155,6 +155,12 @@ def emptied(header: BatchHeader) -> bytearray:
     return write_header(bytearray(HEADER_SIZE), header)
 
 
+def blank_header(offset: int, leader_epoch: int, timestamp: int, size: int) -> bytearray:
+    """The start of a batch of `size` bytes that has no records, and only zeros behind its header."""
+    header = BatchHeader(offset, 0, leader_epoch, MAGIC, 0, 0, 0, NO_TIMESTAMP, timestamp, -1, -1, -1, 0)
+    return write_header(bytearray(size), header)[:HEADER_SIZE]
+
+
 def inflated(batch: Buffer, header: BatchHeader, limit: int = MAX_STORED_INFLATED_BYTES) -> Buffer:
     """A stored batch with its records uncompressed. A copy's checksum is stale: `deflated` renews it."""
     if not header.attributes & CODEC_MASK:

@@ -8,6 +8,8 @@ MAX_KEYS = 2**30
 """The most keys that one key map holds."""
 MAX_OFFSET_SPAN = 2**32
 """A key map stores offsets in 32 bits, counted from that of its first key."""
+DIGEST_BYTES = 16
+"""Of a key's hash, and of the secret that goes into it."""
 HASH_COUNT = 2**62
 """Each key has a hash below this, by which a key map can be told to take only some."""
 
@@ -80,6 +82,8 @@ class CompactionRules:
     drop_keyless: bool
     keep_headers: frozenset[int]
     """Last offsets of the batches whose header must stay even without records."""
+    erases: bool = False
+    """Every header stays, and no tombstone gets a horizon."""
 
 
 def segment_overflow() -> ValueError:

@@ -38,6 +38,8 @@ class LogManager:
         self._directory = directory
         self._ledger = ledger
         self._clock = clock
+        self.set_aside_changes = 0
+        """Rises whenever what is set aside may have changed."""
 
     def open(self, wanted: Sequence[LogRequest]) -> dict[PartitionId, Opened | str]:
         """Each partition's log, or why it cannot be had."""
@@ -64,11 +66,15 @@ class LogManager:
 
     def sweep(self, live: Collection[str], deleted: Collection[str]) -> None:
         """Remove the folders of deleted topics, and set aside those of topics that nobody knows."""
+        for stray in self._directory.strays() if deleted else ():
+            if stray.topic_id in deleted:
+                self._directory.discard(stray, "its topic was deleted")
         for folder in self._directory.folders():
             if folder.topic_id in deleted:
                 self._directory.delete(folder.path)
             elif folder.topic_id is not None and folder.topic_id not in live:
                 self._directory.set_aside(folder.path, "the metadata has no topic with its id")
+        self.set_aside_changes += 1
         gone = [
             key
             for key in self._ledger.values()
@@ -84,6 +90,7 @@ class LogManager:
 
     def set_aside(self, log: Log, why: str) -> None:
         self._directory.set_aside(log.directory.path, why)
+        self.set_aside_changes += 1
 
     def _open(self, wanted: LogRequest, noted: object) -> Opened:
         topic_id, index = wanted.partition
@@ -102,7 +109,9 @@ class LogManager:
         if lost:
             # Before the folder is made again, or a crash would leave an empty log that looks complete.
             self._ledger.commit({_created_key(wanted.partition): _LOST})
-        directory = self._directory.log_directory(wanted.topic, index, topic_id)
+        directory = self._directory.log_directory(
+            wanted.topic, index, topic_id, internal=wanted.config.internal
+        )
         log, damage = open_log(directory, wanted.config, self._clock, wanted.start_offset)
         return Opened(log, bool(damage), lost)
 

@@ -61,7 +61,7 @@ class ReplicaManager:
     @property
     def all_tried(self) -> bool:
         """Whether each of this broker's partitions is either open or known to be offline."""
-        ours = filter(self._is_ours, self._metadata.all_partitions())
+        ours = filter(self.is_ours, self._metadata.all_partitions())
         return all(partition in self.held or partition in self.offline for partition in ours)
 
     @property
@@ -69,13 +69,17 @@ class ReplicaManager:
         """Whether all changes of the metadata have been acted on."""
         return not (self._stale or self._under_way)
 
+    @property
+    def set_aside_changes(self) -> int:
+        return self._folders.set_aside_changes
+
     def is_opening(self, partition: PartitionId) -> bool:
         """Whether this broker is about to open the partition's log, or to start leading it."""
         if partition in self._failed or not (partition in self._stale or partition in self._under_way):
             return False
         if replica := self.held.get(partition):
             return replica.is_elected and not replica.leadership
-        return self._is_ours(partition) and partition not in self.offline
+        return self.is_ours(partition) and partition not in self.offline
 
     async def await_open(self, partitions: Iterable[PartitionId]) -> None:
         """A leader is named before it is ready, so requests wait here. Gives up quietly on a hung disk."""
@@ -116,7 +120,7 @@ class ReplicaManager:
         self._under_way = stale
         try:
             await self._remove_deleted(stale)
-            missing = [each for each in stale if self._is_ours(each) and each not in self.held]
+            missing = [each for each in stale if self.is_ours(each) and each not in self.held]
             held = [each for each in stale if each in self.held]
             await _finish_all(self._become_leader(held), *self._open(missing))
             self._failed = set()
@@ -156,7 +160,7 @@ class ReplicaManager:
         await self._syncer.close()
         return healthy and not errors
 
-    def _is_ours(self, partition: PartitionId) -> bool:
+    def is_ours(self, partition: PartitionId) -> bool:
         metadata = self._metadata
         return metadata.exists(partition) and metadata.node_id in metadata.state(partition).replicas
 
@@ -174,6 +178,12 @@ class ReplicaManager:
                     replica.observe()
                 else:
                     replica.resign()
+        for replica in filter(None, map(self.held.get, change.starts)):
+            if self._metadata.exists(replica.partition):
+                replica.follow_start()
+        if change.kinds & {keys.ERASURES, keys.ERASED}:
+            for replica in self.held.values():
+                replica.note_erasures()
         self._sweep |= keys.DELETED in change.kinds
         if change.kinds & {keys.TOPICS, keys.PARTITIONS, keys.DELETED}:
             self._stale |= change.partitions

@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from cordwood.cleaner import Cleaner, CleanerState, PartitionId
+from cordwood.cleaner.entries import Cause
+from cordwood.config import NEVER, TopicConfig
+from cordwood.config.table import MIN_RECLAIM_LAG_MS
+from cordwood.metadata import history
 from cordwood.metadata.cache import MetadataCache
 from cordwood.platform import BrokerClock, Syncer, Threads
 from cordwood.platform.waiting import Waiter, Watchers
-from cordwood.records import Writable
+from cordwood.records import Eraser, Writable
 from cordwood.replica.flusher import Flusher
 from cordwood.replica.leadership import Leadership
 from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
 from cordwood.storage.reserve import is_full
+from cordwood.storage.rolling import SEGMENTS_PER_LIMIT
 from cordwood_client.errors import (
     CordwoodError,
     NotEnoughReplicas,
@@ -30,6 +35,7 @@ T = TypeVar("T")
 _VIEW_ATTEMPTS = 20
 _CACHED_BYTES = 32 << 20
 _INLINE_BYTES = 4 << 20
+_MAX_SHARES_OF_CAP = 16  # So that one busy partition among a thousand does not get ten thousand segments.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +59,11 @@ class Replica:
         self.leadership: Leadership | None = None
         """Set only while `state` names this process, and in its epoch. Check it again after each `await`."""
         self.damaged = False
+        self.erasers: list[Eraser] = []
+        """Of the erasures under way. What they cover is not copied in."""
+        self.unapplied_erasers: list[Eraser] = []
+        """Those that this broker has yet to carry out. What they cover is not served."""
+        self._limits_changed_ms = -MIN_RECLAIM_LAG_MS
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
         self._context = context
         self.cleaner_state = self._adopt()
@@ -75,6 +86,11 @@ class Replica:
         return self.leadership is not None and self.log.high_watermark >= self.leadership.start_offset
 
     @property
+    def knows_what_is_committed(self) -> bool:
+        """False if an unclean election may have left this copy with a high watermark that no longer holds."""
+        return self.leadership is not None or self.state.unclean_epoch <= self.log.epochs.latest
+
+    @property
     def is_elected(self) -> bool:
         metadata = self._context.metadata
         elected = self.state.leader == metadata.node_id
@@ -89,17 +105,44 @@ class Replica:
             metadata.config(self.partition.topic_id),
             metadata.removable_below(self.partition),
         )
-        start_offset = log.start_offset
-        log.advance_start(metadata.start_offset(self.partition))
-        follows_a_move = log.start_offset > start_offset and not cleaner_state.leading
-        if config != log.config or removable_below != cleaner_state.removable_below or follows_a_move:
-            log.configure(config)
+        self.note_erasures()
+        segment_bytes = self._max_segment_bytes(config)
+        if (config.limits, config.mode) != (log.config.limits, log.config.mode):
+            self._limits_changed_ms = self._context.clock.now_ms()
+        self.follow_start()
+        known = log.config, log.max_segment_bytes, cleaner_state.removable_below
+        if (config, segment_bytes, removable_below) != known:
+            log.configure(config, segment_bytes)
             cleaner_state.removable_below, cleaner_state.swept_ms = removable_below, -1
             self._context.cleaner.wake(cleaner_state)
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(config)
         if self.leadership and not (self.is_elected and self.leadership.epoch == self.state.epoch):
             self.resign()
         self.advance()
+
+    def follow_start(self) -> None:
+        """Take in the start of the log that the metadata has."""
+        context, log, cleaner_state = self._context, self.log, self.cleaner_state
+        before = log.start_offset
+        log.advance_start(context.metadata.start_offset(self.partition))
+        if log.start_offset == before:
+            return
+        is_news = not (cleaner_state.leading and log.start_offset == cleaner_state.moving_to)
+        if 0 <= context.clock.now_ms() - self._limits_changed_ms < MIN_RECLAIM_LAG_MS:
+            cleaner_state.requested_below = log.start_offset
+        elif is_news:
+            ends = history.ends_of_removals(context.metadata.store, self.partition, Cause.REQUEST)
+            cleaner_state.requested_below = max(cleaner_state.requested_below, *ends, 0)
+        if is_news:
+            context.cleaner.wake(cleaner_state)
+
+    def note_erasures(self) -> None:
+        metadata = self._context.metadata
+        found = {name: each.eraser(self.partition) for name, each in metadata.erasures.items()}
+        self.erasers = list(filter(None, found.values()))
+        self.unapplied_erasers = [
+            each for name, each in found.items() if each and not metadata.has_erased(name, metadata.node_id)
+        ]
 
     async def become_leader(self) -> None:
         """Start to lead, if elected. The new epoch is on disk before the first record that bears it."""
@@ -253,6 +296,14 @@ class Replica:
         async with self.disk_lock:
             await asyncio.wrap_future(self._context.cleaner.release(self.cleaner_state))
             await self._context.threads.run(self._close_log, reason, save)
+
+    def _max_segment_bytes(self, config: TopicConfig) -> int:
+        levels = self.log.directory.budget.levels
+        most = levels.segment_bytes(internal=config.internal) if levels else NEVER
+        if config.topic_cap is None:
+            return most
+        partitions = len(self._context.metadata.topics_by_id[self.partition.topic_id].assignment)
+        return min(most, config.topic_cap // SEGMENTS_PER_LIMIT // min(partitions, _MAX_SHARES_OF_CAP))
 
     def _adopt(self) -> CleanerState:
         """Until `observe` says how far the other replicas are, no tombstone may go."""

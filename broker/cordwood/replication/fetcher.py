@@ -142,7 +142,7 @@ class ReplicaFetcher:
             "wait_ms": seconds * 1000,
             "positions": positions,
         }
-        answers = []
+        answers, erasures_ended = [], metadata.erasures_ended
         async with self._interruptible():
             if followers:
                 answers = await connection.call(request, seconds=seconds + _CALL_SECONDS)
@@ -151,7 +151,7 @@ class ReplicaFetcher:
                 await connection.close()
                 await asyncio.sleep(max(seconds, _BRIEF_WAIT_SECONDS))
         for index, answer in answers:
-            await followers[index].apply(positions[index], answer)
+            await followers[index].apply(positions[index], answer, erasures_ended)
         # The next request is the acknowledgement, so it waits for the disk.
         for index, _ in answers:
             await followers[index].replica.flusher.caught_up()

@@ -9,9 +9,10 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.platform import Clock
-from cordwood.records import verify
+from cordwood.records import verify, without_erased
 from cordwood.replica.replica import Replica
 from cordwood.storage import Epochs
+from cordwood.storage.budget import NoRoom
 from cordwood.storage.checkpoint import decode_producer
 from cordwood_client.errors import CordwoodError, CorruptMessage, StorageError
 
@@ -69,11 +70,12 @@ class Follower:
             wants_restart=self._needs_restart,
         )
 
-    async def apply(self, asked: FetchPosition, answer: tuple[Any, ...]) -> None:
+    async def apply(self, asked: FetchPosition, answer: tuple[Any, ...], erasures_ended: int) -> None:
+        """An answer that was asked for before an erasure ended may hold its keys, and is dropped."""
         kind, *details = answer
         try:
             async with self.replica.disk_lock:
-                if not self._still_stands(asked):
+                if not self._still_stands(asked) or erasures_ended != self._metadata.erasures_ended:
                     return
                 if kind == Answer.LATER:
                     self._pause(details[0])
@@ -85,6 +87,8 @@ class Follower:
                 else:
                     await self._restart(asked, *details)
             self._pause_seconds, self._complaint = _BRIEF_PAUSE_SECONDS, None
+        except NoRoom as error:  # The budget is most often about to make some.
+            self._pause(str(error))
         except (CordwoodError, OSError) as error:
             self._pause_seconds = _LONG_PAUSE_SECONDS
             self._pause(str(error))
@@ -114,12 +118,12 @@ class Follower:
             if verified.size < len(data):
                 raise CorruptMessage(f"A batch arrived damaged ({verified.fault or 'cut short'}).")
             try:
-                log.append_copied(memoryview(data), epochs)
+                log.append_copied(without_erased(data, replica.erasers), epochs)
             finally:
                 replica.flusher.note_write()
             self.appended_at = self._clock.monotonic()
             if log.start_offset < self._metadata.start_offset(replica.partition):
-                replica.observe()
+                replica.follow_start()
         replica.commit_to(high_watermark)
 
     async def _cut(self, asked: FetchPosition, epoch: int, leader_end: int) -> None:

@@ -9,6 +9,7 @@ from cordwood.node.node import Node
 from cordwood.service.access import Accounts
 from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
+from cordwood.service.erasure import Erasures
 from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
@@ -41,6 +42,7 @@ class Service:
         self.writes = Writes(node)
         self.reads = Reads(node, self.buffers)
         self.removals = Removals(node)
+        self.erasures = Erasures(node)
         self.groups = Groups(node)
         self.transactions = Transactions(node, self.writes, self.groups)
         self.clock = ClockControl(node, self.groups)

@@ -9,12 +9,12 @@ from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.node.node import Node
 from cordwood.platform import Readable
 from cordwood.platform.waiting import Waiter
-from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches
+from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches, without_erased
 from cordwood.replica.replica import Replica
 from cordwood.service.access import AclOperation, Principal, Resource, authorize
 from cordwood.service.buffers import Buffers
 from cordwood.service.monitoring.traffic import Traffic
-from cordwood.storage import AbortedTransaction, LogView, TimedOffset, aborted_between
+from cordwood.storage import AbortedTransaction, Chunk, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequest,
@@ -314,6 +314,7 @@ class Reads:
                 f"{replica.log.name}. Ask for the metadata again."
             )
         grace = replica.offered_starts.get(offset, 0) > self._monotonic()
+        erasers = replica.unapplied_erasers  # Before the view, which may be of files from before the erasure.
 
         def read(view: LogView) -> Fetched:
             start = max(offset, view.start_offset) if grace else offset
@@ -330,9 +331,11 @@ class Reads:
                     next_offset = end
                 elif at_least_one or len(chunk.data) <= room:
                     data, next_offset = chunk.data, chunk.next_offset
+                    if erasers:
+                        data = without_erased(data, erasers)
                     # A log with other replicas may be cut back and overwritten, after an unclean election.
-                    if chunk.file and len(data) >= _MIN_SOURCE_BYTES and len(replica.state.replicas) == 1:
-                        source = FileRegion(chunk.file, chunk.position)
+                    elif len(data) >= _MIN_SOURCE_BYTES and len(replica.state.replicas) == 1:
+                        source = _lend(view, chunk, self._monotonic())
             aborted = (
                 aborted_between(view.aborted, start, next_offset) if read_committed and len(data) else ()
             )
@@ -340,6 +343,15 @@ class Reads:
             return Fetched(data, start, next_offset, *marks, aborted, next_offset < end, source)
 
         return await replica.examine(read, inline=inline)
+
+
+def _lend(view: LogView, chunk: Chunk, now: float) -> FileRegion | None:
+    """Not from a segment that has begun to lose records: a hole would change pages that a socket holds."""
+    files = view.segments[view.slot_of(chunk.next_offset - 1)].files
+    if files.base_offset < view.start_offset:
+        return None
+    files.lent_at = now
+    return FileRegion(chunk.file, chunk.position)
 
 
 def _offer_start(replica: Replica, now: float) -> None:

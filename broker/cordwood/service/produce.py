@@ -1,7 +1,7 @@
 """Writing a client's batch to a partition."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cordwood.cleaner import PartitionId
@@ -142,25 +142,30 @@ class Writes:
     @property
     def may_be_early(self) -> bool:
         """False if `is_early` would be for every write."""
-        return self._node.identity.clustered or not self._node.replicas.is_settled
+        node = self._node
+        return node.identity.clustered or not node.replicas.is_settled or node.budget.is_worth_waiting_for
 
     def is_early(self, topic: str, partition: int) -> bool:
-        """Whether a write would be refused, although this broker may already have been named its leader.
+        """Whether a write would be refused, although leadership or room under the budget is on its way.
 
-        Then call `await_leadership` first. A refused write is sent again behind those that followed it, so
+        Then call `await_readiness` first. A refused write is sent again behind those that followed it, so
         without idempotence they would be stored out of order.
         """
         node = self._node
         known = node.metadata.topics.get(topic)
         place = PartitionId(known.id if known else "", partition)
         if (replica := node.replicas.held.get(place)) and replica.leadership:
-            return False
+            return node.budget.is_worth_waiting_for
         return node.identity.clustered or node.replicas.is_opening(place)
 
-    async def await_leadership(self, partitions: Iterable[tuple[str, int]]) -> None:
-        """Learn of any election that another broker can have told of, and wait until it has been acted on."""
-        await self._node.refresh()
-        await self._node.replicas.await_open(self._node.metadata.known(partitions))
+    async def await_readiness(self, partitions: Sequence[tuple[str, int]]) -> None:
+        """Act on any election that another broker can have told of, and wait for room that is being made."""
+        node = self._node
+        held = [node.replicas.held.get(each) for each in node.metadata.known(partitions)]
+        if len(held) < len(partitions) or not all(each and each.leadership for each in held):
+            await node.refresh()
+            await node.replicas.await_open(node.metadata.known(partitions))
+        await node.budget.await_room()
 
     async def create_if_missing(
         self, principal: Principal, topic: str, partition: int, batch: Buffer, acks: int

@@ -24,6 +24,7 @@ from cordwood.metadata import history, keys
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
+from cordwood.node.topics import require_known_everywhere
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood_client.errors import InvalidConfig, InvalidRequest
 
@@ -104,6 +105,7 @@ class Settings:
         wanted = _edited(known.overrides if known else {}, edit, topic=True)
         checked = check_topic(wanted, self._metadata.layers, internal=bool(known and known.internal))
         self._metadata.topic(name)
+        require_known_everywhere(self._node, checked.values)
         return checked
 
     def check_broker_edit(self, node_id: int | None, edit: Edit) -> Checked:
@@ -111,6 +113,7 @@ class Settings:
         layers = self._metadata.layers
         wanted = _edited(layers.cluster if node_id is None else layers.broker, edit, topic=False)
         checked = check_broker(wanted, layers, cluster_wide=node_id is None)
+        require_known_everywhere(self._node, checked.values)
         cluster, broker = (
             (checked.values, layers.broker) if node_id is None else (layers.cluster, checked.values)
         )

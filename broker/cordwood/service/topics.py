@@ -1,22 +1,30 @@
 """Listing, describing, creating, growing and deleting topics."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cordwood import forecast
 from cordwood.controller.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
+from cordwood.forecast import Reply
 from cordwood.metadata.cache import INTERNAL_TOPICS, BrokerAddress, TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node import topics as catalog
+from cordwood.node.disk_monitor import DiskReading
 from cordwood.node.node import Node
 from cordwood.node.topics import Created
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
 from cordwood.service.insight import Insight
+from cordwood.storage import SetAside
 from cordwood_client.errors import (
+    CordwoodError,
     InvalidTopic,
     TopicDeletionDisabled,
     UnknownTopicId,
 )
+
+_HOLDINGS_SECONDS = 2
 
 
 class TopicDescription(NamedTuple):
@@ -38,6 +46,11 @@ class LogSize(NamedTuple):
     topic: str
     partition: int
     size_bytes: int
+
+
+class LogDir(NamedTuple):
+    disk: DiskReading
+    set_aside: list[SetAside]
 
 
 class Topics:
@@ -123,14 +136,24 @@ class Topics:
     async def delete(self, principal: Principal, name: str) -> str:
         """Returns the id that the topic had."""
         authorize(principal, AclOperation.DELETE, Resource.topic(name))
-        if not self._metadata.broker_config.delete_topic_enable:
-            raise TopicDeletionDisabled(
-                "Topic deletion is disabled. Restart the broker with delete.topic.enable=true."
-            )
-        if name in INTERNAL_TOPICS and name in self._metadata.topics:
-            raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
-        holdings = await self._insight.holdings(name)
+        self._check_deletion(name)
+        holdings = None
+        with contextlib.suppress(CordwoodError, TimeoutError):  # A deletion does not wait for the leaders.
+            async with asyncio.timeout(_HOLDINGS_SECONDS):
+                holdings, _ = await self._insight.holdings(name)
         return await catalog.delete_topic(self._node, name, principal.description, holdings)
+
+    async def dry_run_delete(self, principal: Principal, name: str) -> Reply:
+        authorize(principal, AclOperation.DESCRIBE, Resource.topic(name))
+        self._check_deletion(name)
+        await self._node.refreshed_topic(name)
+        held, all_groups = await self._insight.holdings(name)
+        outcome = "the topic would be deleted"
+        return {"topic": name, **forecast.deletion_dry_run(name, outcome, *held, all_groups=all_groups)}
+
+    async def log_dir(self, principal: Principal) -> LogDir:
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        return LogDir(await self._node.disk.read(), self._node.set_aside.items)
 
     async def log_sizes(self, principal: Principal) -> list[LogSize]:
         """Of this broker's replicas."""
@@ -138,10 +161,18 @@ class Topics:
         await self._node.replicas.await_open(self._metadata.all_partitions())
         topics = self._metadata.topics_by_id
         return sorted(
-            LogSize(topics[topic_id].name, index, replica.log.size)
+            LogSize(topics[topic_id].name, index, replica.log.disk_bytes)
             for (topic_id, index), replica in self._node.replicas.held.items()
             if topic_id in topics
         )
+
+    def _check_deletion(self, name: str) -> None:
+        if not self._metadata.broker_config.delete_topic_enable:
+            raise TopicDeletionDisabled(
+                "Topic deletion is disabled. Restart the broker with delete.topic.enable=true."
+            )
+        if name in INTERNAL_TOPICS and name in self._metadata.topics:
+            raise InvalidTopic(f"{name} holds the broker's own state, and cannot be deleted.")
 
     def description_of(self, topic: TopicMetadata) -> TopicDescription:
         metadata = self._metadata

@@ -1,7 +1,7 @@
 """Logs on disk: segments, indexes, producer state and recovery. docs/storage.md describes the files."""
 
 from cordwood.storage.admission import admission_rules
-from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties
+from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties, SetAside
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.ledger import Ledger
 from cordwood.storage.log import Appended, Log
@@ -32,6 +32,7 @@ __all__ = [
     "Recovered",
     "Rewrite",
     "Segment",
+    "SetAside",
     "StaleView",
     "TimedOffset",
     "aborted_between",

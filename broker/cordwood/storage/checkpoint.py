@@ -17,7 +17,7 @@ from cordwood.storage.producers import (
     RememberedBatch,
     Undo,
 )
-from cordwood.storage.segment import LogDirectory, Segment, SegmentFiles
+from cordwood.storage.segment import Hole, LogDirectory, Segment, SegmentFiles
 
 STATE_FILE = "log.state"
 SYNCED_FILE = "log.synced"
@@ -58,6 +58,7 @@ def encode_state(state: LogState) -> bytes:
                 )
                 for segment in state.segments
             ],
+            "hole": state.segments[0].files.hole,
             "producers": list(state.producers.by_id.items()),
             "aborted": state.producers.aborted,
             "undo": list(state.producers.undo),
@@ -85,7 +86,7 @@ def _makes_sense(state: LogState) -> bool:
         (each[:2] for each in producers.undo),
         ((each.epoch, *each[2:], *chain(*each.batches)) for each in known),
         ((each.base_offset, each.first_write_ms, each.last_write_ms, *each.summary) for each in segments),
-        ((each.files.generation, *each.files.stamp) for each in segments),
+        ((each.files.generation, *each.files.stamp, *each.files.hole) for each in segments),
     )
     return (
         all(type(number) is int and ~INT64_MAX <= number <= INT64_MAX for row in rows for number in row)
@@ -94,7 +95,14 @@ def _makes_sense(state: LogState) -> bool:
         and all(0 <= epoch < 2**31 for _, epoch in state.epochs.starts)
         and all(one[0] < two[0] for one, two in pairwise(state.epochs.starts))
         and all(0 <= each.base_offset <= each.summary.next_offset <= MAX_BASE_OFFSET for each in segments)
-        and all(0 <= each.size < 2**32 for each in segments)
+        and all(0 <= each.files.hole.size <= each.size < 2**32 for each in segments)
+        and all(
+            each.base_offset <= each.files.hole.next_offset <= each.summary.next_offset for each in segments
+        )
+        and all(
+            (each.files.hole.size > 0) == (each.files.hole.next_offset > each.base_offset)
+            for each in segments
+        )
         and all(one.summary.next_offset <= two.base_offset for one, two in pairwise(segments))
     )
 
@@ -106,6 +114,8 @@ def _decode(stored: dict[str, Any], directory: LogDirectory) -> LogState:
         files.stamp = IndexStamp(*stamp)
         summary = SegmentSummary(**dict(zip(stored["summary_fields"], summary, strict=True)))
         segments.append(Segment(base_offset, summary, first_write_ms, last_write_ms, files))
+    if segments and "hole" in stored:  # Format 1 has none.
+        segments[0].files.hole = Hole(*stored["hole"])
     return LogState(
         segments=segments,
         sequence=stored["sequence"],

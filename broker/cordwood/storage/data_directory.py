@@ -9,17 +9,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cordwood.platform import FileSystem
-from cordwood.storage.checkpoint import SYNCED_FILE
+from cordwood.platform.metering import MeteredFileSystem
+from cordwood.records import Eraser
+from cordwood.storage.budget import DiskBudget
+from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE
 from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
 from cordwood.storage.index import IndexCache
 from cordwood.storage.ledger import Ledger, read_ledger
+from cordwood.storage.loose_files import base_offset_of, batch_files, erase_in_file, may_hold
 from cordwood.storage.reserve import Reserve
-from cordwood.storage.segment import LOG_SUFFIX, LogDirectory
+from cordwood.storage.segment import DAMAGED_SUFFIX, LOG_SUFFIX, OVERLAP_SUFFIX, LogDirectory
 from cordwood_client.errors import StorageError
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _META_FILE = "meta.properties"
 _LOCK_FILE = ".lock"
 _LEDGER_FILE = "ledger"
@@ -29,6 +33,8 @@ _DELETED_SUFFIX = "-delete"
 _STRAY_SUFFIX = "-stray"
 _PARTITION_FOLDER = re.compile(r"([A-Za-z0-9._-]+)-(\d+)")
 _DELETED_FOLDER = re.compile(rf".+\.[0-9a-f]{{32}}{_DELETED_SUFFIX}")
+_STRAY_FOLDER = re.compile(rf"(.+?)(?:-(\d+))?\.[0-9a-f]{{32}}{_STRAY_SUFFIX}")
+"""A long name is cut short, and then lacks its partition."""
 _MAX_NAME_BYTES = 255
 _NOT_OURS_TO_SYNC = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
@@ -48,15 +54,39 @@ class Folder(NamedTuple):
     topic_id: str | None
 
 
+class SetAside(NamedTuple):
+    """A folder, or a file in a partition's folder, that holds records and is part of no log."""
+
+    path: Path
+    topic: str
+    partition: int | None
+    topic_id: str | None
+    files: list[Path]
+    size_bytes: int
+
+    @property
+    def is_folder(self) -> bool:
+        return self.path.name.endswith(_STRAY_SUFFIX)
+
+    @property
+    def first_offset(self) -> int:
+        return min(map(base_offset_of, self.files), default=0)
+
+    def may_be_of(self, topic: str) -> bool:
+        return self.topic == topic or (self.partition is None and topic.startswith(self.topic.rstrip("-")))
+
+
 class DataDirectory:
     """Opening takes the lock and reads the identity. Nothing else is touched until `open_ledger`."""
 
     def __init__(self, fs: FileSystem, path: Path, *, must_exist: bool = False) -> None:
-        self.fs = fs
+        self.fs = fs = MeteredFileSystem(fs)
+        self.budget = DiskBudget(self.fs)
         self.path = path
         self._index_cache = IndexCache()
         self.reserve = Reserve(fs)
         self._logs: set[Path] = set()
+        self._format_version = FORMAT_VERSION
         self._open = contextlib.ExitStack()
         try:
             if must_exist and not fs.exists(path / _META_FILE):
@@ -96,19 +126,14 @@ class DataDirectory:
                 except OSError as error:
                     if error.errno not in _NOT_OURS_TO_SYNC:
                         raise
-            lines = [
-                f"cordwood.format.version={FORMAT_VERSION}",
-                f"cordwood.metadata={'etcd' if identity.clustered else 'ledger'}",
-                f"cluster.id={identity.cluster_id}",
-                f"node.id={identity.node_id}",
-                f"directory.id={identity.directory_id}",
-            ]
-            replace_file(self.fs, self.path / _META_FILE, "\n".join([*lines, ""]).encode())
-            self.identity = identity
+            self._write_identity(identity)
         for name in self.fs.names(self.path):
             if _DELETED_FOLDER.fullmatch(name):
                 self._remove_folder(self.path / name)
         self.reserve.open(self.path / _RESERVE_FILE)
+        if self._format_version < FORMAT_VERSION:
+            # Nothing else has to change. This keeps out a release that knows nothing of holes and erasures.
+            self.reserve.spend(lambda: self._write_identity(identity))
         return ledger
 
     def ledger_values(self) -> dict[str, Any]:
@@ -122,18 +147,56 @@ class DataDirectory:
     def find(self, topic: str, partition: int) -> Folder | None:
         path = self._folder_path(topic, partition)
         try:
-            text = read_file(self.fs, path / _PARTITION_FILE).decode(errors="replace")
+            topic_id = self._topic_id_in(path)
         except NotADirectoryError:
             return None
-        topic_id = re.search(r"^topic_id: ([\w-]{22})$", text, re.MULTILINE)
-        return Folder(path, topic, partition, topic_id and topic_id[1]) if self.fs.exists(path) else None
+        return Folder(path, topic, partition, topic_id) if self.fs.exists(path) else None
 
-    def log_directory(self, topic: str, partition: int, topic_id: str) -> LogDirectory:
+    def strays(self) -> list[SetAside]:
+        found = []
+        for match in filter(None, map(_STRAY_FOLDER.fullmatch, self.fs.names(self.path))):
+            path, partition = self.path / match[0], int(match[2]) if match[2] else None
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                size = sum(self.fs.status(path / name).allocated_bytes for name in self.fs.names(path))
+                files = batch_files(self.fs, path)
+                found.append(SetAside(path, match[1], partition, self._topic_id_in(path), files, size))
+        return found
+
+    def all_set_aside(self) -> list[SetAside]:
+        found = self.strays()
+        for match in filter(None, map(_PARTITION_FOLDER.fullmatch, self.fs.names(self.path))):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                for path in batch_files(self.fs, folder := self.path / match[0]):
+                    if path.name.endswith((DAMAGED_SUFFIX, OVERLAP_SUFFIX)):
+                        whose = match[1], int(match[2]), self._topic_id_in(folder)
+                        found.append(SetAside(path, *whose, [path], self.fs.status(path).allocated_bytes))
+        return found
+
+    def erase_in(self, item: SetAside, eraser: Eraser) -> int:
+        """Return how many records went."""
+        paths = [path for path in item.files if may_hold(self.fs, path, eraser)]
+        if paths and item.is_folder:
+            # If the folder is ever put back, its log is then read afresh from the files.
+            self.fs.remove(item.path / STATE_FILE)
+        # A draft that a crash left behind is gone once its file has been rewritten.
+        return sum(erase_in_file(self.fs, path, eraser) for path in paths if self.fs.exists(path))
+
+    def discard(self, item: SetAside, why: str) -> None:
+        if item.is_folder:
+            self.delete(item.path)
+        else:
+            self.fs.remove(item.path)
+        logger.info("Removed %s, which was set aside: %s", item.path, why)
+
+    def log_directory(
+        self, topic: str, partition: int, topic_id: str, *, internal: bool = False
+    ) -> LogDirectory:
         """The partition's folder, made or completed if need be. Call `sync` before relying on a new one."""
         path = self._folder_path(topic, partition)
         folder = self.find(topic, partition)
         if folder is None or folder.topic_id is None:
             self.reserve.refill()
+            self.budget.admit_folder(internal=internal)
         if folder is None:
             self.fs.make_directory(path)
         if folder is None or folder.topic_id is None:
@@ -147,7 +210,7 @@ class DataDirectory:
         return self.log_directory_at(path)
 
     def log_directory_at(self, path: Path) -> LogDirectory:
-        return LogDirectory(self.fs, path, self._index_cache, self.reserve)
+        return LogDirectory(self.fs, path, self._index_cache, self.reserve, self.budget)
 
     def sync(self) -> None:
         self.fs.sync_directory(self.path)
@@ -161,6 +224,11 @@ class DataDirectory:
 
     def _folder_path(self, topic: str, partition: int) -> Path:
         return self.path / f"{topic}-{partition}"
+
+    def _topic_id_in(self, folder: Path) -> str | None:
+        text = read_file(self.fs, folder / _PARTITION_FILE).decode(errors="replace")
+        found = re.search(r"^topic_id: ([\w-]{22})$", text, re.MULTILINE)
+        return found[1] if found else None
 
     def _rename_aside(self, path: Path, suffix: str) -> Path:
         endings = (f".{number:032x}{suffix}" for number in itertools.count())  # Kafka has an id there.
@@ -184,6 +252,17 @@ class DataDirectory:
             with contextlib.suppress(FileExistsError):
                 self.fs.make_directory(path)
 
+    def _write_identity(self, identity: MetaProperties) -> None:
+        lines = [
+            f"cordwood.format.version={FORMAT_VERSION}",
+            f"cordwood.metadata={'etcd' if identity.clustered else 'ledger'}",
+            f"cluster.id={identity.cluster_id}",
+            f"node.id={identity.node_id}",
+            f"directory.id={identity.directory_id}",
+        ]
+        replace_file(self.fs, self.path / _META_FILE, "\n".join([*lines, ""]).encode())
+        self.identity, self._format_version = identity, FORMAT_VERSION
+
     def _read_identity(self) -> MetaProperties | None:
         meta = self.path / _META_FILE
         if not self.fs.exists(meta):
@@ -205,6 +284,7 @@ class DataDirectory:
         try:
             if int(version) < 1:
                 raise ValueError
+            self._format_version = int(version)
             clustered = {"etcd": True, "ledger": False}[values["cordwood.metadata"]]
             return MetaProperties(
                 values["cluster.id"], int(values["node.id"]), values["directory.id"], clustered

@@ -53,6 +53,13 @@ class SparseIndex:
         size = OFFSET_ENTRY.size
         return bytes(self.offsets[self._slot_at(start) * size : self._slot_at(end) * size])
 
+    def from_batch(self, position: int, offset: int) -> "SparseIndex":
+        """Without the entries before the batch at that position and offset."""
+        offset_bytes, time_bytes = self.sizes_at(position, offset)
+        return SparseIndex(
+            self.base_offset, bytes(self.offsets[offset_bytes:]), bytes(self.times[time_bytes:])
+        )
+
     def sizes_at(self, position: int, offset: int) -> tuple[int, int]:
         """How long the two indexes were when the segment ended at that position and offset."""
         starts = range(0, len(self.times), TIME_ENTRY.size)

@@ -9,18 +9,19 @@ import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from cordwood.config import TopicConfig
+from cordwood.config import NEVER, TopicConfig
 from cordwood.platform import BrokerClock, SyncJob
 from cordwood.records import BatchHeader, Writable, read_header, read_marker, stamp
 from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.disk import DiskLock, LogDisk
 from cordwood.storage.epochs import Epochs
+from cordwood.storage.holes import punch_hole
 from cordwood.storage.producers import ProducerState, ProducerStates, are_new_and_in_turn, find_duplicate
 from cordwood.storage.replay import note_producers
 from cordwood.storage.reserve import is_full
 from cordwood.storage.rolling import RollLimits
-from cordwood.storage.segment import LogDirectory, Segment, StaleView
+from cordwood.storage.segment import Hole, LogDirectory, Segment, StaleView
 from cordwood.storage.truncation import state_before
 from cordwood.storage.view import LogView
 from cordwood_client.errors import CordwoodError, RecordListTooLarge, StorageError
@@ -28,6 +29,7 @@ from cordwood_client.errors import CordwoodError, RecordListTooLarge, StorageErr
 CHECKPOINT_BYTES = 32 << 20
 """Bounds how much a restart after a crash has to read."""
 _MAX_JOINED_BYTES = 1 << 20
+_MAX_MARKER_BYTES = 128
 
 
 class Appended(NamedTuple):
@@ -57,10 +59,10 @@ class Log:
         self._adopt(state)
         self.uncheckpointed_bytes = 0
 
-    def configure(self, config: TopicConfig) -> None:
-        self.config = config
+    def configure(self, config: TopicConfig, max_segment_bytes: int = NEVER) -> None:
+        self.config, self.max_segment_bytes = config, max_segment_bytes
         self.admission_rules = admission_rules(self.name, config)
-        self._limits = RollLimits(config)
+        self._limits = RollLimits(config, max_segment_bytes)
 
     def _adopt(self, state: LogState) -> None:
         """Become `state`, all of which is synced."""
@@ -90,6 +92,11 @@ class Log:
         return self._active
 
     @property
+    def disk_bytes(self) -> int:
+        closed = self._closed
+        return self.size - (closed[0] if closed else self._active).files.hole.size
+
+    @property
     def has_unsaved_state(self) -> bool:
         return not self.failure and self._saved_at != (self.end_offset, self.high_watermark)
 
@@ -108,6 +115,7 @@ class Log:
                 self.cleaned_to,
                 self.epochs,
                 self.producers.aborted,
+                self.max_segment_bytes,
             )
 
     def append(self, batch: Writable) -> Appended:
@@ -292,6 +300,27 @@ class Log:
             new.files.cleaned_path = None
             self._unlink(old[1:])
 
+    def punch_hole(self, oldest: Segment, hole: Hole) -> bool:
+        """Free the start of the oldest closed segment. False if the file system cannot. Blocks."""
+        with self._disk_lock:
+            state = self._capture()
+            if self._closed[:1] != (oldest,):
+                raise StaleView
+            if hole != oldest.files.hole:
+                # The state goes first, so that what a crash leaves of those bytes is never read.
+                state.segments[0] = oldest.with_hole(hole)
+                self._save(state, urgent=True)
+                with self._lock:
+                    self._closed = (state.segments[0], *self._closed[1:])
+                oldest.files.retire()
+            return punch_hole(state.segments[0], state.epochs)
+
+    def sync_names(self) -> None:
+        """Make sure that no power cut brings back a file that was unlinked or replaced. Blocks."""
+        with self._disk_lock:
+            self._disk.require_online()
+            self._disk.sync_names()
+
     def truncate(self, offset: int) -> None:
         """Remove the batches that end at or after `offset`. Only a follower may. Blocks."""
         with self._disk_lock:
@@ -347,9 +376,12 @@ class Log:
         now_ms = self._clock.now_ms()
         if self._limits.must_roll(self._active, last, len(data), now_ms):
             self._roll()
-        self._extend(data, now_ms)
+        self._extend(data, now_ms, is_marker=last.is_control)
 
-    def _extend(self, data: bytearray | memoryview, now_ms: int) -> None:
+    def _extend(self, data: bytearray | memoryview, now_ms: int, *, is_marker: bool = False) -> None:
+        if self.directory.budget.levels:
+            internal = self.config.internal or (is_marker and len(data) < _MAX_MARKER_BYTES)
+            self.directory.budget.admit_records(self.name, len(data), internal=internal)
         self._disk.append(self._active, data)
         self._active = self._active.extended(data, self.config.index_interval_bytes, now_ms)
         self.end_offset = self._active.summary.next_offset

@@ -16,6 +16,7 @@ from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, seek
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE, LogState, decode_state
 from cordwood.storage.durable import DRAFT_SUFFIX, SyncedMark, read_file
+from cordwood.storage.holes import find_hole
 from cordwood.storage.replay import note_producers, with_epochs_of
 from cordwood.storage.scanner import Chunk, Damage, Scanner
 from cordwood.storage.segment import CLEANED_SUFFIX, LOG_SUFFIX, LogDirectory, Segment, SegmentFiles
@@ -175,6 +176,8 @@ class _LogScanner:
             return True
         with contextlib.closing(self.directory.fs.open(segment.files.path)) as file:
             size = file.size()
+            if rebuilding and (hole := find_hole(file, segment.base_offset)).size:
+                segment = self.state.segments[-1] = segment.starting_with(hole)
         if size < segment.size:
             self._keep_damage(_lost_end(segment, size, "the file is cut short"))
         if size <= segment.size:

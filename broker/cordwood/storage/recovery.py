@@ -9,11 +9,9 @@ from cordwood.platform import BrokerClock, File
 from cordwood.storage.log import Log
 from cordwood.storage.log_scan import LogScan, Tail, scan_log
 from cordwood.storage.scanner import CHUNK_BYTES, Damage, DamagedLog
-from cordwood.storage.segment import LogDirectory
+from cordwood.storage.segment import OVERLAP_SUFFIX, LogDirectory
 
 logger = logging.getLogger(__name__)
-
-_OVERLAP_SUFFIX = ".overlap"
 
 
 class Recovered(NamedTuple):
@@ -64,7 +62,7 @@ def _tidy(directory: LogDirectory, scan: LogScan) -> None:
     for path in scan.leftovers:
         fs.remove(path)
     for path in scan.overlaps:
-        fs.rename(path, path.with_name(path.name + _OVERLAP_SUFFIX))
+        fs.rename(path, path.with_name(path.name + OVERLAP_SUFFIX))
     for tail in scan.tails:
         with contextlib.closing(fs.open(tail.path, write=True)) as file:
             _secure(file, tail)

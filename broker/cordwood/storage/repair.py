@@ -18,9 +18,7 @@ from cordwood.storage.log_scan import scan_log
 from cordwood.storage.recovery import open_log
 from cordwood.storage.rewrite import Rewrite
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage
-from cordwood.storage.segment import REBUILT_INDEX_INTERVAL_BYTES, LogDirectory, Segment
-
-_DAMAGED_SUFFIX = ".damaged"
+from cordwood.storage.segment import DAMAGED_SUFFIX, REBUILT_INDEX_INTERVAL_BYTES, LogDirectory, Segment
 
 
 def find_damage(directory: LogDirectory, clock: BrokerClock, start_offset: int) -> list[Damage]:
@@ -63,7 +61,7 @@ def _set_aside(segment: Segment, damage: Damage) -> Path | None:
     if not data:
         return None
     directory = segment.files.directory
-    path = directory.segment_path(damage.first_offset, _DAMAGED_SUFFIX)
+    path = directory.segment_path(damage.first_offset, DAMAGED_SUFFIX)
     replace_file(directory.fs, path, data)
     return path
 
@@ -90,7 +88,7 @@ class _ReadOnly:
 
     def __init__(self, fs: FileSystem) -> None:
         self._fs = fs
-        self.mutex = fs.mutex
+        self.mutex, self.status, self.total_bytes_at = fs.mutex, fs.status, fs.total_bytes_at
         self.wait_for_descriptors = fs.wait_for_descriptors
 
     def open(self, path: Path, *, write: bool = False) -> File:

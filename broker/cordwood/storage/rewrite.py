@@ -41,6 +41,7 @@ class Rewrite:
     def append(self, data: Buffer) -> None:
         if len(data):
             self._log.directory.reserve.refill()
+            self._log.directory.budget.admit_rewrite(len(data))
             self._file.write(self._new.size, data)
             self._new = self._new.extended(
                 data, self._log.config.index_interval_bytes, self._new.first_write_ms

@@ -3,28 +3,30 @@
 from collections.abc import Iterator, Sequence
 from zlib import crc32
 
-from cordwood.config import TopicConfig
+from cordwood.config import NEVER, TopicConfig
 from cordwood.records import BatchHeader, iter_headers
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY
 from cordwood.storage.segment import Segment
 
 MAX_RELATIVE_OFFSET = (1 << 31) - 1
-_SEGMENTS_PER_LIMIT = 10
-_MIN_EXACT_BYTES = 64 << 10
+SEGMENTS_PER_LIMIT = 10
+MIN_SEGMENT_BYTES = 64 << 10
+"""No limit on disk use makes segments smaller than this."""
 _MIN_EXACT_MS = 10_000
 
 
-def segment_bytes_limit(config: TopicConfig) -> int:
-    """In exact mode segments are kept small beside the limits, since disk is freed a segment at a time."""
+def segment_bytes_limit(config: TopicConfig, at_most: int = NEVER) -> int:
+    """In exact mode segments are kept small beside the limits, since a whole one is the cheapest to free."""
     if not config.by_segment and config.delete and config.retention_bytes is not None:
-        return min(config.segment_bytes, max(config.retention_bytes // _SEGMENTS_PER_LIMIT, _MIN_EXACT_BYTES))
-    return config.segment_bytes
+        at_most = min(at_most, config.retention_bytes // SEGMENTS_PER_LIMIT)
+    return min(config.segment_bytes, max(at_most, MIN_SEGMENT_BYTES))
 
 
 def retention_span_ms(config: TopicConfig) -> int | None:
     """How much time one segment may span for its disk space to be freed promptly, if that matters."""
     if not config.by_segment and config.delete and config.retention_ms is not None:
-        return max(config.retention_ms // _SEGMENTS_PER_LIMIT, _MIN_EXACT_MS)
+        # A little less, so that under a short limit a segment goes whole before its first bytes are overdue.
+        return max(config.retention_ms // SEGMENTS_PER_LIMIT, _MIN_EXACT_MS) * 4 // 5
     return None
 
 
@@ -38,8 +40,8 @@ class RollLimits:
 
     __slots__ = ("_jitter_ms", "_max_bytes", "_max_ms", "_offset_entries", "_time_index_bytes")
 
-    def __init__(self, config: TopicConfig) -> None:
-        self._max_bytes = segment_bytes_limit(config)
+    def __init__(self, config: TopicConfig, max_bytes: int = NEVER) -> None:
+        self._max_bytes = segment_bytes_limit(config, max_bytes)
         self._max_ms = segment_ms_limit(config)
         self._jitter_ms = min(config.segment_jitter_ms, config.segment_ms)
         self._offset_entries = config.segment_index_bytes // OFFSET_ENTRY.size

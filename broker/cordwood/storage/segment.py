@@ -2,13 +2,15 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from cordwood.platform import File, FileClosed, FileSystem
 from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
+from cordwood.storage.budget import DiskBudget
 from cordwood.storage.durable import read_file
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY, IndexCache, IndexStamp, SparseIndex
 from cordwood.storage.reserve import Reserve
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 LOG_SUFFIX = ".log"
 INDEX_SUFFIXES = (".index", ".timeindex")
 CLEANED_SUFFIX = ".cleaned"
+DAMAGED_SUFFIX, OVERLAP_SUFFIX = ".damaged", ".overlap"
 REBUILT_INDEX_INTERVAL_BYTES = 4096
 _UNSAVED = IndexStamp(offset_crc=1)
 """No file matches it, so the index is rebuilt."""
@@ -36,6 +39,7 @@ class LogDirectory:
     path: Path
     index_cache: IndexCache
     reserve: Reserve
+    budget: DiskBudget = field(default_factory=DiskBudget)
 
     def segment_path(self, base_offset: int, suffix: str = LOG_SUFFIX) -> Path:
         return self.path / f"{base_offset:020d}{suffix}"
@@ -46,6 +50,13 @@ class LogDirectory:
     def remove_segment(self, base_offset: int) -> None:
         for suffix in (*INDEX_SUFFIXES, LOG_SUFFIX):
             self.fs.remove(self.segment_path(base_offset, suffix))
+
+
+class Hole(NamedTuple):
+    """The start of a segment's file, where removed batches were. Nothing reads it."""
+
+    size: int
+    next_offset: int
 
 
 class SegmentFiles:
@@ -59,6 +70,9 @@ class SegmentFiles:
         self.path = directory.segment_path(base_offset)
         self.cleaned_path: Path | None = None
         """Where the file may still be, while the cleaner's output is being renamed."""
+        self.hole = Hole(0, base_offset)
+        self.lent_at = -math.inf
+        """When a socket was last offered pages of the file, in monotonic time."""
         self.stamp = IndexStamp()
         self.pinned_index: SparseIndex | None = None
         """The index, while it is growing or is not yet saved."""
@@ -186,6 +200,17 @@ class Segment(NamedTuple):
         size = damage.position + damage.size
         return self._replace(summary=self.summary._replace(size=size, next_offset=damage.next_offset))
 
+    def starting_with(self, hole: Hole, first_timestamp: int = -1) -> "Segment":
+        """Account for a hole in a segment that is empty so far."""
+        self.files.hole = hole
+        return self._replace(summary=self.summary._replace(**hole._asdict(), first_timestamp=first_timestamp))
+
+    def with_hole(self, hole: Hole) -> "Segment":
+        """The same file under a new description, whose indexes leave the hole out."""
+        files = SegmentFiles(self.files.directory, self.base_offset, self.files.generation)
+        files.hole, files.pinned_index = hole, self.sparse_index().from_batch(*hole)
+        return self._replace(files=files)
+
     def sparse_index(self) -> SparseIndex:
         files = self.files
         index = files.pinned_index or files.directory.index_cache.get(files)
@@ -200,7 +225,7 @@ class Segment(NamedTuple):
         index = files.pinned_index or files.directory.index_cache.get(files)
         if index is None:
             return False
-        start = index.around_offset(offset)[0]
+        start = max(index.around_offset(offset)[0], files.hole.size)
         return files.is_cached(start, max(start, min(start + size, self.size) - 1))
 
     @property
@@ -259,9 +284,10 @@ class Segment(NamedTuple):
         return self._walk_from(self.scanner(index, epochs), index.around_position(position)[0], chunk_bytes)
 
     def _walk_from(self, scanner: Scanner, position: int, chunk_bytes: int) -> Iterator[Chunk | Damage]:
-        parts = scanner.walk(position, self.base_offset, chunk_bytes)
+        hole = self.files.hole
+        parts = scanner.walk(max(position, hole.size), hole.next_offset, chunk_bytes)
         first = next(parts, None)
-        if isinstance(first, Damage) and position:
+        if isinstance(first, Damage) and position > hole.size:
             # Only the batches before the damage can say at which offset it starts.
             parts = self._walk_from(
                 scanner, self.sparse_index().around_position(position - 1)[0], chunk_bytes
@@ -275,7 +301,9 @@ class Segment(NamedTuple):
         files = self.files
         fresh = Segment.empty(files.directory, self.base_offset, self.first_write_ms, files.generation)
         gapless = None if self.summary.gaps else SparseIndex(self.base_offset)
-        for part in self.scanner(gapless, epochs).walk(0, self.base_offset):
+        if files.hole.size:
+            fresh = fresh.starting_with(files.hole, self.summary.first_timestamp)
+        for part in self.scanner(gapless, epochs).walk(*files.hole):
             if isinstance(part, Damage):
                 fresh = fresh.with_damage(part)
             else:

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
+from cordwood.config import NEVER
 from cordwood.records import decode_batches, iter_headers, read_header, seek
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.producers import AbortedTransaction
@@ -47,6 +48,8 @@ class LogView:
     """Below this, compaction has left each key at most once."""
     epochs: Epochs | None
     aborted: Sequence[AbortedTransaction] = ()
+    max_segment_bytes: int = NEVER
+    """What limits on the whole topic or disk allow, besides the topic's own settings."""
 
     @property
     def active(self) -> Segment:
@@ -58,8 +61,19 @@ class LogView:
 
     @property
     def size(self) -> int:
-        """Bytes in the segment files, including any that precede the start of the log."""
+        """The length of the segment files, including what precedes the start of the log."""
         return self._bytes_before[-1]
+
+    @property
+    def disk_bytes(self) -> int:
+        return self.size - self.segments[0].files.hole.size
+
+    @property
+    def removed_bytes(self) -> int:
+        """Those of `disk_bytes` that are in batches before the start of the log."""
+        if self.start_offset <= self.segments[0].files.hole.next_offset:
+            return 0
+        return self.place_of(self.start_offset).bytes_before - self.segments[0].files.hole.size
 
     @cached_property
     def _bytes_before(self) -> list[int]:
@@ -193,7 +207,7 @@ class LogView:
         for slot in range(self.slot_of(start), self.slot_of(end) + 1):
             segment = self.segments[slot]
             summary = segment.summary
-            low, high = max(start, segment.base_offset), min(end, summary.next_offset)
+            low, high = max(start, segment.files.hole.next_offset), min(end, summary.next_offset)
             if low >= high:
                 continue
             if summary.records == summary.next_offset - segment.base_offset:

@@ -15,9 +15,9 @@ import msgpack
 
 from cordwood.testing.process import HostProcess, acquire_host
 from cordwood_client.errors import BrokerNotAvailable, InvalidConfig, InvalidTopic, error_named
+from cordwood_client.key_hash import partition_for_key
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import Record
-from cordwood_client.producer.partitioner import partition_for_key
 from cordwood_client.units import expand_units, parse_duration_ms
 
 Settings = Mapping[str, str | int | float | bool]

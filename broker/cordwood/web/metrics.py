@@ -10,9 +10,10 @@ from prometheus_client.registry import Collector
 
 from cordwood.service import Service
 from cordwood.service.access import Principal
-from cordwood.service.monitoring.monitor import GroupReading, LogReading, ReplicaReading
+from cordwood.service.monitoring.monitor import GroupReading, LogReading, ReplicaReading, StartReading
 from cordwood.service.monitoring.removals import CAUSES, Removed
 from cordwood.service.monitoring.traffic import LATENCY_BOUNDS, Latency, Volume
+from cordwood.service.topics import LogDir
 from cordwood_client.version import VERSION
 
 T = TypeVar("T")
@@ -35,12 +36,24 @@ _LOG_GAUGES: Table[LogReading] = (
         lambda log: log.tombstone_holdback_offsets,
     ),
 )
-_REPLICA_GAUGES: Table[ReplicaReading] = (
+_START_GAUGES: Table[StartReading] = (
     (
         "log_oldest_record_age_seconds",
         "Age of the first readable batch.",
         lambda it: _seconds(it.oldest_age_ms),
     ),
+    ("log_removed_bytes", "Bytes of removed batches that are still on disk.", lambda it: it.removed_bytes),
+    ("log_reclaim_seconds", "Time until those are freed.", lambda it: _seconds(it.ms_until_off_disk)),
+)
+_DISK_GAUGES: Table[LogDir] = (
+    ("disk_total_bytes", "The size of the data directory's file system.", lambda it: it.disk.total_bytes),
+    ("disk_free_bytes", "The space that is free on it.", lambda it: it.disk.usable_bytes),
+    ("disk_budget_bytes", "The most that the data directory may take.", lambda it: it.disk.budget_bytes),
+    ("disk_used_bytes", "What the data directory takes, under a budget.", lambda it: it.disk.used_bytes),
+    ("set_aside_items", "Folders and files that are part of no log.", lambda it: len(it.set_aside)),
+    ("set_aside_bytes", "What those take.", lambda it: sum(each.size_bytes for each in it.set_aside)),
+)
+_REPLICA_GAUGES: Table[ReplicaReading] = (
     ("replica_leader", "Whether this broker leads the partition.", lambda it: it.leading),
     ("replica_offline", "Whether a disk failure has taken the replica out of use.", lambda it: it.offline),
     ("replica_damaged", "Whether damage was found in the replica.", lambda it: it.damaged),
@@ -93,7 +106,10 @@ _TOPIC_COUNTERS: Table[_TopicTotals] = (
 async def scrape(service: Service, principal: Principal) -> bytes:
     """Only the readings are taken on the event loop. The series, which grow with them, are built off it."""
     readings = await service.monitor.replicas(principal)
-    scraped = _Scrape(list(_broker_metrics(service, principal)), _topic_totals(service, principal), readings)
+    disk = _families(GaugeMetricFamily, _DISK_GAUGES, (), [((), await service.topics.log_dir(principal))])
+    scraped = _Scrape(
+        [*_broker_metrics(service, principal), *disk], _topic_totals(service, principal), readings
+    )
     registry = CollectorRegistry()
     registry.register(scraped)
     return await service.env.threads.run(_render, registry)
@@ -119,6 +135,8 @@ class _Scrape(Collector):
         yield from _families(CounterMetricFamily, _TOPIC_COUNTERS, ("topic",), topics)
         yield from self._removals({(topic, group) for (topic, _, group), _ in groups})
         yield from _families(GaugeMetricFamily, _LOG_GAUGES, ("topic", "partition"), logs)
+        starts = [(labels, each.start) for labels, each in replicas if each.start]
+        yield from _families(GaugeMetricFamily, _START_GAUGES, ("topic", "partition"), starts)
         yield from _families(GaugeMetricFamily, _REPLICA_GAUGES, ("topic", "partition"), replicas)
         yield from _families(GaugeMetricFamily, _GROUP_GAUGES, ("topic", "partition", "group"), groups)
         failing = sum(log.cleaner_failing for _, log in logs)
@@ -172,6 +190,7 @@ def _broker_metrics(service: Service, principal: Principal) -> Iterator[Metric]:
         "fetch", "Time to read the data of a fetch, without its wait.", service.reads.traffic.latency
     )
     yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", broker.disk_full)
+    yield _gauge("erasures_pending", "Erasures that some broker has yet to carry out.", broker.erasures)
     yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", broker.cleaner_up)
     yield CounterMetricFamily(
         "cordwood_cleaner_failures", "Failed attempts to clean.", broker.cleaner_failures

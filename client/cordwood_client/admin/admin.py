@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from cordwood_client.admin.erasure import ErasureOperations
 from cordwood_client.admin.groups import GroupAdmin
-from cordwood_client.admin.insight import InsightOperations, broker_config_path, config_changes
+from cordwood_client.admin.insight import broker_config_path, config_changes
 from cordwood_client.client import Servers
 from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import (
@@ -27,7 +28,7 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(GroupAdmin, InsightOperations):
+class Admin(GroupAdmin, ErasureOperations):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
@@ -151,7 +152,9 @@ class Admin(GroupAdmin, InsightOperations):
         sizes = {
             TopicPartition(each["topic"], each["partition"]): each["size"] for each in reply["partitions"]
         }
-        return LogDir(reply["node_id"], reply["log_dir"], sizes)
+        space = (reply.get(name) for name in ("total_bytes", "usable_bytes", "budget_bytes", "used_bytes"))
+        set_aside = {each["path"]: each["size"] for each in reply.get("set_aside", ())}
+        return LogDir(reply["node_id"], reply["log_dir"], sizes, set_aside, *space)
 
     async def _call(self, request: Request, broker_id: int | None = None) -> Reply:
         async def attempt() -> Reply:

@@ -6,10 +6,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 
 from cordwood_client.errors import InvalidRecord, MessageTooLarge
+from cordwood_client.key_hash import partition_for_key
 from cordwood_client.local_errors import IllegalState
 from cordwood_client.model import Topic, TopicPartition
 from cordwood_client.producer.batches import Batch, Delivery
-from cordwood_client.producer.partitioner import RoundRobinPartitioner, StickyPartitioner, partition_for_key
+from cordwood_client.producer.partitioner import RoundRobinPartitioner, StickyPartitioner
 from cordwood_client.settings import ProducerSettings
 
 Data = bytes | bytearray | memoryview | str | None

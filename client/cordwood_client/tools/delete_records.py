@@ -9,7 +9,8 @@ from cordwood_client.errors import CordwoodError, InvalidRequest
 from cordwood_client.model import TopicPartition
 from cordwood_client.properties import read_text
 from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser
+from cordwood_client.tools.arguments import Parser, notice
+from cordwood_client.tools.reports import print_dry_runs
 from cordwood_client.tools.runner import run
 
 _JAVA_ERRORS = "org.apache.kafka.common.errors"  # Scripts look for the names that Kafka's tool prints.
@@ -25,6 +26,7 @@ def main(argv: list[str]) -> int:
         metavar="FILE",
         help=f"holds {_EXAMPLE}; offset -1 deletes everything",
     )
+    parser.add_argument("--dry-run", action="store_true", help="say what would go; exit 3 if anything would")
     arguments = parser.parse(argv)
     return run(lambda: _delete(arguments))
 
@@ -77,11 +79,17 @@ def _delete(arguments: argparse.Namespace) -> int:
     status = 0
     with connect.admin(arguments) as admin:
         admin.brokers()  # A missing broker is one failure, not one for each partition.
+        if arguments.dry_run:
+            return print_dry_runs(
+                [admin.dry_run_delete_records(*each, offset) for each, offset in offsets.items()]
+            )
         print("Executing records delete operation")
         results = []
         for partition, offset in offsets.items():
             try:
-                result = f"low_watermark: {admin.delete_records(*partition, before=offset)}"
+                start = admin.delete_records(*partition, before=offset)
+                notice(f"Deleted the records of {partition} before offset {start}.")
+                result = f"low_watermark: {start}"
             except CordwoodError as error:
                 result, status = f"error: {_JAVA_ERRORS}.{type(error).__name__}Exception: {error}", 1
             results.append(f"partition: {partition}\t{result}")

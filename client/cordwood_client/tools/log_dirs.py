@@ -7,7 +7,7 @@ from collections.abc import Collection
 from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import LogDir
 from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser
+from cordwood_client.tools.arguments import Parser, notice
 from cordwood_client.tools.runner import run
 
 
@@ -36,7 +36,11 @@ def _describe(arguments: argparse.Namespace) -> None:
             )
         chosen = [broker for broker in running if broker in (arguments.broker_list or running)]
         print("Querying brokers for log directories information")
-        brokers = [_report(admin.log_dir(int(broker)), arguments.topic_list) for broker in chosen]
+        log_dirs = [admin.log_dir(int(broker)) for broker in chosen]
+    brokers = [_report(each, arguments.topic_list) for each in log_dirs]
+    for log_dir in log_dirs:
+        for path, size in log_dir.set_aside.items():
+            notice(f"Note: broker {log_dir.node_id} has also set aside {size:,} bytes in {path!r}.")
     print(f"Received log directory information from brokers {','.join(chosen)}")
     print(json.dumps({"brokers": brokers, "version": 1}, separators=(",", ":")))
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cordwood_client.tools.arguments import Parser, client_properties
@@ -24,8 +24,8 @@ def add_subject_options(parser: Parser) -> None:
     parser.add_argument("--partition", type=int, metavar="P", help="only this partition")
     which = parser.add_mutually_exclusive_group().add_argument
     which("--offset", type=_offset, metavar="N", help="one record, here or gone")
-    which("--key", type=_text_key, metavar="K", help="the records with this key, in every partition")
-    which("--key-hex", dest="key", type=_hex_key, metavar="HEX", help="the same, for a key that is not text")
+    which("--key", type=text_key, metavar="K", help="the records with this key, in every partition")
+    which("--key-hex", dest="key", type=hex_key, metavar="HEX", help="the same, for a key that is not text")
     which("--group", metavar="G", help="what a consumer group has yet to read, and when it loses that")
 
 
@@ -35,6 +35,12 @@ def print_report(report: Mapping[str, Any], arguments: argparse.Namespace) -> No
         return
     options = connection_options(arguments) if _COMMAND.search(report["text"]) else ""
     print(_COMMAND.sub(lambda line: line[1] + options, report["text"]))
+
+
+def print_dry_runs(reports: Sequence[Mapping[str, Any]]) -> int:
+    """For those of deletions. Returns the exit status."""
+    print("Dry run: nothing was changed.", *(report["text"] for report in reports), sep="\n")
+    return WOULD_LOSE_DATA if any(report["records_lost"] for report in reports) else 0
 
 
 def connection_options(arguments: argparse.Namespace) -> str:
@@ -52,11 +58,11 @@ def _offset(text: str) -> int:
     return int(text)
 
 
-def _text_key(text: str) -> bytes:
+def text_key(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _hex_key(text: str) -> bytes:
+def hex_key(text: str) -> bytes:
     try:
         return bytes.fromhex(text)
     except ValueError:

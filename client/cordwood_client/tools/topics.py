@@ -1,6 +1,7 @@
 """`cordwood topics`: create, list, describe, grow and delete topics."""
 
 import argparse
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cordwood_client.errors import (
@@ -12,9 +13,10 @@ from cordwood_client.errors import (
 )
 from cordwood_client.model import ConfigEntry, Partition, Topic
 from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser, key_value, with_plain_numbers
+from cordwood_client.tools.arguments import Parser, key_value, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.patterns import topic_pattern
+from cordwood_client.tools.reports import print_dry_runs
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ _ACTIONS_OF_FLAG = {
     "delete-config": ("alter",),
     "if-not-exists": ("create",),
     "if-exists": ("alter", "delete", "describe"),
+    "dry-run": ("delete",),
     "topic-id": ("describe",),
     "topics-with-overrides": ("describe",),
     **dict.fromkeys(_PARTITION_FILTERS, ("describe",)),
@@ -67,6 +70,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--delete-config", action="append", help=argparse.SUPPRESS)
     add("--if-exists", action="store_true", help="do nothing if the topic does not exist")
     add("--if-not-exists", action="store_true", help="do nothing if the topic exists")
+    add("--dry-run", action="store_true", help="say what --delete would lose; exit 3 if any records")
     add("--exclude-internal", action="store_true", help="leave out internal topics")
     add("--topics-with-overrides", action="store_true", help="describe only topics that have settings")
     for flag, which in _PARTITION_FILTERS.items():
@@ -132,14 +136,13 @@ def _execute(arguments: argparse.Namespace) -> int:
     admin = connect.admin(arguments)
     try:
         with admin:
-            action(admin, arguments)
+            return action(admin, arguments) or 0
     except CordwoodError as error:
         # Kafka's tool puts refusals on stdout. Failures to reach the broker would pass for topic names there.
         if error.retriable:
             raise
         print(f"Error while executing topic command : {error}")
         return 1
-    return 0
 
 
 def _create(admin: "Admin", arguments: argparse.Namespace) -> None:
@@ -178,9 +181,17 @@ def _alter(admin: "Admin", arguments: argparse.Namespace) -> None:
         admin.add_partitions(topic.name, arguments.partitions, assignment=new)
 
 
-def _delete(admin: "Admin", arguments: argparse.Namespace) -> None:
-    for topic in _required(admin, arguments):
+def _delete(admin: "Admin", arguments: argparse.Namespace) -> int:
+    topics = _required(admin, arguments)
+    if arguments.dry_run:
+        return print_dry_runs([admin.dry_run_delete_topic(topic.name) for topic in topics])
+    for topic in topics:
         admin.delete_topic(topic.name)
+        as_pattern = (
+            "" if topic.name == arguments.topic else f", which the pattern {arguments.topic!r} matches"
+        )
+        notice(f"Deleted topic {topic.name}{as_pattern}.")
+    return 0
 
 
 def _describe(admin: "Admin", arguments: argparse.Namespace) -> None:
@@ -197,7 +208,13 @@ def _describe(admin: "Admin", arguments: argparse.Namespace) -> None:
                     print(_partition_line(topic, partition))
 
 
-_ACTIONS = {"create": _create, "list": _list, "describe": _describe, "alter": _alter, "delete": _delete}
+_ACTIONS: dict[str, Callable[["Admin", argparse.Namespace], int | None]] = {
+    "create": _create,
+    "list": _list,
+    "describe": _describe,
+    "alter": _alter,
+    "delete": _delete,
+}
 
 
 def _matching(admin: "Admin", arguments: argparse.Namespace) -> list[Topic]:

@@ -180,9 +180,11 @@ class Cluster:
                 self.doubt_leaders(partition.topic)
             raise
 
-    async def call_leader(self, partition: TopicPartition, method: str, path: str) -> Reply:
+    async def call_leader(
+        self, partition: TopicPartition, method: str, path: str, body: Reply | None = None
+    ) -> Reply:
         """Make a request for a path under the partition's own, with retries."""
-        request = Request(method, partition_path(partition) + path)
+        request = Request(method, partition_path(partition) + path, body)
         return await self.retry(lambda: self.send_to_leader(partition, request), is_change=method != "GET")
 
     async def offset(self, partition: TopicPartition, at: str | int) -> int | None:

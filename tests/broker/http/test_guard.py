@@ -20,6 +20,8 @@ WRITES = {
     ("POST", "/v1/fetch"): ("read-only", {"partitions": []}),
     ("POST", "/v1/topics/{topic}/config/dry-run"): ("read-only", {"set": {"retention.ms": 1}}),
     ("POST", "/v1/brokers/{broker}/config/dry-run"): ("read-only", {"set": {"log.retention.ms": 1}}),
+    ("POST", "/v1/topics/{topic}/delete/dry-run"): ("read-only", {}),
+    ("POST", f"{RECORDS}/delete/dry-run"): ("read-only", {"before": 0}),
     ("POST", "/v1/groups/{group}/join"): ("read-only", {}),
     ("POST", "/v1/groups/{group}/sync"): ("read-only", MEMBER),
     ("POST", "/v1/groups/{group}/heartbeat"): ("read-only", MEMBER),
@@ -40,6 +42,8 @@ WRITES = {
     ("PATCH", "/v1/topics/{topic}/config"): ("admin", {"set": {"retention.ms": 10**9}}),
     ("PATCH", "/v1/brokers/{broker}/config"): ("admin", {"set": {"log.retention.ms": 10**9}}),
     ("POST", "/v1/topics/{topic}/clean"): ("admin", {}),
+    ("POST", "/v1/erase"): ("admin", {"topic": "t", "keys": ["k"]}),
+    ("POST", "/v1/erase/dry-run"): ("admin", {"all_topics": True, "keys": ["k"]}),
     ("DELETE", RECORDS): ("admin", None),
     ("POST", "/v1/clock/advance"): ("admin", {"duration_ms": 1}),
     ("POST", "/v1/groups/{group}/offsets/delete"): (

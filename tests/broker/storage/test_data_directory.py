@@ -38,8 +38,8 @@ def test_it_has_one_user_at_a_time(fs):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda meta: meta.replace(b"version=1", b"version=2"), "format version 2.*Upgrade Cordwood"),
-        (lambda meta: meta.replace(b"version=1", b"version=?"), "is damaged"),
+        (lambda meta: meta.replace(b"version=2", b"version=3"), "format version 3.*Upgrade Cordwood"),
+        (lambda meta: meta.replace(b"version=2", b"version=?"), "is damaged"),
         (lambda meta: b"version=1\nnode.id=1\ncluster.id=x\n", "one of Kafka's log directories"),
         (lambda meta: b"", "is damaged"),
         (lambda meta: None, "holds a.b-c-2 but no meta.properties"),

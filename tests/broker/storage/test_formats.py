@@ -34,3 +34,4 @@ async def test_it_opens_whole(version, tmp_path, caplog):
     # A state that could not be read would be rebuilt from the segments, and hide a change of format.
     assert not [record.message for record in caplog.records if record.levelname != "INFO"]
     assert verify_directory(world.fs, world.clock, data, repair=False).is_sound
+    assert f"cordwood.format.version={FORMAT_VERSION}\n" in (data / "meta.properties").read_text()

@@ -90,12 +90,12 @@ def test_an_empty_segment_is_not_rolled():
 @pytest.mark.parametrize(
     ("settings", "limits"),
     [
-        ({"retention.bytes": 10**7, "retention.ms": 10**6}, (10**6, 10**5)),
-        ({"retention.bytes": 1, "retention.ms": 1}, (65_536, 10_000)),
+        ({"retention.bytes": 10**7, "retention.ms": 10**6}, (10**6, 80_000)),
+        ({"retention.bytes": 1, "retention.ms": 1}, (65_536, 8000)),
         ({"retention.bytes": 1, "retention.ms": 1, **KAFKA}, (2**30, 604_800_000)),
         ({"retention.bytes": 1, "retention.ms": 1, "cleanup.policy": "compact"}, (2**30, 604_800_000)),
     ],
 )
-def test_exact_mode_rolls_at_a_tenth_of_each_limit(settings, limits):
+def test_exact_mode_rolls_within_a_tenth_of_each_limit(settings, limits):
     config = topic_config(settings)
     assert (segment_bytes_limit(config), segment_ms_limit(config)) == limits

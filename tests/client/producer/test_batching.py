@@ -1,9 +1,10 @@
 import pytest
 
 from cordwood_client.errors import InvalidRecord, InvalidTimestamp, MessageTooLarge
+from cordwood_client.key_hash import murmur2
 from cordwood_client.model import Partition, Topic, TopicPartition
 from cordwood_client.producer.accumulator import Accumulator
-from cordwood_client.producer.partitioner import StickyPartitioner, murmur2
+from cordwood_client.producer.partitioner import StickyPartitioner
 from cordwood_client.producer.writer import split
 from cordwood_client.settings import ProducerSettings
 

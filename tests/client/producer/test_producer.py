@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from cordwood_client import IllegalState, Producer, errors
-from cordwood_client.producer.partitioner import partition_for_key
+from cordwood_client.key_hash import partition_for_key
 from support.proxy import Proxy
 
 

@@ -8,6 +8,8 @@ from cordwood.cleaner.planner.compaction import (
     plan_groups,
     plan_sweep,
 )
+from cordwood.cleaner.planner.oldest import readable_bytes
+from cordwood.cleaner.planner.reclaim import ReclaimState, plan_reclaim, plan_trim
 from cordwood.cleaner.planner.retention import (
     deciding_timestamp,
     disk_bound,
@@ -19,6 +21,7 @@ from cordwood.cleaner.planner.retention import (
 __all__ = [
     "CheckIntervals",
     "CompactionState",
+    "ReclaimState",
     "deciding_timestamp",
     "disk_bound",
     "expires_ms",
@@ -26,6 +29,9 @@ __all__ = [
     "hidden_before",
     "plan_compaction",
     "plan_groups",
+    "plan_reclaim",
     "plan_retention",
     "plan_sweep",
+    "plan_trim",
+    "readable_bytes",
 ]

@@ -71,7 +71,7 @@ def first_dirty(log: LogView) -> int:
 
 def plan_groups(log: LogView, config: TopicConfig, end: int) -> Iterator[list[Segment]]:
     """The closed segments that start before `end`, in groups that each become one segment."""
-    max_bytes, max_span_ms = segment_bytes_limit(config), retention_span_ms(config)
+    max_bytes, max_span_ms = segment_bytes_limit(config, log.max_segment_bytes), retention_span_ms(config)
     group: list[Segment] = []
     size = entries = 0
     oldest_ms = NEVER

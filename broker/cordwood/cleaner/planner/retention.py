@@ -59,7 +59,7 @@ def deciding_timestamp(log: LogView, config: TopicConfig, offset: int) -> int:
 
 
 def disk_bound(config: TopicConfig) -> int | None:
-    """The most that one replica holds once the cleaner has acted. None if no size limit applies."""
+    """The most that one replica holds once the cleaner has acted. None without `retention.bytes`."""
     if not config.delete or config.retention_bytes is None:
         return None
     return config.retention_bytes + segment_bytes_limit(config)

@@ -22,7 +22,17 @@ class Requested:
     """Somebody asked, with delete-records."""
 
 
-RemovalReason: TypeAlias = Expired | OverSize | Requested
+@dataclass(frozen=True, slots=True)
+class OverTopicSize:
+    limit_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class OverDiskBudget:
+    limit_bytes: int
+
+
+RemovalReason: TypeAlias = Expired | OverSize | OverTopicSize | OverDiskBudget | Requested
 
 # Why the rest stays, or is not compacted yet.
 

@@ -15,6 +15,7 @@ cdef extern from "kernel/siphash.h" nogil:
         uint64_t low
         uint64_t high
     Digest siphash(Digest secret, const uint8_t*, size_t)
+    uint64_t load_little64(const uint8_t*)
     int count_ones "__builtin_popcountll"(uint64_t)
 
 cdef enum:
@@ -53,6 +54,15 @@ cdef inline int64_t count_bits(const uint64_t* bitmap, uint64_t first, uint64_t 
         count += count_ones(bitmap[word])
     count -= count_ones(bitmap[first // 64] & ((<uint64_t>1 << first % 64) - 1))
     return count - count_ones(bitmap[last // 64] >> last % 64 >> 1)
+
+
+def key_digest(bytes secret not None, bytes key not None):
+    if len(secret) != sizeof(Digest):
+        raise ValueError("A secret has 16 bytes.")
+    cdef Digest digest = siphash(
+        Digest(load_little64(secret), load_little64(<const uint8_t*>secret + 8)), key, len(key)
+    )
+    return (<object>digest.low).to_bytes(8, "little") + (<object>digest.high).to_bytes(8, "little")
 
 
 @cython.final
@@ -126,6 +136,17 @@ cdef class KeyTable:
         take_gil(released)
         view.check(status, &batch)
         return status != FULL
+
+    def load(self, bytes secret not None, bytes digests not None):
+        cdef int64_t count = len(digests) // sizeof(Digest), number
+        if len(secret) != sizeof(Digest) or self.keys or count > self.max_keys:
+            raise ValueError("An empty key table takes a secret of 16 bytes, and as many digests as it holds.")
+        self.secret = Digest(load_little64(secret), load_little64(<const uint8_t*>secret + 8))
+        cdef const uint8_t* at = digests
+        for number in range(count):
+            self.entries[number] = Entry(load_little64(at + 16 * number), load_little64(at + 16 * number + 8), 0)
+        self.keys = count
+        self.reindex(self.max_slot_count)
 
     def select(self, uint64_t low, uint64_t high):
         cdef int64_t number, kept = 0

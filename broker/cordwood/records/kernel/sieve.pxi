@@ -24,7 +24,7 @@ cdef struct Kept:
 cdef class Sieve:
     cdef readonly int64_t records_removed, tombstones_removed
     cdef KeyTable table
-    cdef bint has_keys, drop_keyless
+    cdef bint has_keys, drop_keyless, erases
     cdef int64_t end_offset, now_ms, horizon_ms, removable_below
     cdef int64_t* keep_headers  # Ascending.
     cdef int64_t keep_count
@@ -34,7 +34,7 @@ cdef class Sieve:
     def __cinit__(self, KeyTable table, rules):
         self.table = table
         self.has_keys = table is not None and table.has_origin()
-        self.drop_keyless = rules.drop_keyless
+        self.drop_keyless, self.erases = rules.drop_keyless, rules.erases
         self.end_offset, self.removable_below = rules.end_offset, rules.removable_below
         self.now_ms, self.horizon_ms = rules.now_ms, rules.horizon_ms
         cdef list offsets = sorted(rules.keep_headers)
@@ -76,7 +76,7 @@ cdef class Sieve:
         if self.copy_survivors(batch, &kept) != END:
             return BAD_RECORDS
 
-        cdef bint covered = batch.last_offset < self.end_offset
+        cdef bint covered = batch.last_offset < self.end_offset and not self.erases
         if kept.count == 0:
             if covered and not self.keeps_header(batch.last_offset):
                 self.used = start

@@ -10,6 +10,7 @@ from cordwood.records.twin.rows import (
     survey_records,
 )
 from cordwood.records.twin.segments import crc32c, first_entry, index_batches, plain_run_end, seek, verify
+from cordwood.records.twin.siphash import key_digest
 
 __all__ = [
     "KeyTable",
@@ -19,6 +20,7 @@ __all__ = [
     "encode_records",
     "first_entry",
     "index_batches",
+    "key_digest",
     "match_key",
     "pack_records",
     "passes_as_it_is",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from hashlib import blake2b
 
 from cordwood.records.codecs import Buffer
@@ -14,10 +15,10 @@ from cordwood.records.header import (
     write_header,
 )
 from cordwood.records.record import StoredRecord, parse_records, rebased
-from cordwood.records.values import HASH_COUNT, MAX_OFFSET_SPAN, CompactionRules
+from cordwood.records.twin.siphash import key_digest
+from cordwood.records.values import DIGEST_BYTES, HASH_COUNT, MAX_OFFSET_SPAN, CompactionRules
 
-_DIGEST_BYTES = 16
-_OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(_DIGEST_BYTES)) + sys.getsizeof(2**32)
+_OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(DIGEST_BYTES)) + sys.getsizeof(2**32)
 
 
 class KeyTable:
@@ -29,7 +30,7 @@ class KeyTable:
         self.looks_only = False
         """While set, `add` notes which records are superseded, and takes in no key."""
         self._max_keys = max_keys
-        self._secret = os.urandom(_DIGEST_BYTES)
+        self._digest = partial(_quick_digest, os.urandom(DIGEST_BYTES))
         self._origin = first_offset
         self._latest: dict[bytes, int] = {}
         self._selected = range(HASH_COUNT)
@@ -56,6 +57,12 @@ class KeyTable:
                 self.end_offset = record.offset + 1
             self.end_offset = header.next_offset
         return True
+
+    def load(self, secret: bytes, digests: bytes) -> None:
+        """Make an empty table hold the keys with these `key_digest`s, each at its first offset."""
+        self._digest = partial(key_digest, secret)
+        starts = range(0, len(digests), DIGEST_BYTES)
+        self._latest = {digests[at : at + DIGEST_BYTES]: self._origin for at in starts}
 
     def select(self, low: int, high: int) -> None:
         """Forget the keys whose hash is not in that range, and pass such keys over from now on."""
@@ -93,8 +100,9 @@ class KeyTable:
     def _is_selected(self, digest: bytes) -> bool:
         return int.from_bytes(digest[:8]) % HASH_COUNT in self._selected
 
-    def _digest(self, key: bytes) -> bytes:
-        return blake2b(key, digest_size=_DIGEST_BYTES, key=self._secret).digest()
+
+def _quick_digest(secret: bytes, key: bytes) -> bytes:
+    return blake2b(key, digest_size=DIGEST_BYTES, key=secret).digest()
 
 
 class Sieve:
@@ -114,7 +122,7 @@ class Sieve:
         if header.base_offset >= rules.end_offset:
             return unchanged
         kept = [record for record in parse_records(data, position, header) if self._keeps(record, header)]
-        covered = header.last_offset < rules.end_offset
+        covered = header.last_offset < rules.end_offset and not rules.erases
         if not kept:
             return emptied(header) if not covered or header.last_offset in rules.keep_headers else b""
         horizon = header.delete_horizon

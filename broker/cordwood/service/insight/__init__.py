@@ -5,9 +5,11 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cordwood import forecast
+from cordwood.cleaner import PartitionId
 from cordwood.cleaner.entries import EntryKind, HistoryEntry
 from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
 from cordwood.forecast import Reply, ReportFormatter
@@ -17,6 +19,7 @@ from cordwood.metadata.similar_names import SimilarNames
 from cordwood.node.group_positions import Positions, group_positions
 from cordwood.node.node import Node
 from cordwood.node.topics import Holdings
+from cordwood.peers.calls import BUDGET_CUTS, SET_ASIDE, BudgetProposal
 from cordwood.replica.replica import Replica
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.insight.leaders import Leaders, Question
@@ -30,7 +33,8 @@ from cordwood_client.errors import (
 )
 
 HISTORY_LIMIT = 100
-_HOLDINGS_SECONDS = 2
+_PEER_SECONDS = 1
+_BUDGET = "cordwood.disk.budget"
 
 
 class Insight:
@@ -79,7 +83,9 @@ class Insight:
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
         outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
         if group is None:
-            return forecast.topic_report(formatter, outlooks, all_groups=all_groups)
+            return forecast.topic_report(
+                formatter, outlooks, await self._set_aside(topic), all_groups=all_groups
+            )
         return forecast.group_report(formatter, group, outlooks)
 
     async def dry_run_topic(self, principal: Principal, topic: str, edit: Edit) -> Reply:
@@ -87,7 +93,7 @@ class Insight:
         await self._node.refresh()
         checked = self._settings.check_topic_edit(topic, edit)
         altered = replace(self._metadata.topic(topic), overrides=checked.values)
-        return await self._dry_run([altered], self._metadata.layers, {}) | {"warnings": checked.warnings}
+        return await self._dry_run([altered], self._metadata.layers, {}, {}) | {"warnings": checked.warnings}
 
     async def dry_run_broker(self, principal: Principal, node_id: int | None, edit: Edit) -> Reply:
         """None stands for the defaults of all brokers."""
@@ -104,7 +110,12 @@ class Insight:
             if all_topics
             or resolve_topic(topic.overrides, layers, internal=topic.internal) != metadata.config(topic.id)
         ]
-        report = await self._dry_run(topics, layers, {**change, "node_id": node_id}, affected_only=True)
+        before = metadata.layers.cluster if node_id is None else metadata.layers.broker
+        changes_budget = before.get(_BUDGET) != checked.values.get(_BUDGET)
+        starts = await self._starts_under_budget(node_id, dict(checked.values)) if changes_budget else {}
+        report = await self._dry_run(
+            topics, layers, {**change, "node_id": node_id}, starts, affected_only=True
+        )
         return report | {"warnings": checked.warnings}
 
     async def history(
@@ -117,12 +128,18 @@ class Insight:
         await self._node.refresh()
         metadata, store = self._metadata, self._metadata.store
         entries = [each for each in history.changes(store) if topic is None or each.topic in (topic, None)]
+        partitions = [
+            PartitionId(topic_id, index)
+            for topic_id, deletion in history.deleted_topics(
+                store, metadata.broker_config.max_partitions
+            ).items()
+            if topic in (None, deletion.topic)
+            for index in range(deletion.partitions or 0)
+        ]
         if topic is None:
-            partitions = list(metadata.all_partitions())
+            partitions += metadata.all_partitions()
         elif topic in metadata.topics or not any(each.topic for each in entries):
-            partitions = metadata.topic(topic).partitions
-        else:
-            partitions = []  # It was deleted.
+            partitions += metadata.topic(topic).partitions
         for partition in partitions:
             entries += filter(
                 None, [*history.removals(store, partition), history.compaction(store, partition)]
@@ -145,6 +162,7 @@ class Insight:
         topics: Iterable[TopicMetadata],
         layers: BrokerLayers,
         change: Mapping[str, Any],
+        starts: Mapping[PartitionId, int],
         *,
         affected_only: bool = False,
     ) -> Reply:
@@ -153,12 +171,21 @@ class Insight:
             indexes, proposal = range(len(topic.assignment)), {**change, "overrides": dict(topic.overrides)}
             positions, complete = await self._positions(topic.name)
             all_groups &= complete
+            config = resolve_topic(topic.overrides, layers, internal=topic.internal)
+            proposal["starts"] = [
+                (each.partition, starts[each]) for each in topic.partitions if each in starts
+            ]
+            ask = partial(self._leaders.ask, topic.name, indexes, Question.LOSS, proposal, positions)
             # A partition without an answer might lose anything, so there is no partial dry run.
-            losses = _complete(
-                await self._leaders.ask(topic.name, indexes, Question.LOSS, proposal, positions)
-            )
+            losses = _complete(await ask())
+            if config.topic_cap is not None:
+                # The cap acts on what the partitions' own limits leave.
+                left = {each["partition"]: each["new_start_offset"] for each in losses}
+                proposal["starts"] = list(
+                    (await self._node.topic_caps.find_starts(topic, config.topic_cap, left)).items()
+                )
+                losses = _complete(await ask())
             if any(each["affected"] for each in losses) or not affected_only:
-                config = resolve_topic(topic.overrides, layers, internal=topic.internal)
                 results.append(
                     (ReportFormatter(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses)
                 )
@@ -169,18 +196,39 @@ class Insight:
         found = await group_positions(self._metadata, self._node.peers, topic)
         return found.by_group(), found.complete
 
-    async def holdings(self, topic: str) -> Holdings | None:
-        """What a topic holds, if all its leaders say so soon. A deletion does not wait for them."""
-        with contextlib.suppress(CordwoodError, TimeoutError):
-            async with asyncio.timeout(_HOLDINGS_SECONDS):
-                indexes = range(len(self._metadata.topic(topic).assignment))
-                positions, _ = await self._positions(topic)
-                held = _complete(await self._leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
-            unread = sum((Counter(each["unread"]) for each in held), Counter[str]())
-            return Holdings(
-                sum(each["records"] for each in held), sum(each["size_bytes"] for each in held), unread
-            )
-        return None
+    async def holdings(self, topic: str) -> tuple[Holdings, bool]:
+        """What a topic holds, and whether all groups are known. Raises unless all its leaders answer."""
+        indexes = range(len(self._metadata.topic(topic).assignment))
+        positions, all_groups = await self._positions(topic)
+        held = _complete(await self._leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
+        unread = sum((Counter(each["unread"]) for each in held), Counter[str]())
+        records, size_bytes = (sum(each[name] for each in held) for name in ("records", "size_bytes"))
+        return Holdings(records, size_bytes, unread), all_groups
+
+    async def _set_aside(self, topic: str) -> list[Reply]:
+        async def ask(node_id: int) -> list[Reply]:
+            with contextlib.suppress(CordwoodError):
+                items = await self._node.peers.call(node_id, SET_ASIDE, None, seconds=_PEER_SECONDS)
+                return [{"node_id": node_id, **each._asdict()} for each in items if each.topic == topic]
+            return []
+
+        return [
+            item for items in await asyncio.gather(*map(ask, self._metadata.running_nodes)) for item in items
+        ]
+
+    async def _starts_under_budget(
+        self, node_id: int | None, values: dict[str, str]
+    ) -> dict[PartitionId, int]:
+        """Where partitions would start if those were the live settings of that broker, or of all."""
+        proposal = BudgetProposal(values, None) if node_id is None else BudgetProposal(None, values)
+        starts: dict[PartitionId, int] = {}
+        for each in self._metadata.running_nodes if node_id is None else [node_id]:
+            for topic_id, index, start in await self._node.peers.call_while_alive(
+                each, BUDGET_CUTS, proposal
+            ):
+                partition = PartitionId(topic_id, index)
+                starts[partition] = max(start, starts.get(partition, 0))
+        return starts
 
 
 def _complete(answers: list[Reply]) -> list[Reply]:
@@ -190,6 +238,6 @@ def _complete(answers: list[Reply]) -> list[Reply]:
     return answers
 
 
-def _moment(entry: HistoryEntry) -> tuple[int, bool]:
-    """Within one millisecond, a change comes before the removals that it may have caused."""
-    return entry.at_ms, entry.kind not in (EntryKind.CONFIG, EntryKind.TOPIC_DELETED)
+def _moment(entry: HistoryEntry) -> tuple[int, int]:
+    """Within one millisecond, a change comes before the removals that it caused, and a deletion last."""
+    return entry.at_ms, {EntryKind.CONFIG.value: 0, EntryKind.TOPIC_DELETED.value: 2}.get(entry.kind, 1)

@@ -105,6 +105,7 @@ class Leaders:
         node, log, state = self._node, replica.log, replica.state
         topic = log.name.rpartition("-")[0]
         removals = history.removals(self._metadata.store, replica.partition)
+        was_erased_from = history.was_erased_from(self._metadata.store, topic)
         absent = [each for each in state.replicas if each not in state.isr]
 
         def with_view(view: LogView) -> T:
@@ -125,6 +126,9 @@ class Leaders:
                 absent,
                 [each.message for each in list(replica.cleaner_state.backoffs.values())],
                 caveats,
+                replica.cleaner_state.reclaim._replace(requested_below=replica.cleaner_state.requested_below),
+                levels.limit if (levels := log.directory.budget.levels) else None,
+                was_erased_from,
             )
             return question(snapshot)
 
@@ -185,7 +189,12 @@ class Leaders:
                 config = resolve_topic(
                     about["overrides"], layers, internal=self._metadata.topic(topic).internal
                 )
-                return partial(forecast.partition_loss, config=config, broker=resolve_broker(layers))
+                return partial(
+                    forecast.partition_loss,
+                    config=config,
+                    broker=resolve_broker(layers),
+                    starts=dict(about.get("starts", ())),
+                )
 
 
 def _failure(index: int, error: CordwoodError) -> Reply:

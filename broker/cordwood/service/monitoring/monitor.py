@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
+from cordwood.forecast.outlook import removed_on_disk
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node.group_positions import group_positions
@@ -16,7 +17,7 @@ from cordwood.replica.replica import Replica
 from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.removals import RemovalTotals
-from cordwood.storage import Log, StaleView
+from cordwood.storage import StaleView
 from cordwood_client.errors import CordwoodError
 from cordwood_client.version import VERSION
 
@@ -43,6 +44,13 @@ class GroupReading(NamedTuple):
     ms_until_loss: int | None
 
 
+class StartReading(NamedTuple):
+    oldest_age_ms: int | None
+    removed_bytes: int
+    """Before the start of the log, and still in its files."""
+    ms_until_off_disk: int | None
+
+
 class ReplicaReading(NamedTuple):
     topic: TopicMetadata
     partition: int
@@ -51,7 +59,7 @@ class ReplicaReading(NamedTuple):
     offline: bool
     damaged: bool
     log: LogReading | None
-    oldest_age_ms: int | None
+    start: StartReading | None
     groups: Sequence[GroupReading]
     """Only the leader reports them, so that a sum over brokers counts each once."""
 
@@ -66,6 +74,7 @@ class BrokerReading(NamedTuple):
     metadata_connected: bool
     brokers_running: int
     offline_partitions: int
+    erasures: int
 
 
 class Monitor:
@@ -89,6 +98,7 @@ class Monitor:
             metadata_connected=metadata.store.has_lease and not metadata.store.is_full,
             brokers_running=len(metadata.running_nodes),
             offline_partitions=sum(metadata.state(each).leader is None for each in metadata.all_partitions()),
+            erasures=len(metadata.erasures),
         )
 
     async def replicas(self, principal: Principal) -> list[ReplicaReading]:
@@ -102,15 +112,15 @@ class Monitor:
         readings = []
         for at in range(0, len(partitions), _PARTITIONS_PER_TURN):
             turn = partitions[at : at + _PARTITIONS_PER_TURN]
-            oldest = await self._node.env.threads.run(
-                _oldest_ms, {each: held[each].log for each in turn if each in held}
+            starts = await self._node.env.threads.run(
+                _read_starts, [held[each] for each in turn if each in held], self._node.clock.now_ms()
             )
             for partition in turn:
                 topic = metadata.topics_by_id.get(partition.topic_id)
                 if topic and metadata.node_id in topic.assignment[partition.partition]:
                     offsets_of_groups = positions.get((topic.name, partition.partition), {})
                     readings.append(
-                        await self._read(topic, partition, oldest.get(partition), offsets_of_groups)
+                        await self._read(topic, partition, starts.get(partition), offsets_of_groups)
                     )
         return readings
 
@@ -159,14 +169,14 @@ class Monitor:
         sizes: Counter[str] = Counter()
         for partition, replica in self._node.replicas.held.items():
             if replica.leadership:
-                sizes[partition.topic_id] += replica.log.size
+                sizes[partition.topic_id] += replica.log.disk_bytes
         return dict(sizes)
 
     async def _read(
         self,
         topic: TopicMetadata,
         partition: PartitionId,
-        oldest_ms: int | None,
+        start: StartReading | None,
         positions: Mapping[str, int],
     ) -> ReplicaReading:
         node = self._node
@@ -184,7 +194,7 @@ class Monitor:
             offline=False,
             damaged=replica.damaged,
             log=self._read_log(replica),
-            oldest_age_ms=None if oldest_ms is None else node.clock.now_ms() - oldest_ms,
+            start=start,
             groups=await self._read_groups(replica, positions) if leading and positions else (),
         )
 
@@ -194,7 +204,7 @@ class Monitor:
         removable_below = max(self._node.metadata.removable_below(replica.partition), log.start_offset)
         due_ms = cleaner_state.due_ms
         return LogReading(
-            log.size,
+            log.disk_bytes,
             len(log.view().segments),
             log.start_offset,
             log.end_offset,
@@ -221,14 +231,19 @@ class Monitor:
         return readings
 
 
-def _oldest_ms(logs: Mapping[PartitionId, Log]) -> dict[PartitionId, int]:
-    """What dates the first readable batch of each log that has one. It reads the disk."""
+def _read_starts(replicas: Sequence[Replica], now_ms: int) -> dict[PartitionId, StartReading]:
+    """It reads the disk."""
     found = {}
-    for partition, log in logs.items():
+    for replica in replicas:
         with contextlib.suppress(StaleView, CordwoodError, OSError):
-            view = log.view()
-            if view.start_offset < view.end_offset:
-                first = view.place_of(view.start_offset)
-                if first.timestamp_ms >= 0:
-                    found[partition] = first.timestamp_ms
+            view = replica.log.view()
+            first_ms = view.place_of(view.start_offset).timestamp_ms
+            size_bytes, at_ms = removed_on_disk(
+                view, replica.log.config, replica.cleaner_state.reclaim, now_ms
+            )
+            found[replica.partition] = StartReading(
+                now_ms - first_ms if first_ms >= 0 else None,
+                size_bytes,
+                None if at_ms is None else at_ms - now_ms,
+            )
     return found

@@ -7,7 +7,15 @@ from cordwood.cleaner.entries import Cause, HistoryEntry
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 
-CAUSES = (Cause.TIME, Cause.SIZE, Cause.REQUEST, Cause.COMPACTION)
+CAUSES = (
+    Cause.TIME,
+    Cause.SIZE,
+    Cause.TOPIC_SIZE,
+    Cause.BUDGET,
+    Cause.REQUEST,
+    Cause.COMPACTION,
+    Cause.ERASURE,
+)
 _MAX_GROUPS = 1000  # For each topic. Groups with throwaway names come and go for ever.
 
 
@@ -28,8 +36,11 @@ class RemovalTotals:
         metadata.listeners.append(self._forget_deleted)
 
     def note(self, entry: HistoryEntry) -> None:
-        topic = self._metadata.topics.get(entry.topic or "")
-        if topic is None or entry.reason is None:
+        topics = self._metadata.topics
+        for name in entry.erased.keys() & topics.keys():
+            self.by_topic_id[topics[name].id].records[Cause.ERASURE] += entry.erased[name]
+        topic = topics.get(entry.topic or "")
+        if topic is None or entry.reason is None or entry.reason == Cause.ERASURE:
             return
         removed = self.by_topic_id[topic.id]
         removed.records[entry.reason] += entry.records or 0

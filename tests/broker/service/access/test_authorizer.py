@@ -6,12 +6,14 @@ from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.groups.messages import MemberIdentity
 from cordwood.service.access import ANONYMOUS, Account, AclOperation, Principal, Resource, Role, authorize
+from cordwood.service.erasure import ErasureRequest
 from cordwood.service.fetch import FetchTarget
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed, TopicAuthorizationFailed
 from support.world import World
 
 ARGUMENTS = {
     "request": NewTopic("t"),
+    "asked": ErasureRequest("t", [b"k"]),
     "caller": MemberIdentity(),
     "producer": ProducerIdAndEpoch(0, 0),
     "targets": [FetchTarget("t", 0, 0, 1)],

@@ -4,9 +4,11 @@ import json
 import pytest
 
 from cordwood.metadata import history
+from cordwood.metadata.history import CHANGE_SLOTS
 from cordwood.peers.calls import GROUP_POSITIONS
 from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import UnknownTopicOrPartition
+from support.world import World
 
 MINUTE, HOUR = 60_000, 3_600_000
 
@@ -69,7 +71,11 @@ async def test_requests_compaction_and_deletion_are_recorded_without_keys_or_val
         "ops",
         {"g": 1},
     )
-    assert not [key for key in world.node.metadata.store.entries if key.startswith("history/")]
+    await world.restart()
+    await world.create("t")
+    kept = await world.service.insight.history(world.principal, "t")
+    kinds = [each["kind"] for each in kept["entries"] if each["topic"]]
+    assert kinds == ["removal", "compaction", "topic-deleted"]
     with pytest.raises(UnknownTopicOrPartition):
         await world.insight.history(world.principal, "never-was")
 
@@ -172,3 +178,50 @@ async def test_only_what_was_past_the_limit_of_its_time_expired_on_arrival(world
     await world.produce("t", (b"k", b"v", world.now_ms - 5 * HOUR))
     await world.jump(10 * MINUTE)
     assert (await entries(world, "start_offset", "on_arrival"))[-2:] == [(0, None), (1, "backdated")]
+
+
+async def test_a_deleted_topic_outlasts_any_number_of_changes_but_not_of_deleted_partitions():
+    async with World({"cordwood.max.partitions": 3}) as world:
+
+        async def kinds(topic):
+            report = await world.service.insight.history(world.principal, topic)
+            return [each["kind"] for each in report["entries"]]
+
+        await world.create("busy")
+        for name in ("first", "second"):
+            await world.create(name, partitions=2)
+            await world.produce(name, (b"k", b"v"))
+            await world.delete_records(name, 1)
+            await world.service.topics.delete(world.principal, name)
+            for number in range(CHANGE_SLOTS + 1):
+                await world.alter("busy", {"retention.ms": 10**9 + number})
+            assert await kinds(name) == ["removal", "topic-deleted"]
+        assert await kinds("first") == ["topic-deleted"]
+        assert sum(key.startswith("history/") for key in world.node.metadata.store.entries) == 1
+
+
+async def test_the_audit_log_gets_every_entry_as_json_once_it_is_on(caplog):
+    caplog.set_level("INFO", "cordwood.audit")
+    async with World() as world:
+        await world.create("t", {"cleanup.policy": "compact,delete"})
+        await world.alter("t", {"retention.ms": HOUR})
+        assert not [each for each in caplog.records if each.name == "cordwood.audit"]
+        await world.service.settings.alter_broker(world.principal, None, {"cordwood.audit.log": "true"})
+        for key in (b"a", b"b", b"b", b"secret", b"c"):
+            await world.produce("t", (key, b"v"))
+        await world.delete_records("t", 1)
+        await world.clean("t")
+        await world.erase("t", b"secret")
+        await world.advance(2 * HOUR)
+        await world.service.topics.delete(world.principal, "t")
+    lines = [each.getMessage() for each in caplog.records if each.name == "cordwood.audit"]
+    assert [(each["kind"], each.get("reason"), each.get("records")) for each in map(json.loads, lines)] == [
+        ("config", None, None),
+        ("removal", "delete-records", 1),
+        ("compaction", "compaction", 1),
+        ("erasure", "erase", None),
+        ("erasure", "erase", 1),
+        ("removal", "retention.ms", 2),
+        ("topic-deleted", None, 0),
+    ]
+    assert "secret" not in caplog.text

@@ -1,0 +1,81 @@
+"""Which records go under a size limit that several partitions share: the oldest, wherever they are."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from cordwood.storage import LogView
+
+_MIN_STRETCHES = 16
+_FINE_BYTES = 16 << 10
+
+
+class Stretch(NamedTuple):
+    """Adjacent batches of one log. Stretches sort in the order in which they go."""
+
+    timestamp_ms: int
+    """The newest seen so far in the log, since it loses only its oldest end."""
+    log: int
+    end_offset: int
+    size_bytes: int
+
+
+class Oldest(NamedTuple):
+    """What some logs hold, and the oldest of it."""
+
+    size_bytes: int
+    stretches: list[Stretch]
+    is_coarse: bool
+    """Some stretch, here or still to come, has several batches."""
+
+
+def readable_bytes(log: LogView, start: int, end: int | None = None) -> int:
+    last = log.place_of(log.high_watermark if end is None else end)
+    return max(0, last.bytes_before - log.place_of(start).bytes_before)
+
+
+def stride_for(excess_bytes: int, logs: int) -> int:
+    """So short that one stretch of each log makes at most a quarter of the excess."""
+    return 1 if excess_bytes < _FINE_BYTES else excess_bytes // max(_MIN_STRETCHES, 4 * logs) + 1
+
+
+def find_oldest(logs: Mapping[int, tuple[LogView, int]], wanted_bytes: int, stride: int) -> Oldest:
+    """Each log comes with the offset from which it counts. Gives `wanted_bytes` if that much may go."""
+    is_coarse = False
+
+    def stretches_of(number: int, log: LogView, start: int) -> Iterator[Stretch]:
+        nonlocal is_coarse
+        at, end, newest_ms = log.place_of(start), log.place_of(log.stable_offset), -1
+        while at.offset < end.offset:
+            after = min(log.place_after_bytes(at.bytes_before + stride), end)
+            newest_ms = max(newest_ms, at.timestamp_ms)
+            if at.next_offset < after.offset and log.place_of(at.next_offset).offset < after.offset:
+                newest_ms, is_coarse = max(newest_ms, log.place_of(after.offset - 1).timestamp_ms), True
+            end_offset = min(after.offset, log.stable_offset)
+            yield Stretch(newest_ms, number, end_offset, after.bytes_before - at.bytes_before)
+            at = after
+
+    merged = heapq.merge(*(stretches_of(number, *each) for number, each in logs.items()))
+    stretches = _first(merged, wanted_bytes)
+    return Oldest(sum(readable_bytes(*each) for each in logs.values()), stretches, is_coarse)
+
+
+def choose_oldest(found: Iterable[Oldest], excess_bytes: int) -> tuple[list[Stretch], bool]:
+    """What surely goes, and whether that is all. If not, ask again about the rest, with a shorter stride."""
+    found = list(found)
+    chosen = _first(heapq.merge(*(each.stretches for each in found)), excess_bytes)
+    size = sum(each.size_bytes for each in chosen)
+    if not any(each.is_coarse for each in found):
+        # As under `retention.bytes`, the newest batch stays.
+        return chosen[:-1] if size >= sum(each.size_bytes for each in found) else chosen, True
+    while size > excess_bytes * 3 // 4:
+        size -= chosen.pop().size_bytes
+    return chosen, False
+
+
+def _first(stretches: Iterator[Stretch], size_bytes: int) -> list[Stretch]:
+    taken = []
+    while size_bytes > 0 and (stretch := next(stretches, None)):
+        taken.append(stretch)
+        size_bytes -= stretch.size_bytes
+    return taken
