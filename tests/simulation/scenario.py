@@ -85,7 +85,9 @@ def _settings(chance):
 
 async def _run(cluster, chance):
     healed = asyncio.Event()
-    workloads = [kind(cluster, chance, healed) for kind in chance.sample(WORKLOADS, chance.randint(1, 2))]
+    kinds = chance.sample(WORKLOADS, chance.randint(1, 2))
+    kinds = [kind for kind in kinds if kind.takes_from_others] or kinds
+    workloads = [kind(cluster, chance, healed) for kind in kinds]
     nemesis = Nemesis(cluster, chance, may_lose_a_copy=cluster.settings["min.insync.replicas"] > 1)
     logger.info("%s with %s", [type(each).__name__ for each in workloads], cluster.settings)
     async with asyncio.timeout(RECOVERY_SECONDS), Admin(cluster.servers) as admin:

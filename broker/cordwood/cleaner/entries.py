@@ -3,9 +3,11 @@
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 MAX_GROUPS = 20
 """An entry names only the groups that missed the most."""
@@ -41,8 +43,7 @@ class Arrival(StrEnum):
     SECONDS = "seconds"
 
 
-@dataclass(frozen=True, slots=True)
-class HistoryEntry:
+class HistoryEntry(Struct, frozen=True, omit_defaults=True):
     """It never holds a record's key or value. Its strings are plain, since it is stored as it is."""
 
     kind: str
@@ -61,8 +62,8 @@ class HistoryEntry:
     limit: int | None = None
     on_arrival: str | None = None
     client: str | None = None
-    unread: Mapping[str, int] = field(default_factory=dict)
-    changes: Mapping[str, Sequence[str | None]] = field(default_factory=dict)
+    unread: Mapping[str, int] = {}
+    changes: Mapping[str, Sequence[str | None]] = {}
     """Each setting's override before and after. None is no override."""
     topic_id: str | None = None
     partitions: int | None = None
@@ -70,21 +71,22 @@ class HistoryEntry:
     keys: int | None = None
     digest: str | None = None
     complete: bool | None = None
-    erased: Mapping[str, int] = field(default_factory=dict)
+    erased: Mapping[str, int] = {}
     """For an erasure: the records, in the topics that lost the most."""
 
     def stored(self) -> dict[str, Any]:
-        values = ((each.name, getattr(self, each.name)) for each in fields(self))
-        return {name: value for name, value in values if value not in (None, {})}
+        stored: dict[str, Any] = to_builtins(self)
+        return stored
 
     @staticmethod
     def of(stored: Mapping[str, Any]) -> "HistoryEntry":
-        return HistoryEntry(
-            **{each.name: stored[each.name] for each in fields(HistoryEntry) if each.name in stored}
-        )
+        return HistoryEntry(**{name: stored[name] for name in stored.keys() & _FIELDS})
 
     def covers(self, offset: int) -> bool:
         return (self.start_offset or 0) <= offset < (self.end_offset or 0)
+
+
+_FIELDS = frozenset(HistoryEntry.__struct_fields__)
 
 
 def worst_affected(unread: Mapping[str, int]) -> dict[str, int]:
@@ -116,7 +118,9 @@ def merged(older: HistoryEntry, newer: HistoryEntry) -> HistoryEntry:
         limit=newer.limit if (older.reason, older.limit) == (newer.reason, newer.limit) else None,
         on_arrival=newer.on_arrival if older.on_arrival == newer.on_arrival else None,
         client=newer.client if older.client == newer.client else None,
-        unread=worst_affected(Counter(older.unread) + Counter(newer.unread)),
+        unread=worst_affected(Counter(older.unread) + Counter(newer.unread))
+        if older.unread
+        else newer.unread,
     )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from cordwood.cleaner.compaction import RoundResult
@@ -23,6 +23,7 @@ from cordwood.storage import DamagedLog, LogView
 SECONDS_SINCE_1970 = range(10**8, 10**10)
 """Read as seconds these are the years 1973 to 2286; as milliseconds, the first months of 1970."""
 _MIN_BACKDATING_MS = 60_000  # Less is just the way from the producer, under a tiny limit.
+_MIN_JUMP_MS = 5_000  # A cleaner that is merely behind must not spend time on working out by how much.
 _SIZE_CAUSES = {OverSize: Cause.SIZE, OverTopicSize: Cause.TOPIC_SIZE, OverDiskBudget: Cause.BUDGET}
 
 
@@ -64,10 +65,22 @@ class Removal:
         """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
         start, end = self.verdict.start, self.verdict.end
         cause, limit = cause_of(self.verdict.reason)
-        entry = HistoryEntry(
+        unread: dict[str, int] = {}
+        since_ms, at_ms, arrival = now_ms, now_ms, None
+        # These need the log, and a segment that cannot be read must not stop its own removal.
+        with contextlib.suppress(OSError, DamagedLog):
+            unread = {
+                group: self.records if offset <= start else self.view.count_records(offset, end)
+                for group, offset in positions.items()
+                if offset < end
+            }
+            unread = worst_affected(unread) if unread else {}
+            arrival = self._arrival()
+            since_ms, at_ms = self._moment(start, now_ms), self._moment(end - 1, now_ms)
+        return HistoryEntry(
             EntryKind.REMOVAL.value,
-            now_ms,
-            now_ms,
+            at_ms,
+            since_ms,
             topic,
             self.partition.partition,
             start_offset=start,
@@ -76,29 +89,17 @@ class Removal:
             size_bytes=self.size_bytes,
             reason=cause.value,
             limit=limit,
+            on_arrival=arrival.value if arrival else None,
             client=client,
+            unread=unread,
         )
-        # The rest needs the log, and a segment that cannot be read must not stop its own removal.
-        with contextlib.suppress(OSError, DamagedLog):
-            unread = {
-                group: self.records if offset <= start else self.view.count_records(offset, end)
-                for group, offset in positions.items()
-                if offset < end
-            }
-            entry = replace(entry, unread=worst_affected(unread))
-            arrival = self._arrival()
-            entry = replace(
-                entry,
-                at_ms=self._moment(end - 1, now_ms),
-                since_ms=self._moment(start, now_ms),
-                on_arrival=arrival.value if arrival else None,
-            )
-        return entry
 
     def _moment(self, offset: int, now_ms: int) -> int:
         """A jump of the clock expires many batches in one move. Each is dated when it came due."""
         reason = self.verdict.reason
         if self.came_due_ms is None or self.config.acts_at_checks or not isinstance(reason, Expired):
+            return now_ms
+        if now_ms - self.came_due_ms < _MIN_JUMP_MS:
             return now_ms
         due_ms = expires_ms(deciding_timestamp(self.view, self.config, offset), reason.limit_ms)
         return min(max(due_ms, self.came_due_ms), now_ms)

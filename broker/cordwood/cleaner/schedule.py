@@ -132,9 +132,9 @@ class Deadlines:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
-    def take_due(self, now_ms: int) -> list[CleanerState]:
-        due = []
-        while (due_ms := self.next_ms()) is not None and due_ms <= now_ms:
+    def take_due(self, now_ms: int, most: int) -> list[CleanerState]:
+        due: list[CleanerState] = []
+        while len(due) < most and (due_ms := self.next_ms()) is not None and due_ms <= now_ms:
             state = heapq.heappop(self._heap)[2]
             state.came_due_ms, state.due_ms, state.step_ms = due_ms, None, None
             due.append(state)

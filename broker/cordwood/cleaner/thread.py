@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
 """The least time between two passes, so that the moves of many logs share one synced write."""
+_LOGS_PER_PASS = 500  # Beyond that the first would wait too long for the last to be planned.
 _MAX_SLEEP_SECONDS = 0.5  # Deadlines are in wall time, which may jump.
 _MAX_PASSES_TO_SETTLE = 16  # Busy logs never come to rest.
 
@@ -135,8 +136,10 @@ class Cleaner:
             if paced and self._clock.monotonic() < self._next_tick:
                 return []
             self._notice_step_back()
-            due = self._deadlines.take_due(self._clock.now_ms())
-            if due:
+            due = self._deadlines.take_due(
+                self._clock.now_ms(), _LOGS_PER_PASS if paced else len(self._states)
+            )
+            if 0 < len(due) < _LOGS_PER_PASS:
                 self._next_tick = self._clock.monotonic() + TICK_SECONDS
             for state in due:
                 state.due_size, state.planned_at = None, state.log.high_watermark
@@ -159,7 +162,8 @@ class Cleaner:
 
     def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None:
         with self._changed:
-            state.due_size = soonest(state.due_size, hold.due_size)
+            if hold.due_size is not None:
+                state.due_size = soonest(state.due_size, hold.due_size)
             if state.log.high_watermark != state.planned_at:
                 self.note_commit(state)  # One that the plan may have missed.
             if hold.due_ms is not None:
@@ -233,7 +237,7 @@ class Cleaner:
     def _work(self, *, paced: bool) -> None:
         self.run_urgent_jobs(())
         self._worker.retain_due(paced=paced)
-        self._worker.free_waiting()
+        self._worker.free_waiting(everything=not paced)
         self._worker.run_waiting_rounds()
 
     def _run(self) -> None:

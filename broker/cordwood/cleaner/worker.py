@@ -19,7 +19,7 @@ from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wai
 from cordwood.cleaner.reclaim import reclaim
 from cordwood.cleaner.removals import PartitionId, Recorder, Removal, has_segments_before, unlink_before
 from cordwood.cleaner.schedule import Backoff, CleanerState
-from cordwood.config import TopicConfig
+from cordwood.config import NEVER, TopicConfig
 from cordwood.platform import Clock, Threads
 from cordwood.storage import LogView, Rewrite, StaleView
 from cordwood_client.errors import CordwoodError, StorageError
@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 RETENTION, COMPACTION, RECLAIM = "retention", "compaction", "freeing of disk space"
 _MAX_THROTTLE_SECONDS = 0.1
+_FREEING_SECONDS = 0.1
 
 
 class Cleaned(NamedTuple):
@@ -79,13 +80,15 @@ class CleanerWorker:
             self._retain([(state, sized_to)])
             self.free_waiting()
 
-    def free_waiting(self) -> None:
-        """Files go after the moves and between later ones, since a move is due sooner."""
-        for state in list(self._awaiting_space):
-            if state in self._awaiting_space and state not in self._busy:
-                self._free(state, self._awaiting_space.pop(state))
-                self._schedule.run_urgent_jobs(self._busy)
-                self.retain_due(paced=True)
+    def free_waiting(self, *, everything: bool = False) -> None:
+        """Files go a few logs at a time, between the moves, which are due sooner."""
+        idle = (state for state in self._awaiting_space if state not in self._busy)
+        until = self._clock.monotonic() + _FREEING_SECONDS
+        for state in list(idle):
+            if (offset := self._awaiting_space.pop(state, None)) is not None:
+                self._free(state, offset)
+            if not everything and self._clock.monotonic() > until:
+                return
 
     @property
     def has_work_waiting(self) -> bool:
@@ -154,6 +157,8 @@ class CleanerWorker:
         self._retain(batch)
 
     def _needs_round(self, state: CleanerState) -> bool:
+        if not (state.log.config.compact or state.backoffs):
+            return False
         backoff = state.backoffs.get(COMPACTION)
         if backoff and backoff.waits_at(self._clock.now_ms()):
             self._schedule.hold(state, Wait(NotInPolicy(), backoff.retry_ms), is_step=False)
@@ -288,17 +293,18 @@ class CleanerWorker:
                     raise failure or StaleView
                 state.records_removed += sum(removal.records for removal in removals)
                 state.bytes_removed += sum(removal.size_bytes for removal in removals)
-                if not state.released:
-                    self._plan_freeing(state, plan.unlink_before)
                 # In exact mode a late pass removes just what several timely ones would have.
                 self._schedule.hold(state, plan.hold, is_step=state.log.config.acts_at_checks)
+                if not state.released:
+                    self._plan_freeing(state, plan.unlink_before)
                 if removals and state.log.config.compact:
                     self._schedule.wake(state)
 
     def _plan_freeing(self, state: CleanerState, offset: int) -> None:
         view, now_ms = state.log.view(), self._clock.now_ms()
-        known = state.reclaim._replace(requested_below=state.requested_below)
-        state.reclaim = plan_reclaim(view, state.log.config, known, now_ms)
+        if state.requested_below != state.reclaim.requested_below:
+            state.reclaim = state.reclaim._replace(requested_below=state.requested_below)
+        state.reclaim = plan_reclaim(view, state.log.config, state.reclaim, now_ms)
         due_ms, backoff = state.reclaim.due_ms, state.backoffs.get(RECLAIM)
         if due_ms is None:
             state.backoffs.pop(RECLAIM, None)
@@ -308,10 +314,11 @@ class CleanerWorker:
             self._awaiting_space[state] = offset
         else:
             state.backoffs.pop(RETENTION, None)
-        if due_ms is not None and due_ms > now_ms:
+        if due_ms is not None and now_ms < due_ms < (state.due_ms or NEVER):
             self._schedule.hold(state, Wait(NotInPolicy(), due_ms), is_step=False)
 
     def _free(self, state: CleanerState, offset: int) -> None:
+        """Unlink the segments before `offset`, and free more if that is due."""
         if state.released:
             return
         with self._attempt(state, RETENTION):
@@ -323,7 +330,7 @@ class CleanerWorker:
 
     def _reclaim(self, state: CleanerState, *, requested: bool) -> None:
         backoff = state.backoffs.get(RECLAIM)
-        if backoff and backoff.waits_at(self._clock.now_ms()):
+        if state.released or (backoff and backoff.waits_at(self._clock.now_ms())):
             return
         with self._attempt(state, RECLAIM), self._busy_with(state):
             pause = partial(self._retain_meanwhile, state)

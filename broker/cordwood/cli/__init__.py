@@ -17,7 +17,7 @@ _COMMANDS = {
         (_BROKER, "serve", "start a broker"),
         (_BROKER, "cluster", "start etcd and several brokers on this machine"),
         (_BROKER, "users", "list or change who may sign in"),
-        (_BROKER, "demo", "show retention and compaction on a throwaway broker"),
+        (_BROKER, "demo", "show retention, compaction and erasure on a throwaway broker"),
     ],
     "See and control what is kept": [
         (_TOOLS, "explain", "say why records are here or gone, and when they will go"),

@@ -57,20 +57,33 @@ printf 'ann\tOslo\nbob\tLima\nann\tRome\nann\tKyiv\n' | cordwood console-produce
 cordwood clock advance 1m
 cordwood console-consumer --topic homes --from-beginning --exit-at-end --property print.key=true
 
-= 5. What went, and why
+= 5. Erasing a key
+# Bob asks to be forgotten. His address is in a file now, and afterwards in none.
+grep -r -l Lima "$DATA" | wc -l
+cordwood erase --topic homes --key bob --verify
+grep -r -l Lima "$DATA" | wc -l
+
+= 6. A budget for the disk
+# Allow the broker 20 MiB in all, and write 40 MB. The oldest records of topics with a limit make room.
+cordwood configs --alter --broker-defaults --add-config cordwood.disk.budget=20MiB
+cordwood topics --create --topic sensors
+seq -f '%0999.0f' 40000 | cordwood console-producer --topic sensors
+du -sm "$DATA" | cut -f 1
+
+= 7. What went, and why
 cordwood history
 """  # noqa: E501
 
 
 def main(argv: list[str]) -> int:
-    Parser("demo", "Show retention and compaction on a throwaway broker.").parse(argv)
+    Parser("demo", "Show retention, compaction and erasure on a throwaway broker.").parse(argv)
     return run(_demonstrate)
 
 
 def _demonstrate() -> None:
     # The user's own settings, or broker, must not get into the tour.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("CORDWOOD_")}
-    with _throwaway_broker(environment) as address:
+    with _throwaway_broker(environment) as (address, directory):
         _say(f"A real broker is running on {address}, with a temporary directory and a simulated clock.")
         for line in filter(None, _TOUR.splitlines()):
             if line.startswith("="):
@@ -78,12 +91,13 @@ def _demonstrate() -> None:
             elif line.startswith("#"):
                 _say(f"\n{line}", _REMARK)
             else:
-                _perform(line, {**environment, "CORDWOOD_BOOTSTRAP_SERVER": address})
+                _perform(line, {**environment, "CORDWOOD_BOOTSTRAP_SERVER": address, "DATA": directory})
     _say_what_next()
 
 
 @contextlib.contextmanager
-def _throwaway_broker(environment: Mapping[str, str]) -> Iterator[str]:
+def _throwaway_broker(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yields its address and its data directory."""
     with (
         tempfile.TemporaryDirectory(prefix="cordwood-demo-") as directory,
         tempfile.TemporaryFile("w+") as log,
@@ -101,7 +115,7 @@ def _throwaway_broker(environment: Mapping[str, str]) -> Iterator[str]:
             if not (line := broker.stdout.readline()).startswith(READY):
                 log.seek(0)
                 raise BrokerNotAvailable(f"The demo's broker did not start. It said: {log.read().strip()}")
-            yield line.removeprefix(READY).strip()
+            yield line.removeprefix(READY).strip(), directory
         finally:
             broker.kill()
             broker.wait()

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+
+from msgspec.structs import asdict
 
 from cordwood.cleaner.entries import HistoryEntry
 from cordwood.cleaner.planner import disk_bound

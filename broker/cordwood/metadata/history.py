@@ -5,7 +5,7 @@ A partition has its own few keys, so a busy one cannot push out the past of a qu
 
 import functools
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 from cordwood.cleaner import PartitionId
@@ -71,9 +71,9 @@ def note_removals(
     for entry in new:
         after = with_removal(after, entry, REMOVAL_SLOTS)
     outdated = [key for key, entry in before.items() if entry not in after]
-    unused = [key for key in _removal_keys(partition) if key not in before]
+    unused = (key for key in _removal_keys(partition) if key not in before)
     written = (entry.stored() for entry in after if entry not in before.values())
-    return dict.fromkeys(outdated) | dict(zip(outdated + unused, written, strict=False))
+    return dict.fromkeys(outdated) | dict(zip(chain(outdated, unused), written, strict=False))
 
 
 def note_compaction(store: MetadataStore, partition: PartitionId, entry: HistoryEntry) -> dict[str, Any]:

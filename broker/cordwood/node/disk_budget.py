@@ -155,7 +155,7 @@ class BudgetKeeper:
             for number, replica in enumerate(giving):
                 with skipping_trouble():
                     logs[number] = (view := replica.log.view()), view.start_offset
-            oldest = find_oldest(logs, excess, stride_for(excess, len(logs))).stretches
+            oldest = find_oldest(logs, excess, stride_for(excess, len(logs)), by_segment=True).stretches
             return {giving[each.log]: each.end_offset for each in oldest}
 
         return await self._limits.again_if_stale(find) if giving else {}

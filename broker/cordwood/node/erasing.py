@@ -5,9 +5,11 @@ import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.cleaner.entries import HistoryEntry, worst_affected
@@ -22,7 +24,7 @@ from cordwood.platform import Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.records import Eraser
 from cordwood.replica.manager import ReplicaManager
-from cordwood.storage import DataDirectory, Log, SetAside, StaleView
+from cordwood.storage import DamagedLog, DataDirectory, Log, SetAside, StaleView
 from cordwood.storage.loose_files import walk_file
 from cordwood_client.errors import CordwoodError, RequestTimedOut, StorageError
 
@@ -164,9 +166,14 @@ class Erasing:
                 await self._replicas.reconciler.done()
                 return None
             if replica := self._replicas.held.get(partition):
-                with contextlib.suppress(StaleView):
+                try:
                     work = self._cleaner.examine(replica.cleaner_state, partial(job, replica.log))
                     return await asyncio.wrap_future(work)
+                except StaleView:
+                    pass
+                except DamagedLog:
+                    replica.note_damage()  # In a cluster it is then copied afresh.
+                    raise
             await asyncio.sleep(_PAUSE_SECONDS)
         raise RequestTimedOut("Its log kept changing hands.")
 

@@ -13,7 +13,7 @@ from cordwood.cleaner import PartitionId, Removal, RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
 from cordwood.cleaner.planner.verdicts import OverDiskBudget, OverTopicSize, Requested
 from cordwood.metadata import history, keys
-from cordwood.metadata.cache import MetadataCache
+from cordwood.metadata.cache import OFFSETS_TOPIC, MetadataCache
 from cordwood.node.group_positions import Positions, group_positions
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock, Threads
@@ -29,7 +29,8 @@ _Moves: TypeAlias = list[tuple[Removal, HistoryEntry]]
 """Those of one partition, in order."""
 
 _KEYS_PER_PARTITION = 9  # Its start, and two of the history for each of up to four removals.
-_PARTITIONS_PER_TURN = 50
+_ENTRY_BYTES = 4096  # Without groups. Most of that is for a client's name.
+_PARTITIONS_PER_TURN = 250
 _COMMITS_AT_ONCE = 4
 _LOOKUP_SECONDS = 0.25
 
@@ -112,7 +113,10 @@ class MetadataRecorder:
             if not self._is_current(last):
                 continue
             noted = history.note_removals(store, last.partition, (entry for _, entry in moves))
-            room -= len(json.dumps(noted))
+            room -= sum(
+                len(json.dumps(each)) if each and "unread" in each else _ENTRY_BYTES
+                for each in noted.values()
+            )
             if taken and room < 0:
                 waiting.appendleft(moves)
                 break
@@ -180,6 +184,8 @@ class MetadataRecorder:
     async def _refresh_positions(self, topic_ids: Collection[str]) -> None:
         """Retention waits only briefly for the groups, and then goes by their last known positions."""
         topics = self._metadata.topics_by_id
+        if OFFSETS_TOPIC not in self._metadata.topics:
+            return
         self._positions = {each: known for each, known in self._positions.items() if each in topics}
         started = {
             each: self._tasks.start(self._look_up(each, topics[each].name))

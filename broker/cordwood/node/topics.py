@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cordwood.cleaner.entries import EntryKind, HistoryEntry, worst_affected
 from cordwood.config.table import SINCE_FORMAT_2

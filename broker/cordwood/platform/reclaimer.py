@@ -20,6 +20,7 @@ from cordwood.platform.descriptors import descriptor_shares
 
 STEP_BYTES = mmap.PAGESIZE**2 // 8
 """The largest unit of the page cache, 2 MiB on most machines. Cutting one in two would write to it."""
+_MIN_BYTES = 2 * STEP_BYTES
 _MAX_WAITING_FILES = 64
 _MAX_WAITING_BYTES = 4 << 30
 _READER_WAITS = 100
@@ -30,7 +31,7 @@ def can_wait(size: int, waiting: list[int], free_bytes: int) -> bool:
     """Whether a file is worth freeing slowly, and its space will not be missed meanwhile."""
     held = size + sum(waiting)
     has_room = len(waiting) < _MAX_WAITING_FILES and held <= min(_MAX_WAITING_BYTES, free_bytes // 4)
-    return size > 2 * STEP_BYTES and has_room
+    return size > _MIN_BYTES and has_room
 
 
 class _Held(NamedTuple):
@@ -62,7 +63,9 @@ class Reclaimer:
     def _hold(self, path: Path) -> _Held | None:
         if sys.platform == "linux":  # Elsewhere nothing tells whether a file is still being read.
             with contextlib.suppress(OSError):
-                size, disk = path.lstat().st_size, os.statvfs(path)
+                if (size := path.lstat().st_size) <= _MIN_BYTES:
+                    return None
+                disk = os.statvfs(path)
                 with self._lock:
                     waiting = [each.size for each in self._waiting]
                 has_descriptor = len(waiting) < descriptor_shares().removed_files

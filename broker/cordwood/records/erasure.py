@@ -12,6 +12,7 @@ from cordwood.records.key_map import KeyMap
 from cordwood.records.values import DIGEST_BYTES, CompactionRules
 
 _TAIL_BYTES = 8 << 10
+_SLOTS_PER_KEY = 8
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class HashedKeys:
     @functools.cached_property
     def key_map(self) -> KeyMap:
         """As if each key had been written past the end of every log. Threads may share it."""
-        key_map = KeyMap(MAX_BASE_OFFSET, len(self.digests) // DIGEST_BYTES)
+        # Nearly every key that is looked up is absent, which a sparse table tells at its first slot.
+        key_map = KeyMap(MAX_BASE_OFFSET, _SLOTS_PER_KEY * len(self.digests) // DIGEST_BYTES)
         key_map.table.load(self.salt, self.digests)
         return key_map
 

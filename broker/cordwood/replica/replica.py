@@ -281,14 +281,17 @@ class Replica:
             except StaleView:
                 continue
             except DamagedLog:
-                self.damaged = True
-                self._context.on_news()
+                self.note_damage()
                 raise
             except OSError as error:
                 raise StorageError(
                     f"Cannot read {self.log.name}: {error.strerror}. Check the disk."
                 ) from error
         raise StorageError(f"The segments of {self.log.name} kept changing during the read. Try again.")
+
+    def note_damage(self) -> None:
+        self.damaged = True
+        self._context.on_news()
 
     async def close(self, reason: str, *, save: bool) -> None:
         self.resign()

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from functools import partial
 
-from cordwood.cleaner.worker import COMPACTION
+from cordwood.cleaner.worker import COMPACTION, RECLAIM
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.peers.dispatch import Peers
@@ -83,7 +83,8 @@ class ReplicaFetcherManager:
         unreported_bytes = None
         try:
             for replica, follower in list(self._followers.items()):
-                backoff = replica.cleaner_state.backoffs.get(COMPACTION)
+                backoffs = replica.cleaner_state.backoffs
+                backoff = backoffs.get(COMPACTION) or backoffs.get(RECLAIM)
                 suspicion = backoff.message if backoff else None
                 counted_on = follower.checked or self._metadata.node_id in replica.state.isr
                 if replica.damaged or (counted_on and suspicion in (None, follower.cleared_of)):

@@ -8,6 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from cordwood import forecast
 from cordwood.cleaner import PartitionId
 from cordwood.cleaner.entries import Cause, EntryKind, HistoryEntry, worst_affected
@@ -178,7 +180,7 @@ class Erasures:
         unfinished = {
             node: report.get("failure") for node, report in reports().items() if not report.get("done")
         }
-        return replace(entry, records=records.total(), erased=worst_affected(records)), unfinished
+        return structs.replace(entry, records=records.total(), erased=worst_affected(records)), unfinished
 
     async def _log_ends(self, topics: Sequence[TopicMetadata]) -> dict[str, list[tuple[int, int]]]:
         """Where each partition ends now. What is written later is not erased."""

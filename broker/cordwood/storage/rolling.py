@@ -44,6 +44,9 @@ class RollLimits:
         self._max_bytes = segment_bytes_limit(config, max_bytes)
         self._max_ms = segment_ms_limit(config)
         self._jitter_ms = min(config.segment_jitter_ms, config.segment_ms)
+        if retention_span_ms(config) == self._max_ms < _MIN_EXACT_MS:
+            # Or thousands of partitions that began together would all roll, and be freed, in the same second.
+            self._jitter_ms = self._max_ms // 4
         self._offset_entries = config.segment_index_bytes // OFFSET_ENTRY.size
         self._time_index_bytes = (config.segment_index_bytes // TIME_ENTRY.size - 1) * TIME_ENTRY.size
 

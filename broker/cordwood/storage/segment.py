@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from cordwood.platform import File, FileClosed, FileSystem
-from cordwood.records import HEADER_SIZE, SegmentSummary, crc32c, index_batches, read_header, seek
+from cordwood.records import (
+    HEADER_SIZE,
+    BatchHeader,
+    SegmentSummary,
+    crc32c,
+    index_batches,
+    read_header,
+    seek,
+)
 from cordwood.storage.budget import DiskBudget
 from cordwood.storage.durable import read_file
 from cordwood.storage.index import OFFSET_ENTRY, TIME_ENTRY, IndexCache, IndexStamp, SparseIndex
@@ -59,6 +67,13 @@ class Hole(NamedTuple):
     next_offset: int
 
 
+class Sightings(NamedTuple):
+    """Adjacent batches that were read, and where in the file."""
+
+    offsets: range
+    batches: list[tuple[int, BatchHeader]]
+
+
 class SegmentFiles:
     """A reader holds the file open only during each call, so no reader can keep removed data on disk."""
 
@@ -71,13 +86,15 @@ class SegmentFiles:
         self.cleaned_path: Path | None = None
         """Where the file may still be, while the cleaner's output is being renamed."""
         self.hole = Hole(0, base_offset)
+        self.sightings: tuple[Sightings, ...] = ()
+        """From the last two searches by time. Retention's next ones then seldom need the disk."""
         self.lent_at = -math.inf
         """When a socket was last offered pages of the file, in monotonic time."""
         self.stamp = IndexStamp()
         self.pinned_index: SparseIndex | None = None
         """The index, while it is growing or is not yet saved."""
         self.writer: File | None = None
-        self._retired = False
+        self._retired = self._has_index_files = False
 
     def retire(self) -> None:
         """Turn new readers away. Call it before the file is unlinked, cut or replaced."""
@@ -146,20 +163,22 @@ class SegmentFiles:
     def save_index(self, index: SparseIndex, old: IndexStamp, sizes: tuple[int, int], *, sync: bool) -> None:
         """Write what the index has gained since `old`, up to those sizes."""
         offset_bytes, time_bytes = sizes
-        old = IndexStamp() if old == _UNSAVED else old
+        if old == _UNSAVED:
+            old, self._has_index_files = IndexStamp(), False
         offsets, times = (
             index.offsets[old.offset_bytes : offset_bytes],
             index.times[old.time_bytes : time_bytes],
         )
         parts = zip(INDEX_SUFFIXES, (old.offset_bytes, old.time_bytes), (offsets, times), strict=True)
         for suffix, position, entries in parts:
-            if entries or position == 0:
+            if entries or (position == 0 and not self._has_index_files):
                 path = self.directory.segment_path(self.base_offset, suffix)
                 with contextlib.closing(self.directory.fs.open(path, write=True)) as file:
                     file.write(position, entries)
                     file.truncate(position + len(entries))
                     if sync and entries:
                         file.sync()
+        self._has_index_files = True
         self.stamp = IndexStamp(
             offset_bytes, crc32c(offsets, old.offset_crc), time_bytes, crc32c(times, old.time_crc)
         )
@@ -210,6 +229,19 @@ class Segment(NamedTuple):
         files = SegmentFiles(self.files.directory, self.base_offset, self.files.generation)
         files.hole, files.pinned_index = hole, self.sparse_index().from_batch(*hole)
         return self._replace(files=files)
+
+    def sighted_from(self, offset: int) -> Iterator[tuple[int, BatchHeader]]:
+        """Some batches, from the first that ends at or after `offset`, as far as they are in memory."""
+        for offsets, batches in self.files.sightings:
+            if offset in offsets:
+                for position, header in batches:
+                    # Another description of the segment may have seen further than this one goes.
+                    if (
+                        header.base_offset + header.last_offset_delta >= offset
+                        and position < self.summary.size
+                    ):
+                        yield position, header
+                return
 
     def sparse_index(self) -> SparseIndex:
         files = self.files
@@ -315,5 +347,5 @@ class Segment(NamedTuple):
         logger.info("Rebuilt the indexes of %s", self.files.path)
         with contextlib.suppress(OSError):  # Reads must go on when the disk is full.
             self.files.directory.reserve.refill()
-            self.files.save_index(index, IndexStamp(), (len(index.offsets), len(index.times)), sync=False)
+            self.files.save_index(index, _UNSAVED, (len(index.offsets), len(index.times)), sync=False)
         return index

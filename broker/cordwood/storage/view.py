@@ -7,17 +7,20 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from cordwood.config import NEVER
-from cordwood.records import decode_batches, iter_headers, read_header, seek
+from cordwood.records import BatchHeader, decode_batches, iter_headers, read_header, seek
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.producers import AbortedTransaction
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage, DamagedLog
-from cordwood.storage.segment import Segment
+from cordwood.storage.segment import Segment, Sightings
 
 _PROBE_BYTES = 16 << 10
+_SIGHTED_BATCHES = 8
+_base_offset_of, _size_of = attrgetter("base_offset"), attrgetter("summary.size")
 
 
 class BatchPosition(NamedTuple):
@@ -77,7 +80,7 @@ class LogView:
 
     @cached_property
     def _bytes_before(self) -> list[int]:
-        return [0, *accumulate(segment.size for segment in self.segments)]
+        return [0, *accumulate(map(_size_of, self.segments))]
 
     @property
     def _packed_epochs(self) -> bytes | None:
@@ -85,7 +88,7 @@ class LogView:
 
     def slot_of(self, offset: int) -> int:
         """The index in `segments` of the one that holds, or would hold, `offset`."""
-        return max(0, bisect_right(self.segments, offset, key=lambda segment: segment.base_offset) - 1)
+        return max(0, bisect_right(self.segments, offset, key=_base_offset_of) - 1)
 
     def upper_bound(self, slot: int) -> int:
         return self.segments[slot + 1].base_offset if slot + 1 < len(self.segments) else self.end_offset
@@ -127,6 +130,8 @@ class LogView:
     def place_of(self, offset: int) -> BatchPosition:
         """The first batch that ends at or after `offset`."""
         for slot in range(self.slot_of(offset), len(self.segments)):
+            for position, header in self.segments[slot].sighted_from(offset):
+                return self._place_at(slot, position, header)
             for part in self.segments[slot].walk(offset, self._packed_epochs, _PROBE_BYTES):
                 return self._place(slot, part, 0)
         return self._end_place()
@@ -151,6 +156,9 @@ class LogView:
             untimed_match = segment.summary.untimed > 0 and segment.last_write_ms >= timestamp_ms
             if not untimed_match and segment.newest_ms < timestamp_ms:
                 continue
+            for position, header in segment.sighted_from(start):
+                if (place := self._place_at(slot, position, header)).timestamp_ms >= timestamp_ms:
+                    return place
             skip_to = (
                 start if untimed_match else max(start, segment.sparse_index().offset_older_than(timestamp_ms))
             )
@@ -162,6 +170,10 @@ class LogView:
                     untimed = (where for where, header in iter_headers(part.data) if header.max_timestamp < 0)
                     at = min(at, next(untimed, at))
                 if at < len(part.data):
+                    ahead = islice(iter_headers(part.data, at), _SIGHTED_BATCHES)
+                    seen = [(part.position + where, header) for where, header in ahead]
+                    files, offsets = segment.files, range(seen[0][1].base_offset, seen[-1][1].next_offset)
+                    files.sightings = Sightings(offsets, seen), *files.sightings[:1]
                     return self._place(slot, part, at)
         return self._end_place()
 
@@ -237,13 +249,18 @@ class LogView:
         return None
 
     def _place(self, slot: int, part: Chunk | Damage, at: int) -> BatchPosition:
-        segment = self.segments[slot]
-        bytes_before = self._bytes_before[slot] + part.position + at
         if isinstance(part, Damage):
-            return BatchPosition(part.first_offset, part.next_offset, bytes_before, segment.newest_ms)
-        header = read_header(part.data, at)
-        timestamp = header.max_timestamp if header.max_timestamp >= 0 else segment.last_write_ms
-        return BatchPosition(header.base_offset, header.next_offset, bytes_before, timestamp)
+            bytes_before = self._bytes_before[slot] + part.position
+            return BatchPosition(
+                part.first_offset, part.next_offset, bytes_before, self.segments[slot].newest_ms
+            )
+        return self._place_at(slot, part.position + at, read_header(part.data, at))
+
+    def _place_at(self, slot: int, position: int, header: BatchHeader) -> BatchPosition:
+        timestamp = header.max_timestamp if header.max_timestamp >= 0 else self.segments[slot].last_write_ms
+        return BatchPosition(
+            header.base_offset, header.next_offset, self._bytes_before[slot] + position, timestamp
+        )
 
     def _end_place(self) -> BatchPosition:
         return BatchPosition(self.end_offset, self.end_offset, self.size, -1)

@@ -29,14 +29,20 @@ def test_the_demo_shows_what_it_claims(tmp_path):
     with start_demo(tmp_path) as demo:
         output, errors = demo.communicate(timeout=4 * PATIENCE_SECONDS)
     assert (demo.returncode, errors) == (0, "")
-    _, by_time, extended, by_size, compacted, history, your_turn = re.split(r"\n=+\n", output)
+    _, by_time, extended, by_size, compacted, erased, budgeted, history, your_turn = re.split(
+        r"\n=+\n", output
+    )
     assert "--exit-at-end\n  coffee\n  Processed a total of 1 " in by_time
     assert "offset 0: removed" in by_time
     assert "--exit-at-end\n  coffee\n" in extended
     assert "1 of 1 record" in extended
     assert 0 < float(re.search(r"clicks: .* \(([0-9.]+) KiB\)", by_size)[1]) <= 100
     assert "  bob\tLima\n  ann\tKyiv\n  Processed a total of 2 " in compacted
-    assert all(word in history for word in ("retention.ms", "retention.bytes", "compacted"))
+    assert re.findall(r"wc -l\n +(\d+)", erased) == ["1", "0"]
+    assert 10 < int(re.search(r"cut -f 1\n +(\d+)", budgeted)[1]) <= 20
+    assert all(
+        word in history for word in ("retention.ms", "retention.bytes", "compacted", "erased", "budget")
+    )
     assert f"  {CORDWOOD} serve\n" in your_turn
     assert_nothing_is_left(tmp_path, output)
 

@@ -51,7 +51,7 @@ async def test_the_oldest_data_of_topics_with_a_limit_makes_room(tmp_path, mode)
         assert abs((await world.node.disk.read()).used_bytes - du(tmp_path)) < BUDGET / 100
         assert [len(await world.read(name)) for name in (*spared, "old")] == [10, 10, 0]
         starts = [world.log("busy", index).start_offset for index in range(3)]
-        assert 0 < min(starts) >= max(starts) - 2
+        assert 0 < min(starts) >= max(starts) - 3  # A segment has three.
         assert (await world.service.insight.explain(ANONYMOUS, "old", offset=0))["reason"] == NAME
 
 

@@ -1,8 +1,20 @@
 """Clients that use a simulated cluster, and check what it gave them. A new feature adds its own here."""
 
+from simulation.workloads.disk_space import Budget, Erasing, Reclaiming
 from simulation.workloads.groups import Commits, ExactlyOnce
 from simulation.workloads.records import Compaction, Records, Retention
 from simulation.workloads.topics import Recreation
 from simulation.workloads.transactions import Transactions
 
-WORKLOADS = [Records, Compaction, Retention, Recreation, Transactions, Commits, ExactlyOnce]
+WORKLOADS = [
+    Records,
+    Compaction,
+    Retention,
+    Recreation,
+    Transactions,
+    Commits,
+    ExactlyOnce,
+    Erasing,
+    Reclaiming,
+    Budget,
+]

@@ -16,6 +16,9 @@ ONE_TRY = {**CLIENT, "default.api.timeout.ms": 1}
 
 
 class Workload(ABC):
+    takes_from_others = False
+    """It would remove other workloads' records, and so runs alone."""
+
     def __init__(self, cluster, random, healed):
         self.cluster = cluster
         self.random = random

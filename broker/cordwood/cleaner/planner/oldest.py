@@ -4,10 +4,11 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from cordwood.storage import LogView
+from cordwood.storage import LogView, Segment
 
 _MIN_STRETCHES = 16
 _FINE_BYTES = 16 << 10
+_BRIEF_MS = 1000
 
 
 class Stretch(NamedTuple):
@@ -39,17 +40,30 @@ def stride_for(excess_bytes: int, logs: int) -> int:
     return 1 if excess_bytes < _FINE_BYTES else excess_bytes // max(_MIN_STRETCHES, 4 * logs) + 1
 
 
-def find_oldest(logs: Mapping[int, tuple[LogView, int]], wanted_bytes: int, stride: int) -> Oldest:
-    """Each log comes with the offset from which it counts. Gives `wanted_bytes` if that much may go."""
+def find_oldest(
+    logs: Mapping[int, tuple[LogView, int]], wanted_bytes: int, stride: int, *, by_segment: bool = False
+) -> Oldest:
+    """Each log comes with the offset from which it counts. Gives `wanted_bytes` if that much may go.
+
+    With `by_segment`, a small segment that was filled within a second is one stretch: it is cheapest to free.
+    """
     is_coarse = False
 
     def stretches_of(number: int, log: LogView, start: int) -> Iterator[Stretch]:
         nonlocal is_coarse
         at, end, newest_ms = log.place_of(start), log.place_of(log.stable_offset), -1
         while at.offset < end.offset:
-            after = min(log.place_after_bytes(at.bytes_before + stride), end)
-            newest_ms = max(newest_ms, at.timestamp_ms)
-            if at.next_offset < after.offset and log.place_of(at.next_offset).offset < after.offset:
+            segment = log.segments[log.slot_of(at.offset)]
+            is_whole = by_segment and segment is not log.active and _is_small_and_brief(segment, log)
+            after = (
+                log.place_of(segment.summary.next_offset)
+                if is_whole
+                else log.place_after_bytes(at.bytes_before + stride)
+            )
+            after, newest_ms = min(after, end), max(newest_ms, at.timestamp_ms)
+            if is_whole:
+                newest_ms, is_coarse = max(newest_ms, segment.newest_ms), True
+            elif at.next_offset < after.offset and log.place_of(at.next_offset).offset < after.offset:
                 newest_ms, is_coarse = max(newest_ms, log.place_of(after.offset - 1).timestamp_ms), True
             end_offset = min(after.offset, log.stable_offset)
             yield Stretch(newest_ms, number, end_offset, after.bytes_before - at.bytes_before)
@@ -71,6 +85,11 @@ def choose_oldest(found: Iterable[Oldest], excess_bytes: int) -> tuple[list[Stre
     while size > excess_bytes * 3 // 4:
         size -= chosen.pop().size_bytes
     return chosen, False
+
+
+def _is_small_and_brief(segment: Segment, log: LogView) -> bool:
+    span_ms = segment.summary.max_timestamp - segment.summary.first_timestamp
+    return segment.size <= log.max_segment_bytes and span_ms <= _BRIEF_MS
 
 
 def _first(stretches: Iterator[Stretch], size_bytes: int) -> list[Stretch]:

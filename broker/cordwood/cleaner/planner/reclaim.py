@@ -51,15 +51,14 @@ def plan_reclaim(log: LogView, config: TopicConfig, state: ReclaimState, now_ms:
     if config.by_segment or not first < start < log.end_offset:
         return state._replace(due_ms=None)
     limit_ms, limit_bytes, _ = config.limits
-    due_ms = state.due_ms
+    due_ms, lag_ms = state.due_ms, reclaim_lag_ms(config)
     if due_ms is None or first >= state.due_below:
         removed_ms = now_ms
         if limit_ms is not None:  # After a jump of the clock, or a long stop, that was long ago.
             removed_ms = min(now_ms, expires_ms(log.place_of(first).timestamp_ms, limit_ms))
-        lag_ms = reclaim_lag_ms(config)
         due_ms = removed_ms + lag_ms - min(lag_ms // 10, _MAX_HEAD_START_MS)
         state = state._replace(due_below=start)
-    due_ms = min(due_ms, now_ms + reclaim_lag_ms(config))
+    due_ms = min(due_ms, now_ms + lag_ms)  # The lag was shortened, or the clock went back.
     if first < state.requested_below:
         due_ms = min(due_ms, now_ms)
     if due_ms <= now_ms and state.last_ms <= now_ms:
@@ -68,7 +67,7 @@ def plan_reclaim(log: LogView, config: TopicConfig, state: ReclaimState, now_ms:
         before_head = sum(segment.size for segment in log.segments[:slot])
         if log.place_of(start).bytes_before - before_head - head.files.hole.size > allowed:
             due_ms = min(due_ms, now_ms)
-    return state._replace(due_ms=due_ms)
+    return state if due_ms == state.due_ms else state._replace(due_ms=due_ms)
 
 
 def plan_trim(log: LogView, start: int, *, requested: bool) -> Trim:
