@@ -10,6 +10,7 @@ from simulation.rules import RULES
 KEPT_SEEDS = {
     13: "a starting broker's event loop waited for a sync of its ledger",
     17: "the same",
+    44: "a broker whose start had failed never exited, since a task had missed its cancellation",
     107: "a stopping broker's event loop waited for a sync of its ledger",
     139: "the same",
     177: "a power cut undid the folder of a replica that had been copied afresh",

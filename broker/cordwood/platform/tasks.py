@@ -28,8 +28,10 @@ class BackgroundTasks:
     async def cancel(self) -> None:
         while self._running:
             for task in self._running:
-                task.cancel()
-            await asyncio.wait(self._running)
+                # aiohttp can take a cancellation for its own timeout, if both come at once, and undo it.
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(self._running, timeout=RETRY_SECONDS)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         del self._running[task]
