@@ -134,7 +134,7 @@ def test_deleted_records_leave_every_replica_even_from_inside_a_batch(cluster):
     assert len(segments(cluster.folder(1, witness.topic))) == 3
     assert witness.delete_before(1, 3) == {"log_start_offset": 3}
     for node in cluster.brokers:
-        witness.await_stored(node, list("cdef"))
+        witness.await_stored(node, list("def"))
     cluster.crash(1)
     assert witness.read(cluster.await_leader(witness.topic, other_than=1)) == list("def")
     assert witness.get(2, "records?offset=2")["error"] == "OFFSET_OUT_OF_RANGE"

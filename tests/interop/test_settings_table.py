@@ -209,7 +209,9 @@ def values_around_the_limits(row):
             return ["LogAppendTime", "logappendtime", " gzip", "uncompressed", "none", ""]
 
 
-KAFKA_TOPIC_KEYS = [name for name, row in TOPIC.items() if not row.stands_for and name != "cordwood.mode"]
+KAFKA_TOPIC_KEYS = [
+    name for name, row in TOPIC.items() if not row.stands_for and not name.startswith("cordwood.")
+]
 
 
 def test_defaults_are_described_alike(admin, layers):

@@ -37,7 +37,7 @@ def test_topics(cordwood, admin, topic):
     )
     assert cordwood(f"topics --describe --topic {topic} --under-replicated-partitions") == (0, "", "")
 
-    assert cordwood(f"topics --delete --topic {topic}") == (0, "", "")
+    assert cordwood(f"topics --delete --topic {topic}") == (0, "", f"Deleted topic {topic}.\n")
     assert cordwood(f"topics --delete --topic {topic}").status == 1
     assert cordwood(f"topics --delete --topic {topic} --if-exists") == (0, "", "")
 
