@@ -44,3 +44,8 @@ def test_a_full_leader_hands_over_and_returns_only_when_it_has_room(tmp_path):
             assert eventually(lambda: "has room again" in cluster[1].log)
             assert Metrics(cluster[1].address).value("disk_full") == 0
             assert [each.violations() for each in (led, followed)] == [[], []]
+
+
+def test_a_report_of_a_full_disk_that_lands_late_is_taken_back(cluster):
+    cluster.etcd.put("full/1", True)
+    eventually(lambda: cluster.etcd.get("full/1") is None)

@@ -12,7 +12,8 @@ KEPT_SEEDS = {
     17: "the same",
     44: "a broker whose start had failed never exited, since a task had missed its cancellation",
     107: "a stopping broker's event loop waited for a sync of its ledger",
-    139: "the same",
+    134: "a late report of a full disk kept a broker out of the in-sync sets for good",
+    139: "as 107",
     177: "a power cut undid the folder of a replica that had been copied afresh",
 }
 """Each found a fault. A change of timing gives a seed another run, so a fault needs a test of its own too."""

@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from cordwood.metadata import keys
-from cordwood.metadata.cache import MetadataCache
+from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.node.disk_budget import BudgetKeeper
 from cordwood.platform import Threads
 from cordwood.platform.tasks import Reconciler
@@ -43,6 +43,7 @@ class DiskMonitor:
         self._reconciler = Reconciler("Reporting on the disk", self._report)
         directory.reserve.listeners.append(self._reconciler.request)
         budget.listeners.append(self._reconciler.request)
+        metadata.listeners.append(self._note)
         if metadata.has_full_disk(metadata.node_id) or directory.reserve.is_short:
             directory.reserve.note_refusal(0)  # A restart frees nothing.
 
@@ -60,6 +61,10 @@ class DiskMonitor:
 
     async def run(self) -> None:
         await self._reconciler.run(lambda: _LOOK_SECONDS if self.is_full else None)
+
+    def _note(self, change: MetadataDelta) -> None:
+        if keys.FULL in change.kinds:  # A commit that timed out may land after the disk has room again.
+            self._reconciler.request()
 
     async def _report(self) -> None:
         self._log()
