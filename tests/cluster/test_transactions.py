@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from cordwood.coordinator.machine import shard_of
+from cordwood.metadata.shards import shard_of
 from cordwood_client import Consumer, Producer
 from cordwood_client.blocking import Admin
 from cordwood_client.blocking import Producer as BlockingProducer

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cordwood.coordinator.machine import shard_of
+from cordwood.metadata.shards import shard_of
 from cordwood_client import blocking, errors
 from support.broker import CORDWOOD, BrokerProcess
 from support.cluster import Cluster, http

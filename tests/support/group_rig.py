@@ -30,7 +30,7 @@ class Rig:
 
     def loaded(self):
         """A second coordinator that knows only the log."""
-        return GroupCoordinator(self.log, self.config, self._topic_id, lambda: str(next(self._numbers)))
+        return GroupCoordinator(self.log, self.config, self, lambda: str(next(self._numbers)))
 
     def restart(self):
         self.machine = self.loaded()
@@ -119,8 +119,17 @@ class Rig:
             pending.outcome = error
         return pending
 
-    def _topic_id(self, partition):
+    def topic_id(self, partition):
         return self.topics.get(partition[0]) if partition[1] in range(2) else None
+
+    def may_come_back(self, topic_id):
+        return False
+
+    def is_held_by(self, group_id, topic_id):
+        return False
+
+    def start_offset(self, topic_id, index):
+        return 0
 
 
 def caller_of(join, instance_id=None):

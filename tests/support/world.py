@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cordwood.config import check_static
 from cordwood.controller.topics import NewTopic
+from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
 from cordwood.platform import system_environment
@@ -88,6 +89,49 @@ class World:
         """Move wall time in one jump, and settle."""
         self.clock.advance(ms)
         await self.settle()
+
+    async def jump(self, ms):
+        """Advance the simulated clock, as a user does."""
+        await self.service.clock.advance(self.principal, ms)
+
+    async def commit(self, group, topic, offset, partition=0):
+        await self.service.groups.coordinator(self.principal, group, "PLAINTEXT")
+        refusals = await self.service.groups.commit(
+            self.principal, group, MemberIdentity(), {(topic, partition): Commit(offset)}
+        )
+        assert not any(refusals.values())
+
+    async def committed(self, group):
+        offsets, _ = await self.service.groups.offsets_and_unstable(self.principal, group, None)
+        return {partition: each.offset for partition, each in offsets.items()}
+
+    async def write(self, topic, count, partition=0, size=1):
+        """That many batches of one record, each with its own key."""
+        for _ in range(count):
+            key = b"key%d" % self.log(topic, partition).end_offset
+            await self.produce(topic, (key, b"v" * size), partition=partition)
+            await self.settle()
+
+    async def catch_up(self):
+        """Wait until holds, caps and the budget have acted too."""
+        await self.node.apply_shared_limits()
+        await self.settle()
+
+    @property
+    def insight(self):
+        return self.service.insight
+
+    async def offsets(self, topic, partition=0):
+        return [each.offset for each in await self.read(topic, partition)]
+
+    async def explain(self, topic, **about):
+        return await self.service.insight.explain(self.principal, topic, **about)
+
+    async def history(self, topic=None):
+        return (await self.service.insight.history(self.principal, topic))["entries"]
+
+    async def undo(self, topic=None):
+        return await self.service.undo.take_back(self.principal, topic)
 
     async def create(self, topic, config=None, partitions=1):
         await self.service.topics.create(

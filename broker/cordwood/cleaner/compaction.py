@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from cordwood.cleaner.planner import CompactionState, plan_groups, plan_sweep
+from cordwood.cleaner.planner import CompactionState, plan_groups, plan_sweep, tombstones_go_below
 from cordwood.cleaner.planner.verdicts import Round
 from cordwood.cleaner.transactions import TransactionFilter
 from cordwood.config import BrokerConfig, TopicConfig
@@ -15,6 +15,8 @@ from cordwood.records import (
     Buffer,
     CompactionRules,
     KeyMap,
+    RankedKeyMap,
+    Ranking,
     SlicedKeyMap,
     compact_batches,
     keys_per_slice,
@@ -43,6 +45,12 @@ def key_map_capacity(broker: BrokerConfig) -> int:
     if not COMPILED:
         slots = broker.log_cleaner_dedupe_buffer_size // _PYTHON_BYTES_PER_KEY
     return int(slots * broker.log_cleaner_io_buffer_load_factor)
+
+
+def ranking_of(config: TopicConfig) -> Ranking | None:
+    """None if the offset alone decides."""
+    header = config.compaction_header.encode(errors="replace")
+    return {"timestamp": Ranking(None), "header": Ranking(header)}.get(config.compaction_strategy)
 
 
 def compaction_rules(
@@ -98,20 +106,53 @@ class Compaction:
         # An older value may go only once the newer one can no longer be lost.
         self.log.sync()
         view = self.log.view()
-        key_map = self._map_keys(view, verdict) if verdict.start < verdict.end else None
-        end = self.result.end = min(key_map.end_offset, verdict.end) if key_map else verdict.end
-        rules = compaction_rules(
-            self.config, self.log.producer_snapshot(), self.pacing, view.stable_offset, end, self.now_ms
-        )
-        transactions = TransactionFilter(view.aborted, end, sees_whole_log=key_map is not None)
+        self.result.end = verdict.end
+        if ranking := ranking_of(self.config):
+            self._run_ranked(view, verdict, ranking)
+        elif verdict.start < verdict.end:
+            self._compact(view, self._map_keys(view, verdict), self.pacing)
+        else:
+            self._sweep(view, self.now_ms)
+
+    def _run_ranked(self, view: LogView, verdict: Round, ranking: Ranking) -> None:
+        """A tombstone may supersede later records, so it goes only after them, in a step of its own."""
+        # From the last record of the round before, which may have stayed only because it was the log's last.
+        first, is_sweep = max(verdict.start - 1, view.start_offset), verdict.start == verdict.end
+        spared = verdict.end - 1 if is_sweep else view.stable_offset - 1
+        key_map = RankedKeyMap(first, self.max_keys, ranking, spared)
+        is_aborted = TransactionFilter(view.aborted, verdict.end, sees_whole_log=False).is_aborted
+        if all(key_map.add(data, is_aborted) for data in self._read(view, first, verdict.end)):
+            key_map.table.end_offset = verdict.end
+        earlier = self._read(view, view.start_offset, min(view.place_of(first).next_offset, verdict.end))
+        key_map.compare_with(earlier if first > view.start_offset else (), view.start_offset, is_aborted)
+        self.result.keys, self.result.map_bytes = key_map.keys, key_map.memory_bytes
+        if not is_sweep:
+            self._compact(view, key_map, replace(self.pacing, removable_below=0))
+        if self.result.end == verdict.end and not key_map.table.spared_is_stale:
+            # A horizon that this very round has set is left to a later one.
+            self._sweep(self.log.view(), self.now_ms if is_sweep else self.now_ms - 1)
+
+    def _compact(self, view: LogView, key_map: KeyMap, pacing: CompactionState) -> None:
+        end = self.result.end = min(key_map.end_offset, self.result.end)
+        rules = self._rules(view, pacing)
+        transactions = TransactionFilter(view.aborted, end, sees_whole_log=True)
         # Oldest first: whenever this stops, no tombstone has outlived a value that it deletes.
-        groups = (
-            plan_groups(view, self.config, end) if key_map else plan_sweep(view, self.pacing, self.now_ms)
-        )
-        for group in groups:
+        for group in plan_groups(view, self.config, end):
             self._rewrite(view, group, key_map, rules, transactions)
-        if key_map:
-            self.log.mark_cleaned(end)
+        self.log.mark_cleaned(end)
+
+    def _sweep(self, view: LogView, due_ms: int) -> None:
+        rules = replace(self._rules(view, self.pacing), now_ms=due_ms)
+        transactions = TransactionFilter(view.aborted, self.result.end, sees_whole_log=False)
+        for group in plan_sweep(view, self.config, self.pacing, due_ms):
+            self._rewrite(view, group, None, rules, transactions)
+
+    def _rules(self, view: LogView, pacing: CompactionState) -> CompactionRules:
+        pacing = replace(pacing, removable_below=tombstones_go_below(view, self.config, pacing))
+        producers = self.log.producer_snapshot()
+        return compaction_rules(
+            self.config, producers, pacing, view.stable_offset, self.result.end, self.now_ms
+        )
 
     def _map_keys(self, view: LogView, verdict: Round) -> KeyMap:
         key_map = KeyMap(verdict.start, self.max_keys)

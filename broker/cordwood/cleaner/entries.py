@@ -20,10 +20,12 @@ class EntryKind(StrEnum):
     COMPACTION = "compaction"
     TOPIC_DELETED = "topic-deleted"
     ERASURE = "erasure"
+    UNDO = "undo"
 
 
 class Cause(StrEnum):
     TIME = "retention.ms"
+    CONSUMED = "cordwood.retention.consumed.ms"
     SIZE = "retention.bytes"
     TOPIC_SIZE = "cordwood.retention.topic.bytes"
     BUDGET = "cordwood.disk.budget"
@@ -73,6 +75,10 @@ class HistoryEntry(Struct, frozen=True, omit_defaults=True):
     complete: bool | None = None
     erased: Mapping[str, int] = {}
     """For an erasure: the records, in the topics that lost the most."""
+    broke_hold: bool = False
+    """A size limit removed records that a holding group had not read."""
+    undone: str | None = None
+    """For an undo: the kind of what was taken back."""
 
     def stored(self) -> dict[str, Any]:
         stored: dict[str, Any] = to_builtins(self)
@@ -117,6 +123,7 @@ def merged(older: HistoryEntry, newer: HistoryEntry) -> HistoryEntry:
         reason=newer.reason if len(reasons) == 1 else mixed.value,
         limit=newer.limit if (older.reason, older.limit) == (newer.reason, newer.limit) else None,
         on_arrival=newer.on_arrival if older.on_arrival == newer.on_arrival else None,
+        broke_hold=older.broke_hold or newer.broke_hold,
         client=newer.client if older.client == newer.client else None,
         unread=worst_affected(Counter(older.unread) + Counter(newer.unread))
         if older.unread
@@ -136,9 +143,22 @@ def with_removal(entries: Sequence[HistoryEntry], new: HistoryEntry, room: int) 
     return grown
 
 
+def removals_before(entries: Sequence[HistoryEntry], offset: int) -> list[HistoryEntry]:
+    """What is left of them once the start has gone back. One that is cut keeps its share of the counts."""
+    left = [each for each in entries if (each.start_offset or 0) < offset]
+    if left and (last := left[-1]).covers(offset):
+        start, end = last.start_offset or 0, last.end_offset or 0
+        records, size = (
+            (each or 0) * (offset - start) // (end - start) for each in (last.records, last.size_bytes)
+        )
+        unread = worst_affected({group: count - (end - offset) for group, count in last.unread.items()})
+        left[-1] = replace(last, end_offset=offset, records=records, size_bytes=size, unread=unread)
+    return left
+
+
 def _grounds(entry: HistoryEntry) -> tuple[object, ...]:
-    return entry.reason, entry.limit, entry.on_arrival, entry.client
+    return entry.reason, entry.limit, entry.on_arrival, entry.client, entry.broke_hold
 
 
 def _worth(entry: HistoryEntry) -> int:
-    return int(entry.reason == Cause.REQUEST)
+    return int(entry.reason == Cause.REQUEST or entry.broke_hold)

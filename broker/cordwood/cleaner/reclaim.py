@@ -14,7 +14,7 @@ _LENT_SECONDS = 600
 
 def reclaim(log: Log, *, requested: bool, now: float, pause: Callable[[], None]) -> int:
     """Return the offset before which no record is left. `now` is monotonic time."""
-    start = log.start_offset
+    start = log.kept_from
     unlink_before(log, start)
     view = log.view()
     trim = plan_trim(view, start, requested=requested)

@@ -9,6 +9,7 @@ from cordwood.cleaner.compaction import RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry, worst_affected
 from cordwood.cleaner.planner import deciding_timestamp, expires_ms
 from cordwood.cleaner.planner.verdicts import (
+    Consumed,
     Expired,
     OverDiskBudget,
     OverSize,
@@ -59,12 +60,18 @@ class Removal:
         size = view.place_of(verdict.end).bytes_before - view.place_of(verdict.start).bytes_before
         return Removal(partition, verdict, view, config, records, size, came_due_ms, written_under_limit)
 
+    @property
+    def is_for_size(self) -> bool:
+        return type(self.verdict.reason) in _SIZE_CAUSES
+
     def entry(
         self, topic: str, now_ms: int, client: str | None, positions: Mapping[str, int]
     ) -> HistoryEntry:
         """Its entry in the history, given each group's offset. It reads the log, so it blocks."""
         start, end = self.verdict.start, self.verdict.end
-        cause, limit = cause_of(self.verdict.reason)
+        (cause, limit), holders = cause_of(self.verdict.reason), self.config.retention_hold_groups
+        if self.view.hold.groups == holders and end <= self.view.hold.offset:
+            holders = ()
         unread: dict[str, int] = {}
         since_ms, at_ms, arrival = now_ms, now_ms, None
         # These need the log, and a segment that cannot be read must not stop its own removal.
@@ -92,6 +99,7 @@ class Removal:
             on_arrival=arrival.value if arrival else None,
             client=client,
             unread=unread,
+            broke_hold=self.is_for_size and any(positions.get(each, 0) < end for each in holders),
         )
 
     def _moment(self, offset: int, now_ms: int) -> int:
@@ -107,6 +115,8 @@ class Removal:
     def _arrival(self) -> Arrival | None:
         view, verdict = self.view, self.verdict
         if not isinstance(verdict.reason, Expired) or not self.records or not self.written_under_limit:
+            return None
+        if self.config.by_arrival:
             return None
 
         def all_older_than(timestamp_ms: int) -> bool:
@@ -125,6 +135,8 @@ def cause_of(reason: RemovalReason) -> tuple[Cause, int | None]:
     """The name of a reason, and the limit behind it."""
     if isinstance(reason, Expired):
         return Cause.TIME, reason.limit_ms
+    if isinstance(reason, Consumed):
+        return Cause.CONSUMED, reason.limit_ms
     if isinstance(reason, Requested):
         return Cause.REQUEST, None
     return _SIZE_CAUSES[type(reason)], reason.limit_bytes
@@ -138,14 +150,14 @@ class Trimmable(Protocol):
 
 def has_segments_before(view: LogView, offset: int) -> bool:
     """Whether `unlink_before` has anything to do."""
-    offset = min(offset, view.start_offset)
+    offset = min(offset, view.kept_from)
     return view.slot_of(offset) > 0 or (offset == view.end_offset and view.active.size > 0)
 
 
 def unlink_before(log: Trimmable, offset: int) -> None:
     """Free the segments that end by `offset`, as far as the start of the log has passed them."""
     view = log.view()
-    offset = min(offset, view.start_offset)
+    offset = min(offset, view.kept_from)
     if offset == view.end_offset:
         log.roll()
     if count := log.view().slot_of(offset):

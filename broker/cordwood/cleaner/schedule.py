@@ -68,6 +68,7 @@ class CleanerState:
     """Only the leader moves the start of the log."""
     removable_below: int = NEVER
     swept_ms: int = -1
+    undoable_until_ms: int = 0
     released: bool = False
     due_ms: int | None = None
     came_due_ms: int | None = None

@@ -76,11 +76,14 @@ class Cleaner:
                 for state in self._states:
                     self.wake(state)
 
-    def adopt(self, partition: PartitionId, log: Log, removable_below: int = 0) -> CleanerState:
+    def adopt(
+        self, partition: PartitionId, log: Log, removable_below: int = 0, undoable_until_ms: int = 0
+    ) -> CleanerState:
         """Until it is told how far the other replicas have compacted, it removes no tombstone."""
         now_ms = self._clock.now_ms()
         state = CleanerState(partition, log, last_round_ms=now_ms, removable_below=removable_below)
-        state.reclaim = ReclaimState(due_ms=now_ms, due_below=log.start_offset)  # It may be long overdue.
+        state.undoable_until_ms = undoable_until_ms
+        state.reclaim = ReclaimState(due_ms=now_ms, due_below=log.kept_from)  # It may be long overdue.
         with self._changed:
             self._states[state] = None
             self.wake(state)
@@ -160,14 +163,14 @@ class Cleaner:
         for future in confirmed:
             future.set_result(None)
 
-    def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None:
+    def wait(self, state: CleanerState, wait: Wait, *, is_step: bool) -> None:
         with self._changed:
-            if hold.due_size is not None:
-                state.due_size = soonest(state.due_size, hold.due_size)
+            if wait.due_size is not None:
+                state.due_size = soonest(state.due_size, wait.due_size)
             if state.log.high_watermark != state.planned_at:
                 self.note_commit(state)  # One that the plan may have missed.
-            if hold.due_ms is not None:
-                self._schedule(state, hold.due_ms, is_step=is_step)
+            if wait.due_ms is not None:
+                self._schedule(state, wait.due_ms, is_step=is_step)
 
     def _next_due_ms(self) -> int | None:
         self._notice_step_back()

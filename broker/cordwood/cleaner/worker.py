@@ -15,7 +15,7 @@ from cordwood.cleaner.planner import (
     plan_reclaim,
     plan_retention,
 )
-from cordwood.cleaner.planner.verdicts import NotInPolicy, Retention, Round, Wait
+from cordwood.cleaner.planner.verdicts import AwaitingUndoWindow, NotInPolicy, Retention, Round, Wait
 from cordwood.cleaner.reclaim import reclaim
 from cordwood.cleaner.removals import PartitionId, Recorder, Removal, has_segments_before, unlink_before
 from cordwood.cleaner.schedule import Backoff, CleanerState
@@ -31,6 +31,7 @@ T = TypeVar("T")
 RETENTION, COMPACTION, RECLAIM = "retention", "compaction", "freeing of disk space"
 _MAX_THROTTLE_SECONDS = 0.1
 _FREEING_SECONDS = 0.1
+_RECHECK_MS = 60_000
 
 
 class Cleaned(NamedTuple):
@@ -53,7 +54,7 @@ class CleanerSchedule(Protocol):
 
     def confirm_releases(self, busy_with: Collection[CleanerState]) -> None: ...
     def wake(self, state: CleanerState) -> None: ...
-    def hold(self, state: CleanerState, hold: Wait, *, is_step: bool) -> None: ...
+    def wait(self, state: CleanerState, wait: Wait, *, is_step: bool) -> None: ...
 
 
 class CleanerWorker:
@@ -141,7 +142,13 @@ class CleanerWorker:
     def pacing(self, state: CleanerState, *, forced: bool = False) -> CompactionState:
         state.forget_future(self._clock.now_ms())
         backoff_ms = self._schedule.cadence.broker.log_cleaner_backoff_ms
-        return CompactionState(backoff_ms, state.last_round_ms, state.swept_ms, state.removable_below, forced)
+        # Only the metadata ends a window, since another broker's clock may say that it is still open.
+        until_ms = state.undoable_until_ms and max(
+            state.undoable_until_ms, self._clock.now_ms() + _RECHECK_MS
+        )
+        return CompactionState(
+            backoff_ms, state.last_round_ms, state.swept_ms, state.removable_below, forced, until_ms
+        )
 
     def retain_due(self, *, paced: bool) -> None:
         """Apply retention to the logs that are due, and note those that need a round."""
@@ -161,14 +168,14 @@ class CleanerWorker:
             return False
         backoff = state.backoffs.get(COMPACTION)
         if backoff and backoff.waits_at(self._clock.now_ms()):
-            self._schedule.hold(state, Wait(NotInPolicy(), backoff.retry_ms), is_step=False)
+            self._schedule.wait(state, Wait(NotInPolicy(), backoff.retry_ms), is_step=False)
             return False
         with self._attempt(state, COMPACTION, proves_recovery=False):
             verdict = self._plan_round(state, state.log.view(), forced=False)
             if isinstance(verdict, Round):
                 return True
             state.backoffs.pop(COMPACTION, None)
-            self._schedule.hold(state, verdict, is_step=True)
+            self._schedule.wait(state, verdict, is_step=not isinstance(verdict.reason, AwaitingUndoWindow))
         return False
 
     def _plan_round(self, state: CleanerState, view: LogView, *, forced: bool) -> Round | Wait:
@@ -195,7 +202,7 @@ class CleanerWorker:
         config, now_ms, result = state.log.config, self._clock.now_ms(), RoundResult()
         max_keys = key_map_capacity(self._schedule.cadence.broker)
         pacing = self.pacing(state, forced=forced)
-        started = self._clock.monotonic()
+        started, hold = self._clock.monotonic(), state.log.hold
         self._compacting = state
         self._busy.append(state)
         try:
@@ -217,7 +224,8 @@ class CleanerWorker:
             self._recorder.round_finished(state.partition, result)
         after = pacing.after(verdict, now_ms)
         state.last_round_ms = after.last_round_ms
-        state.swept_ms = after.swept_ms if pacing.removable_below == state.removable_below else -1
+        is_current = (pacing.removable_below, hold) == (state.removable_below, state.log.hold)
+        state.swept_ms = after.swept_ms if is_current else -1
         logger.log(
             logging.INFO if result.records_removed else logging.DEBUG,
             "Compacted %s up to offset %d: removed %d records and %d bytes in %.3f s, "
@@ -294,7 +302,7 @@ class CleanerWorker:
                 state.records_removed += sum(removal.records for removal in removals)
                 state.bytes_removed += sum(removal.size_bytes for removal in removals)
                 # In exact mode a late pass removes just what several timely ones would have.
-                self._schedule.hold(state, plan.hold, is_step=state.log.config.acts_at_checks)
+                self._schedule.wait(state, plan.wait, is_step=state.log.config.acts_at_checks)
                 if not state.released:
                     self._plan_freeing(state, plan.unlink_before)
                 if removals and state.log.config.compact:
@@ -315,7 +323,7 @@ class CleanerWorker:
         else:
             state.backoffs.pop(RETENTION, None)
         if due_ms is not None and now_ms < due_ms < (state.due_ms or NEVER):
-            self._schedule.hold(state, Wait(NotInPolicy(), due_ms), is_step=False)
+            self._schedule.wait(state, Wait(NotInPolicy(), due_ms), is_step=False)
 
     def _free(self, state: CleanerState, offset: int) -> None:
         """Unlink the segments before `offset`, and free more if that is due."""
@@ -357,7 +365,7 @@ class CleanerWorker:
             if previous is None or previous.message != message:
                 logger.error("%s", message, exc_info=not expected)
             state.backoffs[work] = Backoff.after(previous, message, self._clock.now_ms())
-            self._schedule.hold(state, Wait(NotInPolicy(), state.backoffs[work].retry_ms), is_step=False)
+            self._schedule.wait(state, Wait(NotInPolicy(), state.backoffs[work].retry_ms), is_step=False)
         else:
             if proves_recovery:
                 state.backoffs.pop(work, None)

@@ -24,6 +24,7 @@ _COMMANDS = {
         (_TOOLS, "history", "list removals and changes of settings"),
         (_TOOLS, "clean", "apply a topic's policy now"),
         (_TOOLS, "erase", "remove every record of some keys from every file"),
+        (_TOOLS, "undo", "take back a change of settings or a deletion"),
         (_TOOLS, "clock", "show or advance the simulated clock"),
         (_BROKER, "inspect", "explain a copy of a Kafka log directory, without a broker"),
         (_BROKER, "verify", "find damage in a data directory, and set it aside"),

@@ -74,7 +74,11 @@ def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report
     problems += _missing_folders(directory.path, folders, ledger)
     folders = [folder for folder in folders if folder.topic_id not in deleted]
     for folder in folders:
-        start_offset = metadata.get(keys.start(PartitionId(folder.topic_id or "", folder.partition)), 0)
+        partition = PartitionId(folder.topic_id or "", folder.partition)
+        kept = (
+            at for each, at in metadata.get(keys.kept(partition), {}).items() if keys.undo(each) in metadata
+        )
+        start_offset = min((metadata.get(keys.start(partition), 0), *kept))
         log_directory = directory.log_directory_at(folder.path)
         found: list[FileFinding] = []
         try:

@@ -21,6 +21,10 @@ from cordwood.config.table import (
 from cordwood.config.values import invalid, quoted, render
 from cordwood_client.errors import InvalidConfig, InvalidRequest
 
+_NOT_FOR_INTERNAL_TOPICS = frozenset(
+    ("cordwood.retention.hold.groups", "cordwood.compaction.strategy", "cordwood.removal.paused")
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Checked:
@@ -43,6 +47,12 @@ def check_topic(
     values = {name: normalise(TOPIC[name], text, mode) for name, text in given.items()}
     config = resolve_topic(values, layers)
     _check_lags(config)
+    if config.compaction_strategy == "header" and not config.compaction_header:
+        raise InvalidConfig(
+            "cordwood.compaction.strategy=header needs the header's name. Set cordwood.compaction.header too."
+        )
+    if internal and (own := sorted(values.keys() & _NOT_FOR_INTERNAL_TOPICS)):
+        raise InvalidConfig(f"{own[0]} cannot be set on a topic that holds the broker's own state.")
     return Checked(values, (*about_old_keys, *_topic_warnings(values, config)))
 
 
@@ -207,6 +217,13 @@ def _topic_warnings(values: Mapping[str, str], config: TopicConfig) -> Iterator[
             yield f"{name} has no effect in Cordwood."
         if name.startswith("retention.") and int(text) >= 0 and not config.delete:
             yield f"{name} removes nothing while cleanup.policy lacks delete."
+    if int(values.get("cordwood.retention.consumed.ms", -1)) >= 0:
+        if not config.retention_hold_groups:
+            yield "cordwood.retention.consumed.ms removes nothing without cordwood.retention.hold.groups."
+        elif not config.delete:
+            yield "cordwood.retention.consumed.ms removes nothing while cleanup.policy lacks delete."
+    if config.compaction_strategy != "offset" and not config.compact:
+        yield "cordwood.compaction.strategy has no effect while cleanup.policy lacks compact."
     if "cordwood.mode" in values:
         yield "Kafka would refuse cordwood.mode."
     if "segment.bytes" in values and "internal.segment.bytes" in values:

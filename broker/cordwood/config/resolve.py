@@ -33,6 +33,18 @@ class TopicConfig:
     retention_topic_bytes: int | None
     """None is no limit."""
     reclaim_lag_ms: int
+    by_arrival: bool
+    """A record ages from when it arrived, not from its timestamp."""
+    retention_hold_groups: tuple[str, ...]
+    hold_gives_way: bool
+    """To a size limit. Otherwise writes are refused there."""
+    retention_consumed_ms: int | None
+    """None is no limit, as it is without holding groups."""
+    undo_window_ms: int
+    deletion_protection: bool
+    removal_paused: bool
+    compaction_strategy: str
+    compaction_header: str
     segment_bytes: int
     segment_ms: int
     segment_jitter_ms: int
@@ -63,8 +75,12 @@ class TopicConfig:
 
     @property
     def has_limit(self) -> bool:
-        """Whether the topic loses its oldest records in any case, and so may lose them to the disk budget."""
         return self.limits != (None, None, None)
+
+    @property
+    def yields_to_budget(self) -> bool:
+        """The disk budget takes only from a topic that loses its oldest records in any case."""
+        return self.has_limit and not self.deletion_protection
 
     @property
     def topic_cap(self) -> int | None:
@@ -89,6 +105,7 @@ class BrokerConfig:
     ack_fsync: bool
     disk_budget: str
     audit_log: bool
+    undo_window_ms: int
     num_partitions: int
     default_replication_factor: int
     auto_create_topics_enable: bool
@@ -188,6 +205,7 @@ def resolve_topic(
         settings["segment.bytes"] = settings["internal.segment.bytes"]
     values: dict[str, Any] = {name: setting.value for name, setting in settings.items()}
     attributes = {attribute: values[name] for attribute, name in _TOPIC_KEYS.items()}
+    groups = values["cordwood.retention.hold.groups"]
     as_kafka = values["cordwood.mode"] == Mode.KAFKA
     attributes.update(
         mode=Mode(values["cordwood.mode"]),
@@ -201,6 +219,11 @@ def resolve_topic(
         retention_ms=_limit(values["retention.ms"]),
         retention_bytes=_limit(values["retention.bytes"]),
         retention_topic_bytes=_limit(values["cordwood.retention.topic.bytes"]),
+        by_arrival=values["cordwood.retention.clock"] == "arrival" and not internal,
+        retention_hold_groups=groups,
+        hold_gives_way=values["cordwood.retention.hold.overflow"] == "drop",
+        retention_consumed_ms=_limit(values["cordwood.retention.consumed.ms"]) if groups else None,
+        removal_paused=values["cordwood.removal.paused"] and not internal,
         log_append_time=values["message.timestamp.type"] == "LogAppendTime",
         compression_level=values.get(f"compression.{values['compression.type']}.level"),
     )

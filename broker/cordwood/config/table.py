@@ -100,6 +100,14 @@ _HOSTNAME_CHECK = MatchesPattern(
     "Invalid value {value} for configuration {name}: Use https, or nothing."
 )  # fmt: skip
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_GROUPS = MatchesPattern(
+    r"([^,]{1,255}(,[^,]{1,255}){0,999})?", "up to 1,000 names",
+    "Invalid value for configuration {name}: Give up to 1,000 names of 1 to 255 characters, with commas.",
+)  # fmt: skip
+_HEADER_NAME = MatchesPattern(
+    r".{0,255}", "up to 255 characters",
+    "Invalid value for configuration {name}: Give one line of up to 255 characters.",
+)  # fmt: skip
 _NOT_EMPTY = MatchesPattern(r"(?s).+", "not empty", "Configuration '{name}' must not be empty.")
 
 
@@ -128,6 +136,27 @@ _TOPIC_ROWS = (
     Setting("cordwood.reclaim.lag.ms", LONG, _HOUR, Range(MIN_RECLAIM_LAG_MS),
             "How long what a limit removed may stay on disk in mode exact. At most a tenth of retention.ms.",
             broker="cordwood.reclaim.lag.ms"),
+    Setting("cordwood.retention.clock", STRING, "event", OneOf(("event", "arrival")),
+            "Whether a record ages from its own timestamp, or from when the broker took it.",
+            broker="cordwood.retention.clock"),
+    Setting("cordwood.retention.hold.groups", LIST, (), _GROUPS,
+            "Consumer groups. No limit removes a record that one of them has not committed past."),
+    Setting("cordwood.retention.hold.overflow", STRING, "refuse", OneOf(("refuse", "drop")),
+            "When held records reach a size limit, whether writes are refused or the hold gives way."),
+    Setting("cordwood.retention.consumed.ms", LONG, -1, Range(-1),
+            "How long a record stays once every holding group has read it. -1 is no limit."),
+    Setting("cordwood.undo.window.ms", LONG, 0, Range(0, 3650 * _DAY),
+            "How long a change of settings or a deletion can be taken back.",
+            broker="cordwood.undo.window.ms"),
+    Setting("cordwood.deletion.protection", BOOLEAN, False, None,
+            "Whether deleting the topic or its records, or tightening its limits, is refused."),
+    Setting("cordwood.removal.paused", BOOLEAN, False, None,
+            "Whether all removal stops: limits, compaction, deletions and erasure.",
+            broker="cordwood.removal.paused"),
+    Setting("cordwood.compaction.strategy", STRING, "offset", OneOf(("offset", "timestamp", "header")),
+            "What makes a record the latest of its key."),
+    Setting("cordwood.compaction.header", STRING, "", _HEADER_NAME,
+            "The header that holds a record's version, for the strategy header."),
     Setting("segment.bytes", INT, _GIB, Range(14), "The size at which a new segment starts.",
             kafka_rule=_KAFKA_SEGMENT, broker="log.segment.bytes"),
     Setting("internal.segment.bytes", INT, None, Range(14),
@@ -343,12 +372,8 @@ BROKER = {
 } | {row.name: row for row in (*_TOPIC_DEFAULT_ROWS, *_BROKER_ROWS)}
 
 SINCE_FORMAT_2 = frozenset(
-    (
-        "cordwood.retention.topic.bytes",
-        "cordwood.reclaim.lag.ms",
-        "cordwood.disk.budget",
-        "cordwood.audit.log",
-    )
+    {"cordwood.disk.budget", "cordwood.audit.log"}
+    | {name for name in TOPIC if name.startswith("cordwood.")} - {"cordwood.mode"}
 )
 """A broker of format 1 does not know these, and cannot load a topic that sets one."""
 

@@ -51,7 +51,7 @@ def plan_topic(
     """The topic that the request would make, and any warnings about its settings."""
     name = request.name
     check_name(name)
-    if name in metadata.topics:
+    if name in metadata.topics or name in metadata.deleted_topics:
         raise TopicAlreadyExists(f"Topic {name!r} already exists.")
     if name == KAFKAS_METADATA_LOG:
         raise InvalidRequest(f"Creation of internal topic {name} is prohibited. Choose another name.")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from cordwood.controller.topics import NewTopic
-from cordwood.coordinator.machine import shard_of
 from cordwood.coordinator.shard import Job, M, Restore, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
+from cordwood.metadata.shards import shard_of
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
 from cordwood.peers.calls import PeerCall

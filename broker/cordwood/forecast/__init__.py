@@ -7,7 +7,7 @@ from cordwood.forecast.commands import addressed, limits_of
 from cordwood.forecast.explain_record import explain_key, explain_offset
 from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.forecast.loss import partition_loss
-from cordwood.forecast.outlook import loss_times, partition_holdings, partition_outlook
+from cordwood.forecast.outlook import Risk, partition_holdings, partition_outlook, risks
 from cordwood.forecast.receipts import deletion_dry_run, erasure_dry_run, erasure_receipt
 from cordwood.forecast.reports import (
     copy_report,
@@ -18,13 +18,16 @@ from cordwood.forecast.reports import (
     offset_report,
     topic_report,
 )
-from cordwood.forecast.snapshot import PartitionSnapshot, Reply
+from cordwood.forecast.snapshot import PartitionSnapshot, Reply, SharedLimit
+from cordwood.forecast.undo import nothing_to_undo, undo_discarded, undo_listing, undo_receipt
 
 __all__ = [
     "Caveats",
     "PartitionSnapshot",
     "Reply",
     "ReportFormatter",
+    "Risk",
+    "SharedLimit",
     "addressed",
     "copy_report",
     "deletion_dry_run",
@@ -37,10 +40,14 @@ __all__ = [
     "history_report",
     "key_report",
     "limits_of",
-    "loss_times",
+    "nothing_to_undo",
     "offset_report",
     "partition_holdings",
     "partition_loss",
     "partition_outlook",
+    "risks",
     "topic_report",
+    "undo_discarded",
+    "undo_listing",
+    "undo_receipt",
 ]

@@ -12,7 +12,11 @@ _LINE = "  $ "
 
 def limits_of(config: TopicConfig) -> dict[str, int]:
     """The settings that keep records longer when they are raised. One that does not apply is `NO_LIMIT`."""
-    retention = {"retention.ms": config.retention_ms, "retention.bytes": config.retention_bytes}
+    retention = {
+        "retention.ms": config.retention_ms,
+        "retention.bytes": config.retention_bytes,
+        "cordwood.retention.topic.bytes": config.retention_topic_bytes,
+    }
     return {
         **{
             name: limit if config.delete and limit is not None else NO_LIMIT

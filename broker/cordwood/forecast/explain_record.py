@@ -1,5 +1,6 @@
 """Why one record is here or gone, and when it will go."""
 
+from cordwood.cleaner.compaction import ranking_of
 from cordwood.cleaner.entries import Cause
 from cordwood.cleaner.planner import first_dirty
 from cordwood.cleaner.planner.verdicts import Round, Wait
@@ -38,21 +39,27 @@ def explain_offset(snapshot: PartitionSnapshot, offset: int) -> Reply:
         return _reply(snapshot, offset, "removed", Finding(Cause.COMPACTION.value, message, "cleanup.policy"))
     newer = None
     if snapshot.config.compact and found.key is not None and found.sort is not RecordKind.ABORTED:
-        # Below the first dirty offset a key occurs only once.
-        later = lookup.search(view, found.key, max(offset + 1, first_dirty(view)), first_only=True)
-        newer = later.first_offset if later.records else None
+        if ranking := ranking_of(snapshot.config):
+            newer = latest if (latest := lookup.latest_by(view, found.key, ranking)) != offset else None
+        else:
+            # Below the first dirty offset a key occurs only once.
+            later = lookup.search(view, found.key, max(offset + 1, first_dirty(view)), first_only=True)
+            newer = later.first_offset if later.records else None
     return _retained(snapshot, found, newer)
 
 
 def explain_key(snapshot: PartitionSnapshot, key: bytes) -> Reply:
     """How many of the partition's records have the key, with the fates of the oldest and the latest."""
     matches = lookup.search(snapshot.view, key, snapshot.view.start_offset)
-    latest = lookup.record_at(snapshot.view, matches.last_offset) if matches.records else None
+    ranking = ranking_of(snapshot.config) if snapshot.config.compact and matches.records else None
+    offset = lookup.latest_by(snapshot.view, key, ranking) if ranking else matches.last_offset
+    latest = lookup.record_at(snapshot.view, offset) if matches.records and offset is not None else None
+    other = matches.last_offset if offset == matches.first_offset else matches.first_offset
     return {
         "partition": snapshot.partition,
         "records": matches.records,
         "latest": _retained(snapshot, latest, None) if latest else None,
-        "oldest": explain_offset(snapshot, matches.first_offset) if matches.records > 1 else None,
+        "oldest": explain_offset(snapshot, other) if matches.records > 1 else None,
     }
 
 
@@ -85,18 +92,18 @@ def _before_the_start(snapshot: PartitionSnapshot, offset: int) -> Reply:
     message = f"It went {when}{among}, {reasons.grounds(entry)}.{doubt}{unread} {starts}"
     view = snapshot.view
     on_disk = view.count_records(offset, offset + 1) > 0
-    off_disk_ms = (
-        removed_on_disk(view, snapshot.config, snapshot.reclaim, snapshot.now_ms)[1] if on_disk else None
-    )
+    until_ms, off_disk_ms = snapshot.pacing.undoable_until_ms, None
     if on_disk:
+        off_disk_ms = removed_on_disk(view, snapshot.config, snapshot.reclaim, until_ms, snapshot.now_ms)[1]
+    if on_disk and offset >= view.kept_from:
+        message += f" `cordwood undo` can bring it back until {words.date(until_ms)}."
+    elif on_disk:
         message += f" It is still on disk, {snapshot.formatter.until_off_disk(off_disk_ms)}."
     finding = Finding(entry.reason or "unknown", message)
-    if entry.reason in (Cause.TIME, Cause.SIZE, Cause.TOPIC_SIZE):
+    if entry.reason in (Cause.TIME, Cause.CONSUMED, Cause.SIZE, Cause.TOPIC_SIZE):
         finding = finding._replace(setting=entry.reason)
-    if entry.on_arrival:
-        finding = finding._replace(
-            command=snapshot.formatter.alter("message.timestamp.type", "LogAppendTime")
-        )
+    if entry.on_arrival and not snapshot.config.by_arrival:
+        finding = finding._replace(command=snapshot.formatter.date_on_arrival())
     return _reply(snapshot, offset, "removed", finding) | {
         "removed_by": entry.stored(),
         "on_disk": on_disk,
@@ -108,10 +115,11 @@ def _retained(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> R
     config, offset = snapshot.config, found.offset
     doomed = _removal(snapshot, found, newer) if config.compact else None
     # A newer value usually settles it without a round. A tombstone takes one to date it and one to go.
-    with Rehearsal.thorough(snapshot, 2 if doomed and newer is None else 0) as rehearsal:
+    decisive = None if ranking_of(config) else newer
+    with Rehearsal.thorough(snapshot, 2 if doomed and decisive is None else 0) as rehearsal:
         departure = None
         if doomed:
-            departure = rehearsal.record_goes(offset, newer)
+            departure = rehearsal.record_goes(offset, decisive)
         elif config.delete:
             departure = rehearsal.start_passes(offset)
         last_verdict = rehearsal.plan_round()
@@ -144,7 +152,12 @@ def _removal(snapshot: PartitionSnapshot, found: Found, newer: int | None) -> Fi
         can_wait = has_room and lag_ms <= config.max_compaction_lag_ms
         wait = formatter.lengthen("min.compaction.lag.ms", lag_ms) if can_wait else None
         setting = "min.compaction.lag.ms" if config.min_compaction_lag_ms else "cleanup.policy"
-        return Finding("superseded", f"Offset {newer} has the same key.", setting, wait)
+        wins = (
+            ""
+            if config.compaction_strategy == "offset"
+            else f", and wins by its {config.compaction_strategy}"
+        )
+        return Finding("superseded", f"Offset {newer} has the same key{wins}.", setting, wait)
     if found.sort is RecordKind.TOMBSTONE and found.horizon_ms is not None:
         message = f"It is a tombstone, with its delete horizon fixed at {words.date(found.horizon_ms)}."
         return Finding("tombstone", message, "delete.retention.ms")
@@ -172,7 +185,20 @@ def _by_compaction(
         return doomed._replace(
             message=f"{doomed.message} Compaction removes it {snapshot.formatter.when(departure.at_ms)}."
         )
-    if found.sort is RecordKind.TOMBSTONE and snapshot.absent_replicas:
+    view = snapshot.view
+    if doomed.reason == "tombstone" and (
+        held := reasons.held(snapshot, view.place_of(found.offset).next_offset - 1)
+    ):
+        obstacle = held
+    elif (
+        doomed.reason == "superseded"
+        and ranking_of(snapshot.config)
+        and found.offset == view.stable_offset - 1
+    ):
+        obstacle = Finding(
+            "last-record", "It never goes, unless another record arrives: the log's last one stays."
+        )
+    elif found.sort is RecordKind.TOMBSTONE and snapshot.absent_replicas:
         brokers = ", ".join(map(str, snapshot.absent_replicas))
         obstacle = Finding(
             "replica-away", f"It never goes, unless broker {brokers} catches up and compacts too."
@@ -188,7 +214,7 @@ def _by_compaction(
 
 
 def _kept(snapshot: PartitionSnapshot, found: Found) -> Finding:
-    finding = reasons.kept_from_retention(snapshot)
+    finding = reasons.kept_from_retention(snapshot, found.offset)
     if not snapshot.config.compact or snapshot.config.delete:
         return finding
     if found.sort is RecordKind.MARKER:

@@ -76,6 +76,18 @@ def assignment(name: str, value: object) -> str:
     return f"{name}={value}{note}"
 
 
+def whose(topic: str | None, broker: str | None) -> str:
+    return topic or ("All brokers" if broker == "default" else f"Broker {broker}")
+
+
+def changes(changed: Mapping[str, Sequence[str | None]]) -> str:
+    """Given each setting's override before and after."""
+    return ", ".join(
+        (f"unset {name}" if new is None else assignment(name, new)) + (f" (was {old})" if old else "")
+        for name, (old, new) in changed.items()
+    )
+
+
 class Caveats(NamedTuple):
     """How far the settings of a forecast may differ from those that a command would replace."""
 
@@ -136,6 +148,12 @@ class ReportFormatter:
         longest = self._longest(name, value)
         return None if longest is None else self.alter(name, longest)
 
+    def date_on_arrival(self) -> str | None:
+        """Kafka can do that only by replacing the producer's timestamps."""
+        if self.of_copy:
+            return self.alter("message.timestamp.type", "LogAppendTime")
+        return self.alter("cordwood.retention.clock", "arrival")
+
     def stop_compacting(self) -> str | None:
         """The policy alone would bring limits into force that the topic has ignored or stayed under."""
         limit_ms = self._longest("retention.ms", 0)
@@ -146,6 +164,8 @@ class ReportFormatter:
         }
         if self.config.retention_topic_bytes is not None:
             settings["cordwood.retention.topic.bytes"] = commands.NO_LIMIT
+        if self.config.retention_consumed_ms is not None:
+            settings["cordwood.retention.consumed.ms"] = commands.NO_LIMIT
         return None if limit_ms is None else self._alter(settings)
 
     def clean(self) -> str | None:
@@ -154,7 +174,10 @@ class ReportFormatter:
     def _longest(self, name: str, at_least: int) -> int | None:
         if self.caveats.elsewhere is None:
             return None
-        limits = (each[name] for each in (commands.limits_of(self.config), *self.caveats.elsewhere))
+        limits = (
+            each.get(name, commands.NO_LIMIT)
+            for each in (commands.limits_of(self.config), *self.caveats.elsewhere)
+        )
         return commands.longest((at_least, *limits))
 
     def _alter(self, settings: Mapping[str, object]) -> str | None:
@@ -165,7 +188,7 @@ class ReportFormatter:
 
     def _value(self, name: str) -> object:
         config = self.config
-        if name == "cleanup.policy":
+        value = getattr(config, name.removeprefix("cordwood.").replace(".", "_"), ())
+        if isinstance(value, tuple | bool):
             return config.origin(name).value
-        value = getattr(config, name.removeprefix("cordwood.").replace(".", "_"))
         return -1 if value is None else str(value) if isinstance(value, str) else value

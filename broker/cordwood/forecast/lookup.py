@@ -4,7 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cordwood.cleaner.transactions import TransactionFilter
-from cordwood.records import Matches, decode_batches, find_key, read_header
+from cordwood.records import Matches, Ranking, decode_batches, find_key, iter_headers, read_header, version_of
 from cordwood.storage import Chunk, LogView
 
 _SAMPLE_BYTES = 4 << 20
@@ -60,6 +60,24 @@ def search(view: LogView, key: bytes, start: int, *, first_only: bool = False) -
         if first_only and found.records:
             break
     return found
+
+
+def latest_by(view: LogView, key: bytes, ranking: Ranking) -> int | None:
+    """The offset of the key's record with the highest version."""
+    ranks: list[tuple[int, int]] = []
+    transactions = _transactions(view)
+    for chunk in view.batches(view.start_offset, view.end_offset):
+        if find_key(chunk.data, key, view.start_offset, view.end_offset).records:
+            for at, header in iter_headers(chunk.data):
+                batch = chunk.data[at : at + header.size]
+                if not (header.is_transactional and transactions.is_aborted(header, batch)):
+                    for offset, timestamp, its_key, _, headers, *_ in decode_batches(
+                        batch, view.start_offset
+                    )[0]:
+                        if its_key == key:
+                            named = ((name.encode(errors="replace"), value) for name, value in headers)
+                            ranks = [max((*ranks, (version_of(ranking, timestamp, named), offset)))]
+    return ranks[0][1] if ranks else None
 
 
 def sample_keyless(view: LogView) -> Matches:

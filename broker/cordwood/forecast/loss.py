@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from cordwood.cleaner.planner import readable_bytes
+from cordwood.cleaner.planner.holds import hold_at
 from cordwood.config import BrokerConfig, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.forecast.mistakes import notes_on_change
@@ -26,8 +27,12 @@ def partition_loss(
 
     `starts` is where limits that several partitions share would have each of them start.
     """
+    # What compaction removes once a window for undo has ended is lost all the same.
+    snapshot = replace(snapshot, pacing=replace(snapshot.pacing, undoable_until_ms=0))
+    window_ms = max(config.undo_window_ms, snapshot.config.undo_window_ms)
     changed = replace(
         snapshot,
+        view=_held_under(snapshot, config),
         config=config,
         cadence=replace(snapshot.cadence, broker=broker),
         pacing=replace(snapshot.pacing, backoff_ms=broker.log_cleaner_backoff_ms, swept_ms=-1),
@@ -57,13 +62,25 @@ def partition_loss(
             "start_offset": view.start_offset,
             "new_start_offset": left.start_offset,
             "at_ms": new.now_ms,
-            "off_disk_at_ms": new.now_ms + MIN_RECLAIM_LAG_MS if lost and not config.by_segment else None,
+            "off_disk_at_ms": max(new.now_ms, now_ms + window_ms) + MIN_RECLAIM_LAG_MS
+            if lost and not config.by_segment
+            else None,
+            "undoable_until_ms": now_ms + window_ms if lost and window_ms else None,
             "disk_bytes": view.disk_bytes,
             "next_removal_at_ms": loss_times(changed, [left.start_offset])[left.start_offset],
             "unread_lost": {group: number for group, number in sorted(unread.items()) if number},
             "approximate": new.approximate or old.approximate,
             "notes": notes_on_change(snapshot, changed, left),
         }
+
+
+def _held_under(snapshot: PartitionSnapshot, config: TopicConfig) -> LogView:
+    """Other groups than now are taken to have committed long ago, so that no loss is missed."""
+    view, groups = snapshot.view, config.retention_hold_groups
+    if not groups or groups == view.hold.groups:
+        return view
+    offset, slowest = min((snapshot.positions.get(each, 0), each) for each in groups)
+    return replace(view, hold=hold_at(view.hold, config, offset, slowest, 0, view.start_offset))
 
 
 def _count(view: LogView, start: int, end: int | None = None) -> int:

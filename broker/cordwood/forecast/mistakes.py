@@ -61,8 +61,28 @@ def notes_on_partition(
             cause = "look like seconds, not milliseconds" if in_seconds else "were older than retention.ms"
             amount = words.count(entry.records or 0, "record")
             message = f"{amount} of {snapshot.name} expired on arrival: the timestamps {cause}."
-            notes.append(_note("seconds" if in_seconds else "backdated", message, _stamp_here(snapshot)))
-    return notes + notes_on_keys(snapshot)
+            if not snapshot.config.by_arrival:
+                message += " With cordwood.retention.clock=arrival, records age from when they arrive."
+                notes.append(
+                    _note(
+                        "seconds" if in_seconds else "backdated",
+                        message,
+                        snapshot.formatter.date_on_arrival(),
+                    )
+                )
+    return notes + notes_on_keys(snapshot) + list(_notes_on_hold(snapshot))
+
+
+def _notes_on_hold(snapshot: PartitionSnapshot) -> Iterator[Reply]:
+    view, config = snapshot.view, snapshot.config
+    if config.retention_hold_groups and view.hold.is_known and view.start_offset < view.high_watermark:
+        for group in config.retention_hold_groups:
+            if group not in snapshot.positions:
+                message = (
+                    f"Group {words.printable(group)} has committed nothing in {snapshot.name}, so it holds "
+                    "all of it. If it is not going to, check its name in cordwood.retention.hold.groups."
+                )
+                yield _note("hold-without-commit", message, None)
 
 
 def notes_on_keys(snapshot: PartitionSnapshot) -> list[Reply]:
@@ -104,6 +124,13 @@ def without_commands(notes: Iterable[Reply]) -> list[Reply]:
     return [note | {"command": None} for note in notes]
 
 
+def notes_on_protection(topics: Iterable[str]) -> list[Reply]:
+    message = (
+        "The change would be refused, as it tightens the limits of a topic under cordwood.deletion.protection"
+    )
+    return [_note("protected", f"{message}: {each}.", None) for each in topics]
+
+
 def notes_on_groups(*, complete: bool) -> list[Reply]:
     message = (
         "Some groups' positions are unknown, as a coordinator did not answer. "
@@ -132,6 +159,8 @@ def notes_on_record(
 
 
 def _notes_on_timestamp(snapshot: PartitionSnapshot, offset: int, timestamp_ms: int) -> Iterator[Reply]:
+    if snapshot.config.by_arrival:
+        return
     dated = f"Offset {offset} of {snapshot.name} is dated {words.date(max(timestamp_ms, 0))}"
     if timestamp_ms in SECONDS_SINCE_1970:
         message = (

@@ -1,17 +1,28 @@
 """What a partition holds, and what the cleaner will do to it next."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from cordwood.cleaner.planner import ReclaimState, first_dirty, plan_reclaim, readable_bytes
-from cordwood.config import TopicConfig
+from cordwood.cleaner.entries import Cause
+from cordwood.cleaner.planner import ReclaimState, first_dirty, held_from, plan_reclaim, readable_bytes
+from cordwood.cleaner.removals import cause_of
+from cordwood.config import NEVER, TopicConfig
 from cordwood.forecast import lookup, reasons
 from cordwood.forecast.formatting import Finding
+from cordwood.forecast.headroom import headrooms
 from cordwood.forecast.mistakes import notes_on_partition
 from cordwood.forecast.rehearsal import QUICK_BUDGET_BYTES, PredictedRemoval, Rehearsal
 from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.storage import LogView, Segment
 
 _MAX_SEGMENT_ROWS = 100
+
+
+class Risk(NamedTuple):
+    """To a reader that stays where it is. Both are by the name of the limit."""
+
+    loss_times: dict[str, int]
+    headroom_bytes: dict[str, int]
 
 
 def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
@@ -29,7 +40,11 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
         lookup.first_timestamp(view, start),
         view.newest_record(end),
     )
-    removed_bytes, off_disk_ms = removed_on_disk(view, snapshot.config, snapshot.reclaim, snapshot.now_ms)
+    undoable_until_ms = snapshot.pacing.undoable_until_ms
+    removed_bytes, off_disk_ms = removed_on_disk(
+        view, snapshot.config, snapshot.reclaim, undoable_until_ms, snapshot.now_ms
+    )
+    held = held_from(view.hold, snapshot.config)
     return {
         "partition": snapshot.partition,
         "start_offset": start,
@@ -41,13 +56,17 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
         "disk_bytes": view.disk_bytes,
         "removed_bytes_on_disk": removed_bytes,
         "off_disk_at_ms": off_disk_ms,
+        "undoable_until_ms": undoable_until_ms if view.kept_from < start else None,
+        "held_from": max(held, start) if held < NEVER else None,
         "first_ms": first_ms,
         "newest_ms": newest.timestamp if newest else None,
         "approximate": approximate,
         "retention": _retention(snapshot, first, departures.get(first)),
         "compaction": _compaction(snapshot) if snapshot.config.compact else None,
         "groups": {
-            group: _group(view, snapshot.positions[group], records, departures.get(offset))
+            group: _group(
+                snapshot, snapshot.positions[group], records, _risk(snapshot, offset, departures.get(offset))
+            )
             for group, offset in sorted(unread.items())
         },
         "segments": [_row(view, run, departures.get(run[-1].summary.next_offset - 1)) for run in runs],
@@ -76,14 +95,32 @@ def loss_times(snapshot: PartitionSnapshot, offsets: Iterable[int]) -> dict[int,
     return {offset: _moment(departures.get(first)) for offset, first in firsts.items()}
 
 
+def risks(snapshot: PartitionSnapshot, offsets: Iterable[int]) -> dict[int, Risk]:
+    """Like `loss_times`, and also if writes go on as they lately have."""
+    firsts = {offset: _first_from(snapshot.view, offset) for offset in offsets}
+    departures = _departures(snapshot, firsts.values(), 0)[0]
+    return {offset: _risk(snapshot, first, departures.get(first)) for offset, first in firsts.items()}
+
+
+def _risk(snapshot: PartitionSnapshot, first: int, departure: PredictedRemoval | None) -> Risk:
+    headroom = headrooms(snapshot, first)
+    times = {setting: each.at_ms for setting, each in headroom.items() if each.at_ms is not None}
+    if departure and departure.reason:
+        setting = cause_of(departure.reason)[0].value
+        times[setting] = min(departure.at_ms, times.get(setting, departure.at_ms))
+    return Risk(times, {setting: each.size_bytes for setting, each in headroom.items()})
+
+
 def removed_on_disk(
-    view: LogView, config: TopicConfig, state: ReclaimState, now_ms: int
+    view: LogView, config: TopicConfig, state: ReclaimState, undoable_until_ms: int, now_ms: int
 ) -> tuple[int, int | None]:
     """The bytes of removed batches that files still hold, and by when they go. None in mode `kafka`."""
     size_bytes, due_ms = view.removed_bytes, plan_reclaim(view, config, state, now_ms).due_ms
     if config.by_segment or not (size_bytes or due_ms):
         return size_bytes, None
-    return size_bytes, max(due_ms or now_ms, now_ms)
+    return size_bytes, max(
+        due_ms or now_ms, now_ms, undoable_until_ms if view.kept_from < view.start_offset else 0
+    )
 
 
 def _first_from(view: LogView, offset: int) -> int:
@@ -114,7 +151,7 @@ def _retention(snapshot: PartitionSnapshot, first: int, departure: PredictedRemo
         finding = (
             reasons.by_retention(snapshot, first, departure, holder)
             if departure
-            else reasons.kept_from_retention(snapshot)
+            else reasons.kept_from_retention(snapshot, first)
         )
         finding = finding._replace(message=finding.message.replace("It", "The oldest record", 1))
     return {**finding._asdict(), "removal_at_ms": _moment(departure), "held_by": holder}
@@ -133,6 +170,8 @@ def _compaction(snapshot: PartitionSnapshot) -> Reply:
         message = (
             f"The next round of compaction comes {snapshot.formatter.when(rehearsal.now_ms)}, and {work}."
         )
+        if snapshot.pacing.undoable_until_ms:
+            message += " It waits for a change that can still be undone."
         finding = Finding("due", message, command=snapshot.formatter.clean())
     else:
         finding = reasons.kept_from_compaction(snapshot, verdict, "Compaction never runs") or Finding(
@@ -141,13 +180,25 @@ def _compaction(snapshot: PartitionSnapshot) -> Reply:
     return {**finding._asdict(), "round_at_ms": rehearsal.now_ms if coming else None}
 
 
-def _group(view: LogView, offset: int, records: int, departure: PredictedRemoval | None) -> Reply:
+def _group(snapshot: PartitionSnapshot, offset: int, records: int, risk: Risk) -> Reply:
+    view = snapshot.view
     lag = records if offset <= view.start_offset else view.count_records(offset, view.high_watermark)
+    times, headroom = risk if lag else ({}, {})
+    loss_by = min(times, key=times.__getitem__, default=None)
+    command = None
+    if loss_by in (Cause.SIZE, Cause.TOPIC_SIZE):
+        limit_bytes = snapshot.config.retention_bytes if loss_by == Cause.SIZE else snapshot.config.topic_cap
+        command = snapshot.formatter.lengthen(loss_by, 2 * max(limit_bytes or 0, view.size))
     return {
         "offset": offset,
         "lag": lag,
         "expired_unread": max(0, view.start_offset - offset),
-        "loss_at_ms": _moment(departure) if lag else None,
+        "loss_at_ms": times.get(loss_by or ""),
+        "loss_by": loss_by,
+        "headroom": {
+            setting: {"bytes": size, "at_ms": times.get(setting)} for setting, size in headroom.items()
+        },
+        "command": command,
     }
 
 

@@ -1,12 +1,14 @@
 """Puts the planner's verdicts and the history's entries into words."""
 
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
-from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retention
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms, held_from, plan_retention
 from cordwood.cleaner.planner.verdicts import (
     BelowRatio,
+    Consumed,
     Expired,
     InActiveSegment,
     NotInPolicy,
+    Paused,
     Round,
     TooYoung,
     Uncommitted,
@@ -28,7 +30,7 @@ _DISABLED = Finding(
 def holder_of(snapshot: PartitionSnapshot, offset: int, departure: PredictedRemoval | None) -> Reply | None:
     """The other record whose date decides when `offset` expires."""
     view, config = snapshot.view, snapshot.config
-    if departure is None or not isinstance(departure.reason, Expired):
+    if departure is None or not isinstance(departure.reason, Expired) or config.by_arrival:
         return None
     deciding_ms = deciding_timestamp(view, config, offset)
     due_ms = max(expires_ms(deciding_ms, departure.reason.limit_ms), snapshot.now_ms)
@@ -46,13 +48,19 @@ def by_retention(
 ) -> Finding:
     formatter, config = snapshot.formatter, snapshot.config
     when = formatter.when(departure.at_ms)
+    if isinstance(departure.reason, Consumed):
+        longer_ms = longer_than(departure.reason.limit_ms, departure.reason.limit_ms)
+        message = f"It goes {when}, as every holding group has read it."
+        return Finding(
+            Cause.CONSUMED.value, message, Cause.CONSUMED.value, formatter.alter(Cause.CONSUMED, longer_ms)
+        )
     if not isinstance(departure.reason, Expired):
         command = formatter.lengthen(
             "retention.bytes", 2 * max(snapshot.view.size, config.retention_bytes or 0)
         )
         message = f"It goes {when}, since the partition is over retention.bytes."
         return Finding(Cause.SIZE.value, message, "retention.bytes", command)
-    message = f"It goes {when}, by retention.ms."
+    message = f"It goes {when}, by retention.ms{', counted from its arrival' if config.by_arrival else ''}."
     if holder:
         view, by_segment = snapshot.view, config.by_segment
         if by_segment and view.slot_of(holder["offset"]) == view.slot_of(offset):
@@ -75,8 +83,9 @@ def _sooner(snapshot: PartitionSnapshot) -> str:
     config, limits = snapshot.config, []
     if config.topic_cap is not None:
         limits.append("the topic goes over cordwood.retention.topic.bytes")
-    if snapshot.budget_bytes is not None and config.has_limit:
-        limits.append(f"the broker nears cordwood.disk.budget ({words.size(snapshot.budget_bytes)})")
+    for each in snapshot.shared_limits:
+        if each.setting == Cause.BUDGET:
+            limits.append(f"the broker nears cordwood.disk.budget ({words.size(each.limit_bytes)})")
     return f" The oldest records go sooner if {' or '.join(limits)}." if limits else ""
 
 
@@ -85,7 +94,27 @@ def longer_than(limit_ms: int, age_ms: int) -> int:
     return max(2 * limit_ms, (age_ms // _DAY_MS + 2) * _DAY_MS)
 
 
-def kept_from_retention(snapshot: PartitionSnapshot) -> Finding:
+def held(snapshot: PartitionSnapshot, offset: int, opening: str = "It never goes") -> Finding | None:
+    """The pause or the hold that keeps the record, if one does."""
+    view, config, hold = snapshot.view, snapshot.config, snapshot.view.hold
+    if config.removal_paused:
+        return Finding("paused", f"{opening}, unless the pause is ended.", "cordwood.removal.paused")
+    # In mode kafka a segment goes only once all of it has been read.
+    whole = config.by_segment and config.delete
+    if (view.upper_bound(view.slot_of(offset)) - 1 if whole else offset) < held_from(hold, config):
+        return None
+    setting = "cordwood.retention.hold.groups"
+    if not hold.is_known or hold.groups != config.retention_hold_groups:
+        message = f"{opening}, unless the holding groups' coordinators answer: their positions are unknown."
+        return Finding("hold-unknown", message, setting)
+    reader = f"group {words.printable(hold.slowest or '')}"
+    where = f"reads on from offset {hold.offset}" if hold.offset else "commits an offset past it"
+    gives_way = config.hold_gives_way and (config.limits[1:] != (None, None) or snapshot.shared_limits)
+    unless = " or a size limit is reached" if gives_way else ""
+    return Finding("held", f"{opening}, unless {reader}, which holds it, {where}{unless}.", setting)
+
+
+def kept_from_retention(snapshot: PartitionSnapshot, offset: int) -> Finding:
     """Why a record stays for which no limit comes due."""
     formatter, config = snapshot.formatter, snapshot.config
     if not config.delete:
@@ -96,7 +125,9 @@ def kept_from_retention(snapshot: PartitionSnapshot) -> Finding:
         )
     if snapshot.cadence.acts_at(snapshot.now_ms, config) is None:
         return _DISABLED
-    if isinstance(plan_retention(snapshot.view, config, END_OF_TIME_MS).hold.reason, Uncommitted):
+    if finding := held(snapshot, offset):
+        return finding
+    if isinstance(plan_retention(snapshot.view, config, END_OF_TIME_MS).wait.reason, Uncommitted):
         return _unsettled(snapshot)
     set_limit = formatter.alter("retention.ms", 7 * _DAY_MS)
     if config.retention_bytes is not None:
@@ -117,6 +148,8 @@ def kept_from_compaction(snapshot: PartitionSnapshot, verdict: Round | Wait, ope
     match verdict:
         case Wait(NotInPolicy()):
             return _DISABLED._replace(message=_DISABLED.message.replace("It never goes", opening))
+        case Wait(Paused()):
+            return held(snapshot, 0, opening)
         case Wait(Uncommitted()):
             return _unsettled(snapshot, opening)
         case Wait(InActiveSegment()):
@@ -169,6 +202,8 @@ def grounds(entry: HistoryEntry) -> str:
         text = f"by {words.assignment(entry.reason or '', entry.limit)}"
     if entry.client:
         text += f", at the request of {entry.client}"
+    if entry.broke_hold:
+        text += ", to which the hold gave way"
     if entry.on_arrival:
         cause = (
             "looks like seconds, not milliseconds" if entry.on_arrival == Arrival.SECONDS else "was too old"
@@ -187,13 +222,16 @@ def entry_message(entry: HistoryEntry) -> str:
     asker = f", at the request of {entry.client}" if entry.client else ""
     unread = unread_by(dict(entry.unread))
     if entry.kind == EntryKind.CONFIG:
-        whose = entry.topic or ("All brokers" if entry.broker == "default" else f"Broker {entry.broker}")
-        changes = (
-            (f"unset {name}" if new is None else words.assignment(name, new))
-            + (f" (was {old})" if old else "")
-            for name, (old, new) in entry.changes.items()
+        return words.printable(
+            f"{words.whose(entry.topic, entry.broker)}: {words.changes(entry.changes)}{asker}."
         )
-        return words.printable(f"{whose}: {', '.join(changes)}{asker}.")
+    if entry.kind == EntryKind.UNDO:
+        what = {"config": "a change of settings", "topic-deleted": "its deletion"}.get(
+            entry.undone or "", entry.undone
+        )
+        now = f" Now {words.changes(entry.changes)}." if entry.changes else ""
+        back = f" {words.count(entry.records, 'offset')} came back." if entry.records else ""
+        return words.printable(f"{words.whose(entry.topic, entry.broker)}: undid {what}{asker}.{now}{back}")
     if entry.kind == EntryKind.TOPIC_DELETED:
         return f"{entry.topic}: deleted{'' if entry.records is None else f' with {amount}'}{asker}.{unread}"
     if entry.kind == EntryKind.ERASURE:

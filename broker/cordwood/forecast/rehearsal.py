@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
 from cordwood.cleaner.order import Work, order_of_work, plan_round, run_rounds
-from cordwood.cleaner.planner import deciding_timestamp, expires_ms, plan_retention
+from cordwood.cleaner.planner import deciding_timestamp, expires_ms, held_from, plan_retention
+from cordwood.cleaner.planner.holds import consumed_ms
 from cordwood.cleaner.planner.verdicts import RemovalReason, Round, Wait, soonest
 from cordwood.cleaner.removals import unlink_before
 from cordwood.forecast.simulated_log import SimulatedLog
@@ -75,7 +76,9 @@ class Rehearsal:
 
     def move_start(self, offset: int) -> None:
         """As a limit on the whole topic or disk would."""
-        self._simulated_log.advance_start(max(self.view.start_offset, min(offset, self.view.stable_offset)))
+        view = self.view
+        end = min(offset, view.stable_offset, held_from(view.hold, self._config, against_size=True))
+        self._simulated_log.advance_start(max(view.start_offset, end))
 
     def start_passes(self, offset: int) -> PredictedRemoval | None:
         """When the start of the log moves past `offset`."""
@@ -118,7 +121,7 @@ class Rehearsal:
         if config.compact and not self._stalled:
             verdict = self.plan_round()
             # Removing a segment may tip the dirty ratio. For single batches the planner foresees that.
-            removal_ms = plan_retention(self.view, config, now_ms).hold.due_ms if config.by_segment else None
+            removal_ms = plan_retention(self.view, config, now_ms).wait.due_ms if config.by_segment else None
             self._next_ms = self._pass_for(
                 now_ms if isinstance(verdict, Round) else soonest(verdict.due_ms, removal_ms)
             )
@@ -136,9 +139,15 @@ class Rehearsal:
 
     def _expiry_pass(self, offset: int) -> int | None:
         view, config = self.view, self._config
-        if not config.delete or config.retention_ms is None or offset >= view.stable_offset:
+        if not config.delete or offset >= view.stable_offset:
             return None
-        at_ms = self._pass_for(expires_ms(deciding_timestamp(view, config, offset), config.retention_ms))
+        last = view.upper_bound(view.slot_of(offset)) - 1 if config.by_segment else offset
+        due_ms = consumed_ms(view.hold, config, last)
+        if config.retention_ms is not None:
+            due_ms = soonest(
+                due_ms, expires_ms(deciding_timestamp(view, config, offset), config.retention_ms)
+            )
+        at_ms = self._pass_for(due_ms)
         removals = () if at_ms is None else plan_retention(view, config, at_ms).removals
         return at_ms if removals and removals[-1].end > offset else None
 

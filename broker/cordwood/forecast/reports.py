@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 
 from msgspec.structs import asdict
 
-from cordwood.cleaner.entries import HistoryEntry
+from cordwood.cleaner.entries import Cause, HistoryEntry
 from cordwood.cleaner.planner import disk_bound
-from cordwood.config import NEVER
+from cordwood.config import NEVER, ConfigSource
 from cordwood.forecast import formatting as words
 from cordwood.forecast.commands import command_line, most_lenient
 from cordwood.forecast.formatting import ReportFormatter
 from cordwood.forecast.mistakes import (
     notes_on_copy,
     notes_on_groups,
+    notes_on_protection,
     notes_on_settings,
     without_commands,
 )
@@ -24,6 +26,17 @@ from cordwood.storage.rolling import SEGMENTS_PER_LIMIT
 
 _ROUGH = "This is an estimate: not every round of compaction before then was rehearsed."
 _MAX_KEY_SHOWN = 80
+_SHOWN_IF_SET = (
+    "cordwood.retention.clock",
+    "cordwood.retention.hold.groups",
+    "cordwood.retention.hold.overflow",
+    "cordwood.retention.consumed.ms",
+    "cordwood.compaction.strategy",
+    "cordwood.compaction.header",
+    "cordwood.undo.window.ms",
+    "cordwood.deletion.protection",
+    "cordwood.removal.paused",
+)
 
 
 def topic_report(
@@ -39,6 +52,7 @@ def topic_report(
         names += ["retention.ms", "retention.bytes"]
     if config.topic_cap is not None:
         names.append("cordwood.retention.topic.bytes")
+    names += [name for name in _SHOWN_IF_SET if config.origin(name).source is not ConfigSource.DEFAULT_CONFIG]
     if config.compact:
         names += ["delete.retention.ms", *(["min.compaction.lag.ms"] if config.min_compaction_lag_ms else [])]
     names += [each["compaction"]["setting"] for each in known if each["compaction"]]
@@ -133,17 +147,26 @@ def group_report(formatter: ReportFormatter, group: str, partitions: Sequence[Re
         else:
             lines.append(f"  {formatter.topic}-{each['partition']}: no committed offset.")
     lag, expired = (sum(row.get(name, 0) for row in rows) for name in ("lag", "expired_unread"))
-    loss_at_ms = min((row["loss_at_ms"] for row in rows if row.get("loss_at_ms")), default=None)
+    at_risk = sorted((row for row in rows if row.get("loss_at_ms")), key=itemgetter("loss_at_ms"))
+    first = at_risk[0] if at_risk else {}
     lines.insert(
         0, f"Group {words.printable(group)} has {words.count(lag, 'record')} of {formatter.topic} to read."
     )
-    limits = [
-        each["retention"] for each in partitions if each.get("groups", {}).get(group, {}).get("loss_at_ms")
-    ]
-    for name, command in _lengthening(limits).items():
-        lines += _remedy_lines(formatter.setting(name), command, "To give it more time")
+    retention = {each["partition"]: each.get("retention") for each in partitions}
+    for name, command in _lengthening(
+        _limit_on(row, retention[row["partition"]] or {}) for row in at_risk
+    ).items():
+        if name == Cause.BUDGET:
+            lines.append("  To give it more time, raise cordwood.disk.budget, or free space in other topics.")
+        else:
+            lines += _remedy_lines(formatter.setting(name), command, "To give it more time")
     notes = notes_on_copy(formatter)
-    totals = {"lag": lag, "expired_unread": expired, "loss_at_ms": loss_at_ms}
+    totals = {
+        "lag": lag,
+        "expired_unread": expired,
+        "loss_at_ms": first.get("loss_at_ms"),
+        "loss_by": first.get("loss_by"),
+    }
     return {
         **_heading(formatter),
         "group": group,
@@ -154,8 +177,19 @@ def group_report(formatter: ReportFormatter, group: str, partitions: Sequence[Re
     }
 
 
+def _limit_on(position: Reply, retention: Reply) -> Reply:
+    """The one that strikes the group first. A leader of format 1 names only that of the oldest record."""
+    setting = position.get("loss_by") or retention["setting"]
+    command = position.get("command") or (retention["command"] if retention["setting"] == setting else None)
+    return {"setting": setting, "command": command, "removal_at_ms": position["loss_at_ms"]}
+
+
 def dry_run_report(
-    now_ms: int, topics: Iterable[tuple[ReportFormatter, int, Sequence[Reply]]], *, all_groups: bool
+    now_ms: int,
+    topics: Iterable[tuple[ReportFormatter, int, Sequence[Reply]]],
+    *,
+    all_groups: bool,
+    protected: Iterable[str] = (),
 ) -> Reply:
     """Each topic comes with its new settings, its number of replicas in all, and its partitions' losses."""
     lines, notes = [DRY_RUN], []
@@ -167,7 +201,7 @@ def dry_run_report(
         found = [*notes_on_settings(formatter), *(note for each in partitions for note in each["notes"])]
         notes += without_commands(_distinct(found))
         lines += ["", *_loss_lines(formatter, reports[-1], why)]
-    notes += notes_on_groups(complete=all_groups)
+    notes += notes_on_groups(complete=all_groups) + notes_on_protection(protected)
     bounds = [each["worst_case_disk_bytes"] for each in reports]
     totals = _totals(reports)
     if len(reports) != 1:
@@ -233,6 +267,8 @@ def _partition_lines(formatter: ReportFormatter, partition: Reply) -> Iterator[s
         )
     if (size_bytes := partition.get("removed_bytes_on_disk")) and not formatter.of_copy:
         until = formatter.until_off_disk(partition["off_disk_at_ms"])
+        if until_ms := partition.get("undoable_until_ms"):
+            until = f"where `cordwood undo` can bring it back until {words.date(until_ms)}"
         yield f"  {words.size(size_bytes)} of removed data is still on disk, {until}."
     if partition["approximate"]:
         yield f"  {_ROUGH}"
@@ -244,10 +280,19 @@ def _position(formatter: ReportFormatter, position: Reply) -> str:
     text = f"at offset {position['offset']}, {words.count(position['lag'], 'record')} behind."
     if position["expired_unread"]:
         text += f" {words.count(position['expired_unread'], 'offset')} expired unread."
+    if position.get("offsets_expired"):
+        text += " Its offsets have expired, so it would not resume there."
+    headroom, loss_by = position.get("headroom", {}), position.get("loss_by")
     if position["loss_at_ms"]:
+        how = f", by {loss_by}" if loss_by else ""
+        if loss_by in headroom and headroom[loss_by]["bytes"]:
+            how += " at the recent rate of writes"
         text += " " + formatter.forecast(
-            f"Unless it reads on, it loses data {formatter.when(position['loss_at_ms'])}."
+            f"Unless it reads on, it loses data {formatter.when(position['loss_at_ms'])}{how}."
         )
+    for setting, room in headroom.items():
+        when = f", used up {formatter.when(room['at_ms'])}" if room["at_ms"] and setting != loss_by else ""
+        text += f" Its headroom under {setting} is {words.size(room['bytes'])}{when}."
     return text
 
 
@@ -255,7 +300,7 @@ def _record_lines(formatter: ReportFormatter, record: Reply, role: str = "") -> 
     dated = "" if record.get("timestamp_ms") is None else f", dated {words.date(record['timestamp_ms'])}"
     purpose = "To keep it longer" if record["removal_at_ms"] else "To let it go"
     if record["state"] == "removed":
-        purpose = "To have the broker date new records"
+        purpose = "To have new records age from their arrival"
     return [
         f"{formatter.topic}-{record['partition']} offset {record['offset']}: {record['state']}{dated}.{role}",
         f"  {record['message'] if record['state'] == 'removed' else formatter.forecast(record['message'])}",
@@ -305,6 +350,7 @@ def _totals(parts: Sequence[Reply]) -> Reply:
         "newest_ms": max(known("newest_ms"), default=None),
         "at_ms": max(known("at_ms"), default=None),
         "off_disk_at_ms": max(known("off_disk_at_ms"), default=None),
+        "undoable_until_ms": min(known("undoable_until_ms"), default=None),
         "next_removal_at_ms": min(known("next_removal_at_ms"), default=None),
         "approximate": any(known("approximate")),
     }
@@ -332,6 +378,8 @@ def _loss_lines(formatter: ReportFormatter, topic: Reply, worst_case: str) -> It
     if topic["records_lost"]:
         at_ms = topic["off_disk_at_ms"]
         when = f"by {words.date(at_ms)}" if at_ms else "only as whole segments go"
+        if until_ms := topic["undoable_until_ms"]:
+            yield f"  `cordwood undo` could bring them back until {words.date(until_ms)}."
         yield f"  They would be off the disk {when}."
     if anyway := topic["records"] - topic["records_lost"] - topic["records_left"]:
         yield f"  Due to go even without the change: {words.count(anyway, 'record')}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from cordwood.cleaner.entries import HistoryEntry
 from cordwood.cleaner.planner import CheckIntervals, CompactionState, ReclaimState
@@ -11,6 +11,20 @@ from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.storage import LogView, ProducerStates
 
 Reply: TypeAlias = dict[str, Any]
+
+
+class SharedLimit(NamedTuple):
+    """A size limit on the whole topic or disk, as it stands."""
+
+    setting: str
+    limit_bytes: int
+    free_bytes: int
+    """Until it next removes something."""
+    size_bytes: int
+    """Of all that it may take from."""
+    bytes_per_second: float
+    step_bytes: int = 0
+    """How much more it takes than it must."""
 
 
 @dataclass(frozen=True)
@@ -31,9 +45,11 @@ class PartitionSnapshot:
     """What the cleaner is failing to do here."""
     caveats: Caveats = field(default_factory=Caveats)
     reclaim: ReclaimState = field(default_factory=ReclaimState)
-    budget_bytes: int | None = None
-    """The leader's `cordwood.disk.budget`."""
+    shared_limits: Sequence[SharedLimit] = ()
+    """The budget among them is the leader's."""
     was_erased_from: bool = False
+    bytes_per_second: float = 0
+    """How fast the partition was written to lately."""
 
     @property
     def name(self) -> str:

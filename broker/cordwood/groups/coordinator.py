@@ -11,6 +11,7 @@ from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step, Ti
 from cordwood.coordinator.replay import PendingWrites
 from cordwood.groups import stored
 from cordwood.groups.classic.group import ClassicGroup, Limits
+from cordwood.groups.former_offsets import FormerOffsets
 from cordwood.groups.messages import (
     Commit,
     Committed,
@@ -21,7 +22,8 @@ from cordwood.groups.messages import (
     MemberIdentity,
     SyncRequest,
 )
-from cordwood.peers.calls import GroupPosition
+from cordwood.groups.stored import Former, FormerKey
+from cordwood.peers.calls import Commits, GroupPosition
 from cordwood.protocol import wire
 from cordwood_client.errors import (
     CordwoodError,
@@ -40,12 +42,21 @@ from cordwood_client.errors import (
 
 Refusals: TypeAlias = dict[Partition, CordwoodError]
 
+FIND_ENDS = "find-ends"
+"""The job that leads to `note_ends`."""
 _MAX_ID_PREFIX = 1000
+_NO_COMMIT = Committed(0, -1, "", 0, "")
 
 
 class Catalog(Protocol):
-    def __call__(self, partition: Partition, /) -> str | None:
-        """The id of the partition's topic, or None if there is no such partition."""
+    def topic_id(self, partition: Partition) -> str | None:
+        """None if there is no such partition."""
+
+    def may_come_back(self, topic_id: str) -> bool:
+        """Whether the topic is deleted, and that can be undone."""
+
+    def is_held_by(self, group_id: str, topic_id: str) -> bool: ...
+    def start_offset(self, topic_id: str, index: int) -> int: ...
 
 
 class GroupCoordinator:
@@ -53,16 +64,17 @@ class GroupCoordinator:
         self,
         records: Mapping[bytes, bytes],
         config: BrokerConfig,
-        topic_id: Catalog,
+        catalog: Catalog,
         unique: Callable[[], str],
         undecided: Iterable[tuple[int, bytes, bytes]] = (),
     ) -> None:
         """`records` is what the log holds, and `unique` gives the random part of each new member id."""
         self._config = config
-        self._topic_id = topic_id
+        self._catalog, self._topic_id = catalog, catalog.topic_id
         self._unique = unique
         self._limits = Limits(config.group_max_size, config.group_initial_rebalance_delay_ms)
-        saved, self._offsets = stored.read_all(records)
+        saved, self._offsets, former = stored.read_all(records)
+        self._former = FormerOffsets(former)
         self._by_topic: dict[str, dict[tuple[str, int], int]] = {}
         """The same offsets by topic, then by group and partition. Retention asks for one topic at a time."""
         for name, offsets in self._offsets.items():
@@ -88,7 +100,7 @@ class GroupCoordinator:
         for group in self._groups.values():
             group.resume(step)
             self._watch(group)
-        self.drop_deleted_topics(step)
+        self.follow_topics(step)
         self.expire(step)
 
     def tick(self, step: Step) -> None:
@@ -188,12 +200,44 @@ class GroupCoordinator:
             self._store(group_id, partition, committed)
 
     def positions(self, topic: str | None) -> list[GroupPosition]:
-        """In one topic, or in all."""
+        """In one topic, or in all. Those that have expired are among them."""
         return [
             GroupPosition(group_id, name, index, offset)
             for name in (self._by_topic if topic is None else [topic])
             for (group_id, index), offset in self._by_topic.get(name, {}).items()
+        ] + self.expired_positions(topic)
+
+    def expired_positions(self, topic: str | None) -> list[GroupPosition]:
+        return [
+            GroupPosition(key.group_id, *key.partition, former.committed.offset)
+            for key, former in self._former.items(topic)
+            if former.has_expired
+            and key.topic_id == self._topic_id(key.partition)
+            and not self._has_offset(key)
         ]
+
+    def commits(self, group_id: str, partitions: Sequence[Partition], topic_id: str) -> Commits:
+        found = map(self._offsets.get(group_id, {}).get, partitions)
+        valid = [each if each and each.topic_id == topic_id else _NO_COMMIT for each in found]
+        return Commits(
+            [each.offset if each.offset > 0 else 0 for each in valid], [each.committed_ms for each in valid]
+        )
+
+    def topics_of_unknown_end(self) -> set[str]:
+        """The ids of those that `note_ends` has yet to hear of."""
+        return {
+            key.topic_id
+            for key, former in self._former.items()
+            if former.has_expired and former.end_offset < 0
+        }
+
+    def note_ends(self, step: Step, ends: Mapping[tuple[str, int], int]) -> None:
+        """An expired offset is remembered until what the log now holds after it is gone."""
+        for key, former in self._former.items():
+            end_offset = ends.get((key.topic_id, key.partition[1]))
+            if former.has_expired and former.end_offset < 0 and end_offset is not None:
+                self._former.put(step, key, former._replace(end_offset=end_offset))
+        self._review_former(step)
 
     def listing(self) -> list[GroupSummary]:
         return [GroupSummary(group.id, group.protocol_type, group.state) for group in self._groups.values()]
@@ -207,10 +251,14 @@ class GroupCoordinator:
         return view._replace(protocol=None, members=members)
 
     def delete(self, step: Step, group_id: str) -> None:
-        group = self._existing(group_id)
-        if group.state is not GroupState.EMPTY:
-            raise _in_use(group)
-        self._forget(step, group_id)
+        former = self._former.keys_of(group_id)
+        if group_id in self._groups or not former:
+            group = self._existing(group_id)
+            if group.state is not GroupState.EMPTY:
+                raise _in_use(group)
+            self._forget(step, group_id)
+        for key in former:
+            self._former.drop(step, key)
 
     def delete_offsets(self, step: Step, group_id: str, partitions: Collection[Partition]) -> Refusals:
         group = self._existing(group_id)
@@ -225,15 +273,22 @@ class GroupCoordinator:
                     f"Group {group_id!r} is subscribed to topic {partition[0]!r}. Stop its members first."
                 )
         self._drop(step, group_id, [each for each in partitions if each not in refusals])
+        for key in self._former.keys_of(group_id):
+            if key.partition in partitions and key.partition not in refusals:
+                self._former.drop(step, key)
         return refusals
 
-    def drop_deleted_topics(self, step: Step) -> None:
+    def follow_topics(self, step: Step) -> None:
+        """Drop the offsets of deleted topics, and restore those of topics that were brought back."""
         for group_id, offsets in list(self._offsets.items()):
             gone = [each for each, committed in offsets.items() if committed.topic_id != self._topic_id(each)]
+            restorable = [each for each in gone if self._catalog.may_come_back(offsets[each].topic_id)]
+            self._remember(step, group_id, restorable, has_expired=False)
             self._drop(step, group_id, gone)
         for _, (group_id, partition), committed in list(self._undecided):
             if committed.topic_id != self._topic_id(partition):
                 self._drop(step, group_id, [partition])
+        self._review_former(step)
 
     def expire(self, step: Step) -> None:
         """Drop the offsets that have been of no use for the whole retention, and groups left with none."""
@@ -246,10 +301,56 @@ class GroupCoordinator:
             may_expire = group.changed_ms <= limit_ms if is_empty else group.state is GroupState.STABLE
             if may_expire and (subscribed := group.subscribed_topics()) is not None:
                 offsets = self._offsets.get(group.id, {}).items()
-                old = [each for each, committed in offsets if committed.committed_ms <= limit_ms]
-                self._drop(step, group.id, [each for each in old if each[0] not in subscribed])
+                old = [
+                    partition
+                    for partition, committed in offsets
+                    if committed.committed_ms <= limit_ms
+                    and partition[0] not in subscribed
+                    and not self._catalog.is_held_by(group.id, committed.topic_id)
+                ]
+                self._remember(step, group.id, old, has_expired=True)
+                self._drop(step, group.id, old)
             if is_empty and group.id not in self._offsets and not group.offered_ids:
                 self._forget(step, group.id)
+        self._review_former(step)
+        if self.topics_of_unknown_end():
+            step.jobs.append(FIND_ENDS)
+
+    def _remember(
+        self, step: Step, group_id: str, partitions: Iterable[Partition], *, has_expired: bool
+    ) -> None:
+        for partition in partitions:
+            committed = self._offsets[group_id][partition]
+            if committed.offset >= 0:
+                self._former.put(
+                    step, FormerKey(group_id, partition, committed.topic_id), Former(committed, has_expired)
+                )
+
+    def _review_former(self, step: Step) -> None:
+        for key, former in self._former.items():
+            if key.topic_id != self._topic_id(key.partition):
+                is_spent = not self._catalog.may_come_back(key.topic_id)
+            elif former.has_expired:
+                unread_from = max(
+                    former.committed.offset, self._catalog.start_offset(key.topic_id, key.partition[1])
+                )
+                is_spent = self._has_offset(key) or 0 <= former.end_offset <= unread_from
+            else:
+                is_spent = True
+                self._restore(step, key, former.committed._replace(committed_ms=step.now_ms))
+            if is_spent:
+                self._former.drop(step, key)
+
+    def _restore(self, step: Step, key: FormerKey, committed: Committed) -> None:
+        if not self._has_offset(key):
+            self._groups.setdefault(key.group_id, ClassicGroup(key.group_id, self._limits))
+            self._store(key.group_id, key.partition, committed)
+            step.writes.append(
+                (stored.offset_key(key.group_id, key.partition), stored.offset_value(committed))
+            )
+
+    def _has_offset(self, key: FormerKey) -> bool:
+        return key.partition in self._offsets.get(key.group_id, ())
 
     def _store(self, group_id: str, partition: Partition, committed: Committed) -> None:
         self._offsets.setdefault(group_id, {})[partition] = committed

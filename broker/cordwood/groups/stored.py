@@ -1,6 +1,7 @@
-"""The records of `__consumer_offsets`, byte for byte as Kafka 4 writes them."""
+"""The records of `__consumer_offsets`, byte for byte as Kafka 4 writes them, and one kind of our own."""
 
 import logging
+import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -14,11 +15,40 @@ logger = logging.getLogger(__name__)
 _OFFSET_VERSION, _GROUP_VERSION = 4, 3
 _OFFSET_FIELDS = ("offset", "leaderEpoch", "metadata", "commitTimestamp", "topicId")
 _GROUP_FIELDS = ("protocolType", "generation", "protocol", "leader", "currentStateTimestamp", "members")
+_FORMER_KEY = struct.Struct(">h22s")
+"""The type of the record and the topic's id. An offset's key follows."""
+_FORMER_TYPE = 0x4357  # Far from Kafka's types. Its tools pass over one that they do not know.
+_FORMER_VALUE = struct.Struct(">?q")
+"""The last two fields of `Former`. An offset's value follows."""
+
+
+class FormerKey(NamedTuple):
+    group_id: str
+    partition: Partition
+    topic_id: str
+
+
+class Former(NamedTuple):
+    """An offset that has expired, or whose topic is deleted but may be brought back."""
+
+    committed: Committed
+    has_expired: bool
+    end_offset: int = -1
+    """Where the log ended when it expired, once that is known."""
 
 
 class StoredGroups(NamedTuple):
     groups: dict[str, GroupView]
     offsets: dict[str, dict[Partition, Committed]]
+    former: dict[FormerKey, Former]
+
+
+def former_key(key: FormerKey) -> bytes:
+    return _FORMER_KEY.pack(_FORMER_TYPE, key.topic_id.encode()) + offset_key(key.group_id, key.partition)
+
+
+def former_value(former: Former) -> bytes:
+    return _FORMER_VALUE.pack(former.has_expired, former.end_offset) + offset_value(former.committed)
 
 
 def offset_key(group_id: str, partition: Partition) -> bytes:
@@ -40,7 +70,7 @@ def group_value(group: GroupView) -> bytes:
 
 def read_all(records: Mapping[bytes, bytes]) -> StoredGroups:
     """Like Kafka, pass over kinds of record that a later release may add."""
-    stored = StoredGroups({}, {})
+    stored = StoredGroups({}, {}, {})
     for key, value in records.items():
         try:
             if OFFSET_KEY.is_type_of(key):
@@ -48,6 +78,10 @@ def read_all(records: Mapping[bytes, bytes]) -> StoredGroups:
                 stored.offsets.setdefault(group_id, {})[topic, index] = committed
             elif GROUP_KEY.is_type_of(key):
                 stored.groups[GROUP_KEY.decode(key)[1]["group"]] = _group(value)
+            elif key.startswith(_FORMER_TYPE.to_bytes(2)):
+                group_id, topic, index = OFFSET_KEY.decode(key[_FORMER_KEY.size :])[1].values()
+                former = Former(_offset(value[_FORMER_VALUE.size :]), *_FORMER_VALUE.unpack_from(value))
+                stored.former[FormerKey(group_id, (topic, index), former.committed.topic_id)] = former
         except BadRequest as error:
             logger.error("Ignoring the group record with key %r, since %s.", key[:200], error)
     return stored

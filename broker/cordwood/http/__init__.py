@@ -20,6 +20,7 @@ from cordwood.http import (
     settings,
     topics,
     transactions,
+    undo,
 )
 from cordwood.http.context import LISTENER, SERVICE
 from cordwood.http.failures import as_error_bodies
@@ -29,7 +30,7 @@ from cordwood.service import Service
 
 _ROUTES = tuple(
     module.routes
-    for module in (produce, fetch, topics, settings, groups, transactions, insight, erasure, clock)
+    for module in (produce, fetch, topics, settings, groups, transactions, insight, erasure, undo, clock)
 )
 _CLOSING_SECONDS = 1
 

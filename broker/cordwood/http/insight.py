@@ -32,22 +32,16 @@ async def explain(request: web.Request) -> web.Response:
 
 @routes.post("/v1/topics/{topic}/config/dry-run")
 async def dry_run_topic(request: web.Request) -> web.Response:
-    changes = changes_in(await read_fields(request, *EDIT_FIELDS))
-    return reply(
-        request,
-        await service_of(request).insight.dry_run_topic(
-            principal_of(request), request.match_info["topic"], changes
-        ),
-    )
+    insight, changes = service_of(request).insight, changes_in(await read_fields(request, *EDIT_FIELDS))
+    rehearse = insight.quick_dry_run if "quick" in request.query else insight.dry_run_topic
+    return reply(request, await rehearse(principal_of(request), request.match_info["topic"], changes))
 
 
 @routes.post("/v1/brokers/{broker}/config/dry-run")
 async def dry_run_broker(request: web.Request) -> web.Response:
-    changes = changes_in(await read_fields(request, *EDIT_FIELDS))
-    return reply(
-        request,
-        await service_of(request).insight.dry_run_broker(principal_of(request), broker_of(request), changes),
-    )
+    insight, changes = service_of(request).insight, changes_in(await read_fields(request, *EDIT_FIELDS))
+    rehearse = insight.quick_dry_run if "quick" in request.query else insight.dry_run_broker
+    return reply(request, await rehearse(principal_of(request), broker_of(request), changes))
 
 
 @routes.get("/v1/history")

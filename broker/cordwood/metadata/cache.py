@@ -1,7 +1,7 @@
 """The store's keys, read as topics, partitions, brokers and settings."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
@@ -11,6 +11,7 @@ from cordwood.metadata.erasures import Erasure
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.metadata.store import MetadataStore
+from cordwood.metadata.undoables import Undoable
 from cordwood.platform.waiting import Waiter, Watchers
 from cordwood_client.errors import PolicyViolation, UnknownTopicOrPartition
 
@@ -27,6 +28,8 @@ class TopicMetadata:
     assignment: tuple[tuple[int, ...], ...]
     """Each partition's replicas, the preferred leader first."""
     overrides: Mapping[str, str]
+    former_name: str | None = None
+    """Set while it is deleted, and kept for `undo` under a name that no client can use."""
 
     @property
     def internal(self) -> bool:
@@ -41,6 +44,7 @@ class TopicMetadata:
             "id": self.id,
             "assignment": [list(each) for each in self.assignment],
             "config": dict(self.overrides),
+            **({"former_name": self.former_name} if self.former_name else {}),
         }
 
 
@@ -58,6 +62,7 @@ class MetadataDelta:
     """Those whose topic, state or settings changed. Some may no longer exist."""
     starts: list[PartitionId] = field(default_factory=list)
     """Those whose start moved."""
+    arrivals: list[PartitionId] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)
     """The first part of each key that changed."""
 
@@ -82,7 +87,11 @@ class MetadataCache:
         self.store = store
         self.node_id = node_id
         self.topics: dict[str, TopicMetadata] = {}
+        self.deleted_topics: dict[str, TopicMetadata] = {}
+        """Those that `undo` can bring back. They are replicated as before, and `topics_by_id` has them."""
         self.topics_by_id: dict[str, TopicMetadata] = {}
+        self.undoables: dict[str, Undoable] = {}
+        """By id, oldest first."""
         self.layers = BrokerLayers(static)
         self.broker_config = resolve_broker(self.layers)
         self.listeners: list[Callable[[MetadataDelta], None]] = []
@@ -96,6 +105,7 @@ class MetadataCache:
         self._watchers = Watchers()
         self._topic_names = SimilarNames(self.topics)
         self._configs: dict[str, TopicConfig] = {}
+        self._keeping: dict[str, list[Undoable]] = {}
         self._states: dict[PartitionId, PartitionState] = {}
         self._members: dict[str, set[int]] = {keys.NODES: set(), keys.CLAIMS: set(), keys.READY: set()}
         store.on_change = self._apply
@@ -120,10 +130,13 @@ class MetadataCache:
         """The brokers that may lead or be in sync, each with a number that changes whenever it rejoins."""
         return {node: self.store.revision(keys.ready(node)) for node in sorted(self._members[keys.READY])}
 
+    @property
+    def old_nodes(self) -> list[int]:
+        return [each for each in self.known_nodes if self.store.get(keys.node(each)).get("format", 1) < 2]
+
     def require_upgraded(self, feature: str) -> None:
         """For what a broker of format 1 would not carry out, or could not load."""
-        old = [each for each in self.known_nodes if self.store.get(keys.node(each)).get("format", 1) < 2]
-        if old:
+        if old := self.old_nodes:
             raise PolicyViolation(
                 f"{feature} needs a newer release than broker {old[0]} last ran. Upgrade every broker first."
             )
@@ -169,7 +182,7 @@ class MetadataCache:
         return [self.state(each).leader for each in topic.partitions] if topic else []
 
     def all_partitions(self) -> Iterator[PartitionId]:
-        return (partition for topic in self.topics.values() for partition in topic.partitions)
+        return (partition for topic in self.topics_by_id.values() for partition in topic.partitions)
 
     def label(self, partition: PartitionId) -> str:
         return f"{self.topics_by_id[partition.topic_id].name}-{partition.partition}"
@@ -184,6 +197,21 @@ class MetadataCache:
     def start_offset(self, partition: PartitionId) -> int:
         return int(self.store.get(keys.start(partition), 0))
 
+    def keeping(self, topic_id: str) -> list[Undoable]:
+        """The changes for whose sake the topic's removed records stay in its files."""
+        return self._keeping.get(topic_id, [])
+
+    def undo_starts(self, partition: PartitionId) -> dict[str, int]:
+        """By the id of each of those, where the log started before it, if the start has moved since."""
+        stored = self.store.get(keys.kept(partition), {}) if partition.topic_id in self._keeping else {}
+        return {each.id: stored[each.id] for each in self.keeping(partition.topic_id) if each.id in stored}
+
+    def kept_from(self, partition: PartitionId) -> int:
+        return min((self.start_offset(partition), *self.undo_starts(partition).values()))
+
+    def formerly(self, name: str) -> list[TopicMetadata]:
+        return [each for each in self.deleted_topics.values() if each.former_name == name]
+
     def removable_below(self, partition: PartitionId) -> int:
         """How far every replica, running or not, has compacted. Only tombstones before that may go."""
         replicas = self.state(partition).replicas
@@ -194,9 +222,10 @@ class MetadataCache:
     def config(self, topic_id: str) -> TopicConfig:
         if (config := self._configs.get(topic_id)) is None:
             topic = self.topics_by_id[topic_id]
-            config = self._configs[topic_id] = resolve_topic(
-                topic.overrides, self.layers, internal=topic.internal
-            )
+            config = resolve_topic(topic.overrides, self.layers, internal=topic.internal)
+            if topic.former_name:
+                config = replace(config, removal_paused=True, retention_hold_groups=())
+            self._configs[topic_id] = config
         return config
 
     async def until(self, condition: Callable[[], bool]) -> None:
@@ -207,14 +236,19 @@ class MetadataCache:
 
     def _apply(self, changed: Collection[str]) -> None:
         change = MetadataDelta()
+        per_partition: dict[str, Callable[[PartitionId], None]] = {
+            keys.STARTS: change.starts.append,
+            keys.ARRIVALS: change.arrivals.append,
+            keys.PARTITIONS: change.partitions.add,
+            keys.CLEANED: change.partitions.add,
+        }
         for key in changed:
             kind, _, rest = key.partition("/")
             change.kinds.add(kind)
             if kind == keys.TOPICS:
                 change.partitions.update(self._load_topic(rest))
-            elif kind in (keys.STARTS, keys.PARTITIONS, keys.CLEANED):
+            elif note := per_partition.get(kind):
                 topic_id, index, *_ = rest.split("/")
-                note = change.starts.append if kind == keys.STARTS else change.partitions.add
                 note(PartitionId(topic_id, int(index)))
             elif kind == keys.ERASURES:
                 self.erasures_ended += self.erasures.pop(rest, None) is not None
@@ -225,6 +259,8 @@ class MetadataCache:
                 (members.add if key in self.store.entries else members.discard)(int(rest))
                 if key == keys.ready(self.node_id) and self.store.get(key) == self.process_id:
                     self.own_incarnations.add(self.store.revision(key))
+        if keys.UNDO in change.kinds:
+            change.partitions.update(self._load_undoables(changed))
         for partition in change.partitions:
             self._states.pop(partition, None)
         if keys.TOPICS in change.kinds:
@@ -241,14 +277,30 @@ class MetadataCache:
 
     def _load_topic(self, name: str) -> list[PartitionId]:
         touched = []
-        if old := self.topics.pop(name, None):
-            del self.topics_by_id[old.id]
+        if old := self.topics.pop(name, None) or self.deleted_topics.pop(name, None):
+            if self.topics_by_id.get(old.id) is old:  # Else its new name has been loaded already.
+                del self.topics_by_id[old.id]
             self._configs.pop(old.id, None)
             touched += old.partitions
         if stored := self.store.get(keys.topic(name)):
-            topic = TopicMetadata(
-                name, stored["id"], tuple(map(tuple, stored["assignment"])), stored["config"]
-            )
-            self.topics[name] = self.topics_by_id[topic.id] = topic
+            assignment = tuple(map(tuple, stored["assignment"]))
+            topic = TopicMetadata(name, stored["id"], assignment, stored["config"], stored.get("former_name"))
+            (self.deleted_topics if topic.former_name else self.topics)[name] = topic
+            self.topics_by_id[topic.id] = topic
+            self._configs.pop(topic.id, None)
             touched += topic.partitions
         return touched
+
+    def _load_undoables(self, changed: Collection[str]) -> Iterator[PartitionId]:
+        known, before, self._keeping = self.undoables, self._keeping, {}
+        for key in (each for each in changed if each.startswith(f"{keys.UNDO}/")):
+            known.pop(key.partition("/")[2], None)
+            if stored := self.store.get(key):
+                known[stored["id"]] = Undoable.of(stored)
+        self.undoables = dict(sorted(known.items(), key=lambda pair: pair[1].number))
+        for each in self.undoables.values():
+            for topic_id in each.keeps:
+                self._keeping.setdefault(topic_id, []).append(each)
+        for topic_id in {*before, *self._keeping} & self.topics_by_id.keys():
+            if before.get(topic_id) != self._keeping.get(topic_id):
+                yield from self.topics_by_id[topic_id].partitions

@@ -4,12 +4,12 @@ A partition has its own few keys, so a busy one cannot push out the past of a qu
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, takewhile
 from typing import Any
 
 from cordwood.cleaner import PartitionId
-from cordwood.cleaner.entries import Cause, EntryKind, HistoryEntry, merged, with_removal
+from cordwood.cleaner.entries import Cause, EntryKind, HistoryEntry, merged, removals_before, with_removal
 from cordwood.metadata import keys
 from cordwood.metadata.store import MetadataStore
 
@@ -70,6 +70,18 @@ def note_removals(
     after = list(before.values())
     for entry in new:
         after = with_removal(after, entry, REMOVAL_SLOTS)
+    return _replacing(partition, before, after)
+
+
+def forget_removals(store: MetadataStore, partition: PartitionId, start: int) -> dict[str, Any]:
+    """For a start that goes back. The entry of the undo tells of it."""
+    before = _removals_by_key(store, partition)
+    return _replacing(partition, before, removals_before(list(before.values()), start))
+
+
+def _replacing(
+    partition: PartitionId, before: Mapping[str, HistoryEntry], after: Sequence[HistoryEntry]
+) -> dict[str, Any]:
     outdated = [key for key, entry in before.items() if entry not in after]
     unused = (key for key in _removal_keys(partition) if key not in before)
     written = (entry.stored() for entry in after if entry not in before.values())

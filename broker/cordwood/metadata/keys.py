@@ -21,7 +21,8 @@ NODES, CLAIMS, READY = "nodes", "claims", "ready"
 FULL = "full"
 HISTORY, CHANGES, DESTRUCTIONS = "history", "changes", "destructions"
 ERASURES, ERASED = "erasures", "erased"
-PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED)
+UNDO, KEPT, ARRIVALS = "undo", "kept", "arrivals"
+PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED, KEPT, ARRIVALS)
 
 
 def topic(name: str) -> str:
@@ -42,6 +43,18 @@ def partition(which: PartitionId) -> str:
 
 def start(which: PartitionId) -> str:
     return f"{STARTS}/{which.topic_id}/{which.partition}"
+
+
+def kept(which: PartitionId) -> str:
+    return f"{KEPT}/{which.topic_id}/{which.partition}"
+
+
+def arrivals(which: PartitionId) -> str:
+    return f"{ARRIVALS}/{which.topic_id}/{which.partition}"
+
+
+def undo(undo_id: str) -> str:
+    return f"{UNDO}/{undo_id}"
 
 
 def cleaned(which: PartitionId, node_id: int) -> str:

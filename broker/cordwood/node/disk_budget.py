@@ -5,16 +5,19 @@ Writes check the budget themselves, so it holds whatever this does. This only ma
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from cordwood.cleaner.planner.oldest import find_oldest, stride_for
+from cordwood.cleaner.planner import held_from
+from cordwood.cleaner.planner.oldest import Candidate, find_oldest, stride_for
 from cordwood.cleaner.planner.verdicts import OverDiskBudget
 from cordwood.config import BrokerConfig, resolve_broker
 from cordwood.config.values import DiskShare
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.node.shared_limits import SharedLimits, skipping_trouble
+from cordwood.node.undo_keeper import UndoKeeper
 from cordwood.peers.calls import BUDGET_CUTS, BudgetProposal
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Threads
@@ -63,13 +66,15 @@ class BudgetKeeper:
         replicas: ReplicaManager,
         peers: Peers,
         limits: SharedLimits,
+        undo: UndoKeeper,
     ) -> None:
         self.is_exhausted = False
         """Records were refused, and nothing may go to make room for them."""
         self.listeners: list[Callable[[], None]] = []
         """Called when that changes."""
         self._metadata, self._levels, self._replicas, self._limits = metadata, levels, replicas, limits
-        self._budget = directory.budget
+        self._budget, self._undo = directory.budget, undo
+        self._usage, self._usage_at = (0, 0.0), -math.inf
         self._is_making_room = True
         self._reconciler = Reconciler("Keeping to the disk budget", self._keep)
         self._budget.listeners.append(self._reconciler.request)
@@ -81,6 +86,17 @@ class BudgetKeeper:
         """Whether writes are about to be refused, although room is on its way."""
         levels = self._budget.levels
         return levels is not None and self._is_making_room and self._budget.used_bytes > levels.writes_wait
+
+    def usage(self) -> tuple[int, float]:
+        """The bytes that the budget may take from, and how fast all logs here grow. Up to a second old."""
+        clock, logs = self._limits.clock, (each.log for each in self._replicas.held.values())
+        if clock.monotonic() >= self._usage_at + _PERIOD_SECONDS:
+            now_ms, size, rate = clock.now_ms(), 0, 0.0
+            for log in logs:
+                size += log.disk_bytes * log.config.yields_to_budget
+                rate += log.written.bytes_per_second(now_ms)
+            self._usage, self._usage_at = (size, rate), clock.monotonic()
+        return self._usage
 
     async def run(self) -> None:
         self._reconciler.request()
@@ -116,6 +132,10 @@ class BudgetKeeper:
             await asyncio.sleep(_FRUITLESS_SECONDS)  # Each write asks again.
 
     async def _make_room(self, levels: Levels) -> bool:
+        if await self._undo.make_room():
+            await self._limits.free(self._replicas.held.values(), 0)
+            self._reconciler.request()
+            return True
         before = sum(each.log.disk_bytes for each in self._replicas.held.values())
         moved = await self._limits.move_starts(await self._find_starts(levels), OverDiskBudget(levels.limit))
         # A little that is removed but not yet freed is left alone: it soon goes a segment at a time.
@@ -138,13 +158,13 @@ class BudgetKeeper:
         giving = [
             each
             for each in held
-            if each.log.config.has_limit
+            if each.log.config.yields_to_budget
             and each.knows_what_is_committed
             and each.log.start_offset < each.log.stable_offset
         ]
 
         def find() -> dict[Replica, int]:
-            removed_bytes, logs = 0, {}
+            removed_bytes = 0
             for replica in held:
                 with skipping_trouble():
                     removed_bytes += replica.log.view().removed_bytes
@@ -152,11 +172,19 @@ class BudgetKeeper:
             excess = (
                 self._budget.used_bytes + self._budget.refused_bytes - removed_bytes - levels.removal_stops
             )
-            for number, replica in enumerate(giving):
-                with skipping_trouble():
-                    logs[number] = (view := replica.log.view()), view.start_offset
-            oldest = find_oldest(logs, excess, stride_for(excess, len(logs)), by_segment=True).stretches
-            return {giving[each.log]: each.end_offset for each in oldest}
+            starts: dict[Replica, int] = {}
+            for against_size in (False, True):  # A hold gives way only when nothing else is left.
+                logs = {}
+                for number, replica in enumerate(giving if excess > 0 else ()):
+                    with skipping_trouble():
+                        view, config = replica.log.view(), replica.log.config
+                        end = held_from(view.hold, config, against_size=against_size)
+                        logs[number] = Candidate(view, config, starts.get(replica, view.start_offset), end)
+                for each in find_oldest(
+                    logs, excess, stride_for(excess, len(logs)), by_segment=True
+                ).stretches:
+                    starts[giving[each.log]], excess = each.end_offset, excess - each.size_bytes
+            return starts
 
         return await self._limits.again_if_stale(find) if giving else {}
 

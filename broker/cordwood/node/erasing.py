@@ -154,7 +154,8 @@ class Erasing:
         return [
             item
             for item in await self._set_aside.list_again()
-            if item.topic not in INTERNAL_TOPICS and (erasure.topic is None or item.may_be_of(erasure.topic))
+            if item.topic not in INTERNAL_TOPICS
+            and (erasure.topic is None or item.may_be_of(erasure.topic) or item.topic_id in erasure.ends)
         ]
 
     async def _examine(self, partition: PartitionId, job: Callable[[Log, Callable[[], None]], T]) -> T | None:

@@ -12,14 +12,17 @@ from cordwood.controller.controller import Controller
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta, TopicMetadata
 from cordwood.metadata.store import Changes
+from cordwood.node.arrivals import ArrivalKeeper
 from cordwood.node.disk_budget import BudgetKeeper, BudgetLevels
 from cordwood.node.disk_monitor import DiskMonitor
 from cordwood.node.erasing import Erasing
+from cordwood.node.holds import HoldKeeper
 from cordwood.node.recorder import MetadataRecorder
 from cordwood.node.set_aside import SetAsideKeeper
 from cordwood.node.shared_limits import SharedLimits
 from cordwood.node.startup import NodeStorage, open_storage, retry_while_etcd_is_down
 from cordwood.node.topic_caps import TopicCaps
+from cordwood.node.undo_keeper import UndoKeeper
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import BrokerClock, Environment
 from cordwood.platform.tasks import BackgroundTasks
@@ -50,6 +53,9 @@ class Node:
     budget: BudgetKeeper
     topic_caps: TopicCaps
     set_aside: SetAsideKeeper
+    holds: HoldKeeper
+    arrivals: ArrivalKeeper
+    undo: UndoKeeper
     _storage: NodeStorage
     _replication: "Replication | None" = None
 
@@ -96,6 +102,7 @@ class Node:
             self.tasks,
             self._replica,
             self._note_compaction,
+            lambda topic_ids, seconds: self.holds.confirm(topic_ids, seconds),
         )
         self.cleaner = Cleaner(self.clock, env.threads, self.metadata.broker_config, self.recorder)
         directory = storage.directory
@@ -127,8 +134,8 @@ class Node:
         await self._catch_up_with_erasures()
         await self.set_aside.reconciler.done()
         self.cleaner.start()
-        self.tasks.start(self.topic_caps.run())
-        self.tasks.start(self.budget.run())
+        for keeper in (self.holds, self.arrivals, self.undo, self.topic_caps, self.budget):
+            self.tasks.start(keeper.run())
 
     async def hand_over(self) -> None:
         """Let other brokers take over what this one leads. Call it while the listeners still answer."""
@@ -157,13 +164,21 @@ class Node:
     async def catch_up_with_clock(self) -> None:
         """Return once this broker's cleaner has done all that the stored clock offset makes due."""
         await self.metadata.store.catch_up()
-        await asyncio.wrap_future(self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0)))
+        offset_ms, ended_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0), -1
+        # The end of a window is a deadline too: compaction waits for it.
+        while (end_ms := self.undo.next_end_ms) and ended_ms < end_ms <= self.clock.wall.now_ms() + offset_ms:
+            await asyncio.wrap_future(self.cleaner.advance_clock(end_ms - self.clock.wall.now_ms()))
+            await self.undo.reconciler.done()
+            await self.settled()
+            ended_ms = end_ms
+        await asyncio.wrap_future(self.cleaner.advance_clock(offset_ms))
         await self.apply_shared_limits()
         await self.set_aside.reconciler.done()
         await self.report_compaction()
 
     async def apply_shared_limits(self) -> None:
         """Return once the caps on topics and the disk budget have removed what they must here."""
+        await self.holds.refresh()
         await self.topic_caps.applied()
         await self.budget.applied()
 
@@ -213,12 +228,15 @@ class Node:
             self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))
 
     def _keep_disk(self, levels: BudgetLevels) -> None:
-        """Build all that bounds or empties the data directory, beyond each log's own limits."""
+        """Build all that decides what the data directory keeps, beyond each log's own limits."""
         metadata, directory, threads = self.metadata, self._storage.directory, self.env.threads
         replicas, peers = self.replicas, self.peers
         limits = SharedLimits(self.cleaner, self.recorder, threads, self.clock)
         self.topic_caps = TopicCaps(metadata, replicas, peers, limits)
-        self.budget = BudgetKeeper(metadata, directory, levels, replicas, peers, limits)
+        self.holds = HoldKeeper(metadata, replicas, peers, threads, self.clock, self.tasks)
+        self.arrivals = ArrivalKeeper(metadata, replicas, threads, self.clock)
+        self.undo = UndoKeeper(metadata, replicas, directory.reserve, self.clock, self.amend)
+        self.budget = BudgetKeeper(metadata, directory, levels, replicas, peers, limits, self.undo)
         self.disk = DiskMonitor(metadata, directory, self.budget, threads, clustered=self.identity.clustered)
         self.set_aside = SetAsideKeeper(metadata, directory, replicas, peers, threads, self.clock)
         self._erasing = Erasing(

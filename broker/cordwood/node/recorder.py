@@ -5,15 +5,17 @@ import contextlib
 import json
 import logging
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from itertools import groupby
 from typing import Any, TypeAlias
 
 from cordwood.cleaner import PartitionId, Removal, RoundResult
 from cordwood.cleaner.entries import Arrival, Cause, EntryKind, HistoryEntry
+from cordwood.cleaner.planner import held_from
 from cordwood.cleaner.planner.verdicts import OverDiskBudget, OverTopicSize, Requested
-from cordwood.metadata import history, keys
+from cordwood.metadata import history, keys, undo
 from cordwood.metadata.cache import OFFSETS_TOPIC, MetadataCache
+from cordwood.metadata.undoables import Undoable, UndoKind
 from cordwood.node.group_positions import Positions, group_positions
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock, Threads
@@ -28,11 +30,16 @@ audit_logger = logging.getLogger("cordwood.audit")
 _Moves: TypeAlias = list[tuple[Removal, HistoryEntry]]
 """Those of one partition, in order."""
 
-_KEYS_PER_PARTITION = 9  # Its start, and two of the history for each of up to four removals.
+_KEYS_PER_PARTITION = (
+    12  # Its start, what undo keeps, and two of the history for each of up to five removals.
+)
 _ENTRY_BYTES = 4096  # Without groups. Most of that is for a client's name.
 _PARTITIONS_PER_TURN = 250
 _COMMITS_AT_ONCE = 4
 _LOOKUP_SECONDS = 0.25
+_CONFIRM_SECONDS = 0.5
+_FREE_POSITIONS = 10_000
+_SECONDS_PER_POSITION = 100e-6  # Beyond those, so that asking takes about a hundredth of a core.
 
 
 class MetadataRecorder:
@@ -45,13 +52,16 @@ class MetadataRecorder:
         tasks: BackgroundTasks,
         find_replica: Callable[[PartitionId], Replica | None],
         on_round: Callable[[], None],
+        confirm_holds: Callable[[Collection[str], float], Awaitable[set[str]]],
     ) -> None:
         self.listeners: list[Callable[[HistoryEntry], None]] = []
         """Called with each entry that this broker adds to the history, before it is merged with others."""
         self._metadata, self._peers, self._threads, self._clock = metadata, peers, threads, clock
         self._tasks, self._find_replica, self._on_round = tasks, find_replica, on_round
+        self._confirm_holds = confirm_holds
         self._loop = asyncio.get_running_loop()
         self._positions: dict[str, Positions] = {}
+        self._fresh_until: dict[str, float] = {}
         self._lookups: dict[str, asyncio.Task[None]] = {}
 
     def move_starts(self, removals: Sequence[Removal]) -> set[PartitionId]:
@@ -64,6 +74,10 @@ class MetadataRecorder:
 
     async def commit_moves(self, removals: Sequence[Removal], client: str | None = None) -> set[PartitionId]:
         """Return the partitions that moved. In the others, what the verdict rested on had changed."""
+        # A group may have been set back since the verdict, or its coordinator lost.
+        yielding = {each.partition.topic_id for each in removals if _yields_to_hold(each)}
+        unconfirmed = await self._confirm_holds(yielding, _CONFIRM_SECONDS)
+        removals = [each for each in removals if each.partition.topic_id not in unconfirmed]
         await self._refresh_positions({removal.partition.topic_id for removal in removals})
         topics, now_ms = dict(self._metadata.topics_by_id), self._clock.now_ms()
 
@@ -110,7 +124,7 @@ class MetadataRecorder:
         while waiting and max(len(changes), len(expect)) + _KEYS_PER_PARTITION <= store.max_operations:
             moves = waiting.popleft()
             last = moves[-1][0]
-            if not self._is_current(last):
+            if not (self._is_current(last) and self._may_go([removal for removal, _ in moves])):
                 continue
             noted = history.note_removals(store, last.partition, (entry for _, entry in moves))
             room -= sum(
@@ -121,7 +135,7 @@ class MetadataRecorder:
                 waiting.appendleft(moves)
                 break
             taken.append(moves)
-            changes |= {keys.start(last.partition): last.verdict.end, **noted}
+            changes |= {keys.start(last.partition): last.verdict.end, **noted, **self._for_undo(moves)}
             expect |= store.unchanged(keys.start(last.partition), keys.partition(last.partition))
             if len(taken) % _PARTITIONS_PER_TURN == 0:
                 await asyncio.sleep(0)  # What changes meanwhile fails the commit.
@@ -130,9 +144,40 @@ class MetadataRecorder:
         for moves in taken:
             for removal, entry in moves:
                 self.announce(entry)
+                if entry.broke_hold and entry in history.removals(store, removal.partition):
+                    logger.warning(
+                        "The hold on %s-%d gave way to %s", entry.topic, entry.partition, entry.reason
+                    )
                 if entry.on_arrival:
                     _warn_once(entry, history.removals(store, removal.partition))
         return [moves[0][0].partition for moves in taken]
+
+    def _may_go(self, removals: Sequence[Removal]) -> bool:
+        replica = self._find_replica(removals[0].partition)
+        assert replica
+        hold, config = replica.log.hold, replica.log.config
+        return not (config.removal_paused or undo.is_being_undone(self._metadata, replica.partition)) and all(
+            each.verdict.end <= held_from(hold, config) for each in removals if _yields_to_hold(each)
+        )
+
+    def _for_undo(self, moves: _Moves) -> dict[str, Any]:
+        (first, entry), metadata = moves[0], self._metadata
+        partition, start = first.partition, first.verdict.start
+        if not isinstance(first.verdict.reason, Requested):
+            return undo.note_move(metadata, partition, start)
+        until_ms = entry.at_ms + undo.window_ms(metadata, metadata.config(partition.topic_id).undo_window_ms)
+        name = f"{partition.topic_id}-{metadata.store.mirrored_revision}-{entry.at_ms}"
+        change = Undoable(
+            name,
+            UndoKind.RECORDS.value,
+            entry.at_ms,
+            until_ms,
+            entry.client,
+            topic=entry.topic,
+            topic_id=partition.topic_id,
+            keeps=[partition.topic_id],
+        )
+        return undo.note_request(metadata, partition, start, change)
 
     def _is_current(self, removal: Removal) -> bool:
         replica, reason = self._find_replica(removal.partition), removal.verdict.reason
@@ -187,10 +232,12 @@ class MetadataRecorder:
         if OFFSETS_TOPIC not in self._metadata.topics:
             return
         self._positions = {each: known for each, known in self._positions.items() if each in topics}
+        now = self._clock.monotonic()
+        self._fresh_until = {each: until for each, until in self._fresh_until.items() if until > now}
         started = {
             each: self._tasks.start(self._look_up(each, topics[each].name))
             for each in topic_ids
-            if each in topics and each not in self._lookups
+            if each in topics and each not in self._lookups and each not in self._fresh_until
         }
         self._lookups |= started
         if started:
@@ -201,8 +248,15 @@ class MetadataRecorder:
             found = await group_positions(self._metadata, self._peers, name)
             last_known = {} if found.complete else self._positions.get(topic_id, {})
             self._positions[topic_id] = {**last_known, **found.by_group()}
+            rest_seconds = (len(found.rows) - _FREE_POSITIONS) * _SECONDS_PER_POSITION
+            self._fresh_until[topic_id] = self._clock.monotonic() + rest_seconds
         finally:
             del self._lookups[topic_id]
+
+
+def _yields_to_hold(removal: Removal) -> bool:
+    gives_way = removal.is_for_size and removal.config.hold_gives_way
+    return not (gives_way or isinstance(removal.verdict.reason, Requested))
 
 
 def _warn_once(entry: HistoryEntry, recorded: Sequence[HistoryEntry]) -> None:
@@ -210,6 +264,7 @@ def _warn_once(entry: HistoryEntry, recorded: Sequence[HistoryEntry]) -> None:
         cause = "look like seconds" if entry.on_arrival == Arrival.SECONDS else "lie too far back"
         logger.warning(
             "%d record(s) of %s-%d had passed retention.ms when they arrived, and were removed: "
-            "their timestamps %s. Fix the producer, or set message.timestamp.type=LogAppendTime.",
+            "their timestamps %s. Fix the producer, or set cordwood.retention.clock=arrival to age "
+            "records from when they arrive.",
             *(entry.records, entry.topic, entry.partition, cause),
         )

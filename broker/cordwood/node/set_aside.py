@@ -75,11 +75,13 @@ class SetAsideKeeper:
         if replica is None or self._metadata.node_id not in replica.state.isr:
             return None
         log = replica.log
+        if log.config.removal_paused:
+            return None
         if item.is_folder and history.was_erased_from(self._metadata.store, item.topic):
             return "keys were erased from its topic"
         if log.config.by_segment:
             return None
-        if log.start_offset > item.first_offset:
+        if log.kept_from > item.first_offset:
             return "its partition has since lost records that it holds"
         waited_ms = self._clock.now_ms() - self._first_seen_ms[item.path]
         has_waited = waited_ms >= reclaim_lag_ms(log.config) or item.topic_id in self._cleaned

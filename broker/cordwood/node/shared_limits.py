@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cordwood.cleaner import Cleaner, Removal
 from cordwood.cleaner.planner import plan_retention
-from cordwood.cleaner.planner.verdicts import RemovalReason, Remove
+from cordwood.cleaner.planner.verdicts import OverDiskBudget, RemovalReason, Remove
 from cordwood.cleaner.removals import has_segments_before
 from cordwood.node.recorder import MetadataRecorder
 from cordwood.platform import Clock, Threads
@@ -50,9 +50,12 @@ class SharedLimits:
             for replica, offset in starts.items():
                 with skipping_trouble():
                     view, config = replica.log.view(), replica.log.config
+                    may_go = (
+                        config.yields_to_budget if isinstance(reason, OverDiskBudget) else config.has_limit
+                    )
                     verdicts = list(self.due_anyway(replica, view))
                     start = verdicts[-1].end if verdicts else view.start_offset
-                    if start < offset <= view.stable_offset and config.has_limit:
+                    if start < offset <= view.stable_offset and may_go:
                         verdicts.append(Remove(start, offset, reason))
                         removals += [Removal.of(replica.partition, each, view, config) for each in verdicts]
             return removals
@@ -71,7 +74,7 @@ class SharedLimits:
                         found[replica] = size
             return found
 
-        trimmed = [each for each in replicas if each.log.start_offset > each.cleaner_state.reclaim.done_below]
+        trimmed = [each for each in replicas if each.log.kept_from > each.cleaner_state.reclaim.done_below]
         return await self.threads.run(measure, trimmed) if trimmed else {}
 
     async def free(self, replicas: Iterable[Replica], allowed_bytes: int) -> None:

@@ -10,13 +10,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cordwood.cleaner.entries import EntryKind, HistoryEntry, worst_affected
+from cordwood.config import TopicConfig
 from cordwood.config.table import SINCE_FORMAT_2
 from cordwood.controller.topics import NewTopic, plan_growth, plan_topic
-from cordwood.metadata import history, keys
+from cordwood.metadata import history, keys, undo
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import Changes
+from cordwood.metadata.undoables import Undoable, UndoKind
 from cordwood.node.node import Node
-from cordwood_client.errors import TopicAlreadyExists
+from cordwood_client.errors import PolicyViolation, TopicAlreadyExists
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,24 @@ class Holdings(NamedTuple):
 def require_known_everywhere(node: Node, settings: Iterable[str]) -> None:
     for name in sorted(SINCE_FORMAT_2.intersection(settings)):
         node.metadata.require_upgraded(name)
+
+
+def require_unpaused(name: str, config: TopicConfig) -> None:
+    if config.removal_paused:
+        raise PolicyViolation(
+            f"Removal is paused for topic {name!r}, so nothing was removed. To let it go on, set "
+            "cordwood.removal.paused=false."
+        )
+
+
+def require_removable(name: str, config: TopicConfig) -> None:
+    """For deleting the topic, or records of it."""
+    require_unpaused(name, config)
+    if config.deletion_protection:
+        raise PolicyViolation(
+            f"Topic {name!r} is protected, so nothing was deleted. If you mean to, first set "
+            "cordwood.deletion.protection=false."
+        )
 
 
 async def create_topic(
@@ -89,19 +109,22 @@ async def delete_topic(node: Node, name: str, client: str | None, held: Holdings
 
     def decide() -> Changes:
         topic, now_ms = node.metadata.topic(name), node.clock.now_ms()
+        config = node.metadata.config(topic.id)
+        require_removable(name, config)
         ids.append(topic.id)
         entry = HistoryEntry(EntryKind.TOPIC_DELETED.value, now_ms, now_ms, name, client=client)
         entry = replace(entry, topic_id=topic.id, partitions=len(topic.assignment))
         if held:
             unread = worst_affected(held.unread)
             entry = replace(entry, records=held.records, size_bytes=held.size_bytes, unread=unread)
-        # A broker deletes data only on such a record, never because a topic seems not to exist.
-        holders = {node_id for replicas in topic.assignment for node_id in replicas}
-        return {
-            keys.topic(name): None,
-            **{keys.deleted(topic.id, node_id): name for node_id in holders},
-            **history.note_change(node.metadata.store, entry),
-        }
+        noted = history.note_change(node.metadata.store, entry)
+        if window_ms := undo.window_ms(node.metadata, config.undo_window_ms):
+            kind, until_ms = UndoKind.TOPIC.value, now_ms + window_ms
+            change = Undoable(
+                node.env.new_id(), kind, now_ms, until_ms, client, topic=name, topic_id=topic.id
+            )
+            return undo.hiding(topic) | undo.note_undoable(node.metadata, change) | noted
+        return undo.deleting(topic) | noted
 
     await node.amend(decide)
     logger.info("Deleted topic %s", name)

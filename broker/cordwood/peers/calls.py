@@ -122,6 +122,27 @@ class GroupPosition(NamedTuple):
     offset: int
 
 
+class CommitsRequest(NamedTuple):
+    topic: str
+    topic_id: str
+    partitions: int
+    groups: list[str]
+
+
+class Commits(NamedTuple):
+    """One group's, for each partition of a topic. Both are 0 where it has none."""
+
+    offsets: list[int]
+    committed_ms: list[int]
+
+
+class TopicUsage(NamedTuple):
+    size_bytes: int = 0
+    """Of what is readable."""
+    held_bytes: int = 0
+    bytes_per_second: float = 0
+
+
 class VerifyRequest(NamedTuple):
     transactional_id: str
     producer: Pair
@@ -142,6 +163,7 @@ class OldestRequest(NamedTuple):
     """The offset from which a partition counts, where that is not its start."""
     wanted_bytes: int
     stride: int
+    past_holds: bool
 
 
 class BudgetProposal(NamedTuple):
@@ -184,8 +206,8 @@ TOPIC_LIMITS = PeerCall[str, dict[str, int]]("topic-limits")
 TOPIC_SIZES = PeerCall[None, dict[str, int]]("topic-sizes")
 """The bytes in the partitions that the broker leads, by topic id."""
 
-CAPPED_SIZES = PeerCall[None, dict[str, int]]("capped-sizes")
-"""The readable bytes in the partitions that the broker leads, by the id of each topic that has a cap."""
+CAPPED_SIZES = PeerCall[None, dict[str, TopicUsage]]("capped-sizes")
+"""For the partitions that the broker leads, by the id of each topic that has a cap."""
 OLDEST = PeerCall[OldestRequest, Oldest]("oldest")
 BUDGET_CUTS = PeerCall[BudgetProposal, list[tuple[str, int, int]]]("budget-cuts")
 """Where each partition would start, by topic id, if the broker's disk budget changed so."""
@@ -197,12 +219,18 @@ WRITE_TOMBSTONES = PeerCall[TombstonesRequest, int]("write-tombstones")
 SEARCH = PeerCall[dict[str, Any], SearchResult]("search")
 """Reads all of a broker's files that an erasure, in its stored form, would."""
 
+SETTLE = PeerCall[None, None]("settle")
+"""Returns once the broker has acted on the metadata as it is now."""
 COMMIT_WRITES = PeerCall[None, None]("commit-writes")
 CATCH_UP_WITH_CLOCK = PeerCall[None, None]("catch-up-with-clock")
 FINISH_CLOCK_JUMP = PeerCall[None, None]("finish-clock-jump")
 
 GROUP_POSITIONS = PeerCall[PositionsRequest, list[GroupPosition | None]]("group-positions")
 """None stands for a shard that did not answer."""
+COMMITS = PeerCall[CommitsRequest, list[Commits]]("commits")
+"""For groups that the broker coordinates. It fails unless it is sure of all of them."""
+LAPSED_GROUPS = PeerCall[str, list[str]]("lapsed-groups")
+"""Those whose positions in a topic are only remembered, since their offsets have expired."""
 LIST_GROUPS = PeerCall[list[int], Sequence[tuple[str, str, str]]]("list-groups")
 LIST_TRANSACTIONS = PeerCall[list[int], Sequence[tuple[str, int, str, int]]]("list-transactions")
 VERIFY_TRANSACTION = PeerCall[VerifyRequest, Pair]("verify-transaction")

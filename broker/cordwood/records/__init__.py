@@ -22,10 +22,10 @@ from cordwood.records.compaction import (
 from cordwood.records.engine import COMPILED, loops
 from cordwood.records.erasure import Eraser, HashedKeys, without_erased
 from cordwood.records.header import HEADER_SIZE, BatchHeader, blank_header, iter_headers, read_header, stamp
-from cordwood.records.key_map import KeyMap, SlicedKeyMap, keys_per_slice
-from cordwood.records.record import Row
+from cordwood.records.key_map import KeyMap, RankedKeyMap, SlicedKeyMap, keys_per_slice
+from cordwood.records.record import Row, version_of
 from cordwood.records.search import Matches, find_key
-from cordwood.records.values import CompactionRules, SegmentSummary, Verified
+from cordwood.records.values import CompactionRules, Ranking, SegmentSummary, Verified
 
 crc32c = loops.crc32c
 first_entry = loops.first_entry
@@ -49,6 +49,8 @@ __all__ = [
     "KeyMap",
     "Marker",
     "Matches",
+    "RankedKeyMap",
+    "Ranking",
     "Row",
     "SegmentSummary",
     "Skip",
@@ -76,6 +78,7 @@ __all__ = [
     "shift_timestamps",
     "stamp",
     "verify",
+    "version_of",
     "without_erased",
     "without_records_before",
 ]

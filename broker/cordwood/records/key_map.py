@@ -7,7 +7,7 @@ from cordwood.records import engine
 from cordwood.records.batches import Skip, holds_wanted_data
 from cordwood.records.codecs import Buffer
 from cordwood.records.header import inflated
-from cordwood.records.values import HASH_COUNT, MAX_KEYS, MAX_OFFSET_SPAN
+from cordwood.records.values import HASH_COUNT, MAX_KEYS, MAX_OFFSET_SPAN, Ranking
 
 Read: TypeAlias = Callable[[int, int], Iterable[Buffer]]
 """Gives the whole, verified batches between two offsets."""
@@ -50,6 +50,23 @@ class KeyMap:
             else:
                 self.table.end_offset = max(self.end_offset, header.next_offset)
         return self._has_room
+
+
+class RankedKeyMap(KeyMap):
+    """The record of each key with the highest version. An earlier record can then supersede a later one."""
+
+    def __init__(self, first_offset: int, max_keys: int, ranking: Ranking, spared: int) -> None:
+        """`max_keys` is what a plain map would hold in the same memory. Nothing supersedes `spared`."""
+        super().__init__(first_offset, max(2, max_keys * 3 // 5))
+        self.table.rank_by(ranking, spared)
+
+    def compare_with(self, earlier: Iterable[Buffer], start: int, skip: Skip | None = None) -> None:
+        """Let the records from `start` on that precede the mapped ones compete for the keys it has."""
+        table, end_offset = self.table, self.end_offset
+        table.end_offset, table.looks_only, self._has_room = start, True, True
+        for data in earlier if self.keys else ():
+            self.add(data, skip)
+        table.end_offset = end_offset
 
 
 def keys_per_slice(offsets: range, max_keys: int) -> int | None:

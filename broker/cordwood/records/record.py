@@ -1,10 +1,11 @@
 """Single records inside an uncompressed batch: their varints, their fields and the input they are made of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from cordwood.records.codecs import Buffer
 from cordwood.records.header import HEADER_SIZE, INT64_MAX, NO_TIMESTAMP, BatchHeader
+from cordwood.records.values import MAX_VERSION_DIGITS, NO_VERSION, Ranking
 from cordwood_client.errors import CorruptMessage, InvalidRecord
 
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
@@ -38,6 +39,16 @@ class NewRecord(NamedTuple):
 def wrap_int64(number: int) -> int:
     """Timestamps and their deltas overflow as Java's do, so any base can express any timestamp."""
     return (number + 2**63) % 2**64 - 2**63
+
+
+def version_of(ranking: Ranking, timestamp: int, headers: Iterable[tuple[bytes, bytes | None]]) -> int:
+    """The last header of that name counts. It holds up to 18 decimal digits, or a big-endian long."""
+    if ranking.header is None:
+        return timestamp
+    value = dict(headers).get(ranking.header) or b""
+    if value.isdigit() and len(value) <= MAX_VERSION_DIGITS:
+        return int(value)
+    return int.from_bytes(value, signed=True) if len(value) == 8 else NO_VERSION
 
 
 def bad_records(base_offset: int) -> CorruptMessage:

@@ -12,6 +12,16 @@ DIGEST_BYTES = 16
 """Of a key's hash, and of the secret that goes into it."""
 HASH_COUNT = 2**62
 """Each key has a hash below this, by which a key map can be told to take only some."""
+MAX_VERSION_DIGITS = 18
+NO_VERSION = -(2**63)
+"""Of a record that lacks the header, or has something else than a number in it."""
+
+
+class Ranking(NamedTuple):
+    """What makes a record the latest of its key, before its offset does."""
+
+    header: bytes | None
+    """The one that holds a version. None is the record's timestamp."""
 
 
 class Fault(StrEnum):

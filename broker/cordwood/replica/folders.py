@@ -1,7 +1,7 @@
 """Matches the folders on disk with the partitions that the metadata gives this broker. All of it blocks."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from cordwood.cleaner import PartitionId
@@ -64,8 +64,12 @@ class LogManager:
                 raise
         return results
 
-    def sweep(self, live: Collection[str], deleted: Collection[str]) -> None:
-        """Remove the folders of deleted topics, and set aside those of topics that nobody knows."""
+    def sweep(self, live: Mapping[str, str], deleted: Collection[str]) -> None:
+        """Remove the folders of deleted topics, and set aside those of topics that nobody knows.
+
+        The others get the name that `live` has for their topic's id.
+        """
+        misnamed = []
         for stray in self._directory.strays() if deleted else ():
             if stray.topic_id in deleted:
                 self._directory.discard(stray, "its topic was deleted")
@@ -74,6 +78,13 @@ class LogManager:
                 self._directory.delete(folder.path)
             elif folder.topic_id is not None and folder.topic_id not in live:
                 self._directory.set_aside(folder.path, "the metadata has no topic with its id")
+            elif folder.topic_id is not None and folder.topic != live[folder.topic_id]:
+                misnamed.append((live[folder.topic_id], folder))
+        # A deleted topic's name has its id in it. Those go first, and leave their old names to others.
+        for name, folder in sorted(misnamed, key=lambda pair: str(pair[1].topic_id) not in pair[0]):
+            self._directory.rename(folder, name)
+        if misnamed:
+            self._directory.sync()
         self.set_aside_changes += 1
         gone = [
             key

@@ -56,6 +56,7 @@ class ReplicaManager:
         """Those of the last run, if it failed. Requests do not wait for its retries."""
         self._watchers = Watchers()
         self._sweep = True
+        self._names = {topic_id: each.name for topic_id, each in metadata.topics_by_id.items()}
         metadata.listeners.append(self._note)
 
     @property
@@ -176,18 +177,32 @@ class ReplicaManager:
             if replica := self.held.get(partition):
                 if self._metadata.exists(partition):
                     replica.observe()
-                else:
+                if not self._is_in_place(replica):
                     replica.resign()
         for replica in filter(None, map(self.held.get, change.starts)):
             if self._metadata.exists(replica.partition):
                 replica.follow_start()
+        for replica in filter(None, map(self.held.get, change.arrivals)):
+            replica.follow_arrivals()
         if change.kinds & {keys.ERASURES, keys.ERASED}:
             for replica in self.held.values():
                 replica.note_erasures()
-        self._sweep |= keys.DELETED in change.kinds
+        self._sweep |= (keys.TOPICS in change.kinds and self._has_renamed()) or keys.DELETED in change.kinds
         if change.kinds & {keys.TOPICS, keys.PARTITIONS, keys.DELETED}:
             self._stale |= change.partitions
             self.reconciler.request()
+
+    def _is_in_place(self, replica: Replica) -> bool:
+        """False once its topic is deleted, or has a new name because `undo` keeps it or brought it back."""
+        metadata = self._metadata
+        return metadata.exists(replica.partition) and replica.log.name == metadata.label(replica.partition)
+
+    def _has_renamed(self) -> bool:
+        before, self._names = (
+            self._names,
+            {key: each.name for key, each in self._metadata.topics_by_id.items()},
+        )
+        return any(self._names.get(topic_id, name) != name for topic_id, name in before.items())
 
     def _deleted_topic_ids(self) -> set[str]:
         metadata = self._metadata
@@ -196,20 +211,29 @@ class ReplicaManager:
 
     async def _remove_deleted(self, stale: set[PartitionId]) -> None:
         metadata, store = self._metadata, self._metadata.store
-        if not self._sweep and all(metadata.exists(each) for each in stale if each in self.held):
+        if not self._sweep and all(self._is_in_place(self.held[each]) for each in stale if each in self.held):
             return
         self._sweep = False
-        live = set(metadata.topics_by_id)
+        live = self._names
         deleted = self._deleted_topic_ids()
         self.offline = {each: why for each, why in self.offline.items() if each.topic_id in live}
         try:
-            gone = [self.held.pop(each) for each in list(self.held) if each.topic_id not in live]
-            await asyncio.gather(*(each.close(f"{each.log.name} was deleted.", save=False) for each in gone))
+            gone = [
+                self.held.pop(key) for key, each in list(self.held.items()) if not self._is_in_place(each)
+            ]
+            stale.update(each.partition for each in gone)
+            await _finish_all(
+                *(
+                    each.close(f"{each.log.name} was deleted.", save=each.partition.topic_id in live)
+                    for each in gone
+                )
+            )
             await self._threads.run(self._folders.sweep, live, deleted)
             for topic_id in deleted:
                 await store.commit({keys.deleted(topic_id, metadata.node_id): None}, {})
             # Those commits were noted as changes too, but leave nothing to sweep.
-            self._sweep = bool(self._deleted_topic_ids())
+            renamed = any(self._names.get(topic_id, name) != name for topic_id, name in live.items())
+            self._sweep = bool(self._deleted_topic_ids()) or renamed
         except BaseException:
             self._sweep = True
             raise
@@ -243,7 +267,7 @@ class ReplicaManager:
                 each,
                 metadata.topics_by_id[each.topic_id].name,
                 metadata.config(each.topic_id),
-                metadata.start_offset(each),
+                metadata.kept_from(each),
                 len(metadata.state(each).replicas) > 1,
             )
             for each in filter(metadata.exists, partitions)
@@ -271,6 +295,7 @@ class ReplicaManager:
                 if result.lost:
                     self.lost.add(partition)
                 replica.observe()
+                replica.follow_arrivals()
             else:
                 result.log.close("The topic was deleted.")
 

@@ -12,14 +12,15 @@ from cordwood.cleaner import Cleaner, CleanerState, PartitionId
 from cordwood.cleaner.entries import Cause
 from cordwood.config import NEVER, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
-from cordwood.metadata import history
+from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.platform import BrokerClock, Syncer, Threads
 from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.records import Eraser, Writable
 from cordwood.replica.flusher import Flusher
 from cordwood.replica.leadership import Leadership
-from cordwood.storage import Appended, DamagedLog, Log, LogView, StaleView
+from cordwood.replica.room import Room
+from cordwood.storage import Appended, DamagedLog, Hold, Log, LogView, StaleView
 from cordwood.storage.reserve import is_full
 from cordwood.storage.rolling import SEGMENTS_PER_LIMIT
 from cordwood_client.errors import (
@@ -63,6 +64,8 @@ class Replica:
         """Of the erasures under way. What they cover is not copied in."""
         self.unapplied_erasers: list[Eraser] = []
         """Those that this broker has yet to carry out. What they cover is not served."""
+        self.rooms: tuple[Room, ...] = ()
+        """Where a hold refuses writes at a size limit: the partition's, then any that its topic shares."""
         self._limits_changed_ms = -MIN_RECLAIM_LAG_MS
         self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
         self._context = context
@@ -110,8 +113,16 @@ class Replica:
         if (config.limits, config.mode) != (log.config.limits, log.config.mode):
             self._limits_changed_ms = self._context.clock.now_ms()
         self.follow_start()
-        known = log.config, log.max_segment_bytes, cleaner_state.removable_below
-        if (config, segment_bytes, removable_below) != known:
+        until_ms = max((each.until_ms for each in metadata.keeping(self.partition.topic_id)), default=0)
+        known = (
+            log.config,
+            log.max_segment_bytes,
+            cleaner_state.removable_below,
+            cleaner_state.undoable_until_ms,
+        )
+        self._note_room(config)
+        if (config, segment_bytes, removable_below, until_ms) != known:
+            cleaner_state.undoable_until_ms = until_ms  # Before the settings, under which a round may be due.
             log.configure(config, segment_bytes)
             cleaner_state.removable_below, cleaner_state.swept_ms = removable_below, -1
             self._context.cleaner.wake(cleaner_state)
@@ -123,18 +134,33 @@ class Replica:
     def follow_start(self) -> None:
         """Take in the start of the log that the metadata has."""
         context, log, cleaner_state = self._context, self.log, self.cleaner_state
-        before = log.start_offset
-        log.advance_start(context.metadata.start_offset(self.partition))
-        if log.start_offset == before:
+        start, kept_from, metadata = log.start_offset, log.kept_from, context.metadata
+        log.advance_start(metadata.start_offset(self.partition), metadata.kept_from(self.partition))
+        if (log.start_offset, log.kept_from) == (start, kept_from):
             return
-        is_news = not (cleaner_state.leading and log.start_offset == cleaner_state.moving_to)
-        if 0 <= context.clock.now_ms() - self._limits_changed_ms < MIN_RECLAIM_LAG_MS:
-            cleaner_state.requested_below = log.start_offset
+        window_ended = kept_from < min(start, log.kept_from)
+        is_news = window_ended or not (cleaner_state.leading and log.start_offset == cleaner_state.moving_to)
+        if window_ended or 0 <= context.clock.now_ms() - self._limits_changed_ms < MIN_RECLAIM_LAG_MS:
+            cleaner_state.requested_below = log.kept_from
         elif is_news:
-            ends = history.ends_of_removals(context.metadata.store, self.partition, Cause.REQUEST)
-            cleaner_state.requested_below = max(cleaner_state.requested_below, *ends, 0)
+            ends = history.ends_of_removals(metadata.store, self.partition, Cause.REQUEST)
+            cleaner_state.requested_below = min(max(cleaner_state.requested_below, *ends, 0), log.kept_from)
         if is_news:
+            cleaner_state.moving_to = 0
             context.cleaner.wake(cleaner_state)
+
+    def follow_arrivals(self) -> None:
+        """Take in the stored times, as far as they are of this log: an unclean election reuses offsets."""
+        log = self.log
+        if stored := self._context.metadata.store.get(keys.arrivals(self.partition)):
+            end = log.epochs.end_of(stored["epoch"], log.end_offset)[1]
+            times = [(offset, at_ms) for offset, at_ms in stored["times"] if offset < end]
+            log.arrivals = (*times, *((end, at_ms) for _, at_ms in stored["times"][len(times) :][:1]))
+
+    def note_hold(self, hold: Hold) -> None:
+        if hold != self.log.hold:
+            self.log.hold, self.cleaner_state.swept_ms = hold, -1
+            self._context.cleaner.wake(self.cleaner_state)
 
     def note_erasures(self) -> None:
         metadata = self._context.metadata
@@ -157,6 +183,7 @@ class Replica:
             if epoch != self.log.epochs.latest:
                 await self._context.threads.run(self.log.begin_epoch, epoch)
             if self.is_elected and self.state.epoch == epoch:
+                self.follow_arrivals()
                 self.leadership = Leadership(epoch, self.log.end_offset, self._context.clock.monotonic())
                 self.cleaner_state.leading = True
                 self.advance()
@@ -308,9 +335,20 @@ class Replica:
         partitions = len(self._context.metadata.topics_by_id[self.partition.topic_id].assignment)
         return min(most, config.topic_cap // SEGMENTS_PER_LIMIT // min(partitions, _MAX_SHARES_OF_CAP))
 
+    def _note_room(self, config: TopicConfig) -> None:
+        _, limit_bytes, cap = config.limits
+        if not config.retention_hold_groups or config.hold_gives_way or (limit_bytes, cap) == (None, None):
+            self.rooms = ()
+        elif not self.rooms or config != self.log.config:
+            # Until it is measured, all that is there counts as held.
+            same = self.rooms and config.retention_hold_groups == self.log.config.retention_hold_groups
+            held_bytes = self.rooms[0].held_bytes if same else self.log.disk_bytes
+            room = Room(Cause.SIZE.value, NEVER if limit_bytes is None else limit_bytes, held_bytes)
+            self.rooms = (room, *self.rooms[1:]) if cap is not None else (room,)
+
     def _adopt(self) -> CleanerState:
-        """Until `observe` says how far the other replicas are, no tombstone may go."""
-        return self._context.cleaner.adopt(self.partition, self.log, removable_below=0)
+        """Until `observe` has taken in the metadata, nothing is compacted, and no tombstone may go."""
+        return self._context.cleaner.adopt(self.partition, self.log, removable_below=0, undoable_until_ms=1)
 
     def _close_log(self, reason: str, save: bool) -> None:
         try:

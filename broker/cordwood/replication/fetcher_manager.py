@@ -119,7 +119,7 @@ async def _is_sound(replica: Replica) -> bool:
 def _check_from(offset: int, view: LogView) -> int | None:
     """Verify a bounded stretch of the log, and return where to go on, if anywhere."""
     size = 0
-    for chunk in view.batches(max(offset, view.start_offset), view.end_offset):
+    for chunk in view.batches(max(offset, view.kept_from), view.end_offset):
         size += len(chunk.data)
         if size >= _CHECK_BYTES:
             return chunk.next_offset

@@ -84,7 +84,7 @@ class FetchResponder:
             max_bytes = self._metadata.broker_config.replica_fetch_max_bytes
 
             def read(view: LogView) -> memoryview:
-                if offset < view.start_offset and offset < _first_batch(view):
+                if offset < view.kept_from and offset < _first_batch(view):
                     raise NotLeaderOrFollower("The start of the log has just moved.")
                 chunk = view.read(offset, view.end_offset, max_bytes)
                 return chunk.data if chunk else memoryview(b"")
@@ -99,13 +99,13 @@ class FetchResponder:
 
 def _first_batch(view: LogView) -> int:
     """Delete-records can leave the start inside a batch, and batches are copied whole."""
-    return min(view.start_offset, view.place_of(view.start_offset).offset)
+    return min(view.kept_from, view.place_of(view.kept_from).offset)
 
 
 async def _correction(replica: Replica, position: FetchPosition) -> tuple[Any, ...] | None:
     """What the follower must do before its log is a prefix of ours, if anything."""
     log = replica.log
-    if position.wants_restart or position.end_offset < log.start_offset:
+    if position.wants_restart or position.end_offset < log.kept_from:
         first = await replica.examine(_first_batch)
         if position.wants_restart or position.end_offset < first:
             return (

@@ -19,6 +19,7 @@ from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
 from cordwood.service.topics import Topics
 from cordwood.service.transactions import Transactions
+from cordwood.service.undo import Undo
 from cordwood_client.errors import BrokerNotAvailable
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Service:
         self.reads = Reads(node, self.buffers)
         self.removals = Removals(node)
         self.erasures = Erasures(node)
+        self.undo = Undo(node, self.settings, self.insight)
         self.groups = Groups(node)
         self.transactions = Transactions(node, self.writes, self.groups)
         self.clock = ClockControl(node, self.groups)

@@ -98,6 +98,8 @@ class ClockControl:
     async def _commit_writes(self, _: None) -> None:
         """What was acknowledged before a jump must age with it, even if it was not yet committed."""
         await await_commits(self._node.replicas.held.values(), _COMMIT_SECONDS)
+        await self._node.arrivals.stored()
+        await self._node.holds.refresh()
 
     async def _on_every_broker(
         self, operation: PeerCall[None, None], failed: dict[int, CordwoodError]

@@ -22,6 +22,7 @@ from cordwood.metadata.erasures import Erasure
 from cordwood.metadata.store import Changes
 from cordwood.node.node import Node
 from cordwood.node.tombstones import Tombstones
+from cordwood.node.topics import require_unpaused
 from cordwood.peers.calls import LOG_ENDS, SEARCH
 from cordwood.records import Eraser, HashedKeys
 from cordwood.records.values import DIGEST_BYTES
@@ -73,11 +74,12 @@ class Erasures:
     async def erase(self, principal: Principal, asked: ErasureRequest) -> Reply:
         """Return once every broker that runs has erased the keys, or has failed to."""
         topics, hashed = await self._check(principal, asked)
+        readable = [each for each in topics if not each.former_name]
         node, wanted = self._node, sorted(set(asked.keys))
         erasure = Erasure(hashed, await self._log_ends(topics), asked.topic)
         # First, since afterwards nothing would tell which partitions had which keys.
         tombstones = (
-            await self._tombstones.write(topics, wanted, by_hash=bool(asked.topic))
+            await self._tombstones.write(readable, wanted, by_hash=bool(asked.topic))
             if asked.tombstone
             else None
         )
@@ -110,14 +112,22 @@ class Erasures:
         if asked.topic is None:
             authorize(principal, AclOperation.ALTER, CLUSTER)
             await metadata.store.catch_up()
-            topics = [each for _, each in sorted(metadata.topics.items()) if not each.internal]
+            topics = [
+                each
+                for _, each in sorted((metadata.topics | metadata.deleted_topics).items())
+                if not each.internal
+            ]
         else:
             authorize(principal, AclOperation.DELETE, Resource.topic(asked.topic))
             await metadata.store.catch_up()
-            topics = [metadata.topic(asked.topic)]
+            topics = metadata.formerly(asked.topic)
+            if asked.topic in metadata.topics or not topics:
+                topics.insert(0, metadata.topic(asked.topic))
         for topic in topics:
             for operation in (AclOperation.DELETE, *([AclOperation.WRITE] if asked.tombstone else [])):
-                authorize(principal, operation, Resource.topic(topic.name))
+                authorize(principal, operation, Resource.topic(topic.former_name or topic.name))
+            if not topic.former_name:
+                require_unpaused(topic.name, metadata.config(topic.id))
             if topic.internal:
                 raise InvalidTopic(
                     f"{topic.name} holds the broker's own state, so nothing is erased from it."

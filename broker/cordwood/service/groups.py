@@ -10,7 +10,7 @@ from cordwood.coordinator.machine import Partition, Step
 from cordwood.coordinator.replay import Contents
 from cordwood.coordinator.runtime import CoordinatorRuntime, segment_size
 from cordwood.coordinator.shard import Shard
-from cordwood.groups.coordinator import GroupCoordinator, Refusals
+from cordwood.groups.coordinator import FIND_ENDS, GroupCoordinator, Refusals
 from cordwood.groups.messages import (
     Commit,
     Committed,
@@ -28,9 +28,20 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import OFFSETS_TOPIC, BrokerAddress, MetadataDelta
 from cordwood.node.group_positions import POSITIONS_SECONDS
 from cordwood.node.node import Node
-from cordwood.peers.calls import GROUP_POSITIONS, LIST_GROUPS, GroupPosition, PositionsRequest
+from cordwood.peers.calls import (
+    COMMITS,
+    GROUP_POSITIONS,
+    LAPSED_GROUPS,
+    LIST_GROUPS,
+    LOG_ENDS,
+    Commits,
+    CommitsRequest,
+    GroupPosition,
+    PositionsRequest,
+)
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
-from cordwood_client.errors import CordwoodError
+from cordwood.service.group_catalog import TopicCatalog
+from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError
 
 T = TypeVar("T")
 
@@ -52,12 +63,19 @@ class Groups:
             config.offsets_topic_replication_factor,
             config=settings,
         )
+        self._catalog = TopicCatalog(node.metadata)
         self._shards = CoordinatorRuntime(
-            node, topic, self._restore, commit_timeout_ms=config.offsets_commit_timeout_ms
+            node,
+            topic,
+            self._restore,
+            commit_timeout_ms=config.offsets_commit_timeout_ms,
+            job=self._find_ends,
         )
-        self._topic_ids = set(node.metadata.topics_by_id)
+        self._topics = self._named_topics()
         node.metadata.listeners.append(self._note)
         node.peers.serve(GROUP_POSITIONS, self._positions_here)
+        node.peers.serve(COMMITS, self._commits_here)
+        node.peers.serve(LAPSED_GROUPS, self._lapsed_here)
         node.peers.serve(LIST_GROUPS, self._list_of)
 
     def stop_waiting(self) -> None:
@@ -189,6 +207,41 @@ class Groups:
         answers += await asyncio.gather(*map(ask, busy))
         return [row for rows in answers for row in rows]
 
+    async def _commits_here(self, request: CommitsRequest) -> list[Commits]:
+        partitions, found = [(request.topic, index) for index in range(request.partitions)], []
+
+        async def commits(group_id: str) -> Commits:
+            return await self._decide(
+                group_id, lambda groups, _: groups.commits(group_id, partitions, request.topic_id)
+            )
+
+        try:
+            async with asyncio.timeout(POSITIONS_SECONDS):
+                for group_id in request.groups:
+                    found.append(await commits(group_id))
+                    await asyncio.sleep(0)
+        except TimeoutError:
+            raise CoordinatorNotAvailable("The groups' offsets are slow to commit.") from None
+        return found
+
+    async def _lapsed_here(self, topic: str) -> list[str]:
+        rows = await self._shards.collect(self._shards.open, lambda groups: groups.expired_positions(topic))
+        return sorted({each.group for each in rows})
+
+    async def _find_ends(self, shard: Shard[GroupCoordinator], _: str) -> None:
+        """The next expiry asks again for those that it does not get."""
+        metadata = self._node.metadata
+        with contextlib.suppress(CordwoodError):
+            ids = sorted(
+                shard.apply(lambda groups, _: groups.topics_of_unknown_end()) & metadata.topics_by_id.keys()
+            )
+            leaders = {node for each in ids for node in metadata.leaders(metadata.topics_by_id[each].name)}
+            ends: dict[tuple[str, int], int] = {}
+            for node_id in sorted(node for node in leaders if node is not None):
+                found = await self._node.peers.call(node_id, LOG_ENDS, ids, seconds=POSITIONS_SECONDS)
+                ends |= {(topic_id, index): offset for topic_id, index, _, offset in found}
+            shard.apply(lambda groups, step: groups.note_ends(step, ends))
+
     async def _list_of(self, indexes: list[int]) -> list[GroupSummary]:
         return await self._shards.collect(indexes, GroupCoordinator.listing)
 
@@ -197,7 +250,7 @@ class Groups:
 
     async def _learn_of(self, partitions: Iterable[Partition]) -> None:
         """A topic that was just made through another broker must not be taken for missing."""
-        if not all(map(self._topic_id, partitions)):
+        if not all(map(self._catalog.topic_id, partitions)):
             await self._node.refresh()
 
     async def expire(self) -> None:
@@ -206,26 +259,26 @@ class Groups:
         async def expire(shard: Shard[GroupCoordinator]) -> None:
             with contextlib.suppress(CordwoodError):  # Whoever loads the shard next starts by expiring.
                 await shard.decide(GroupCoordinator.expire)
+                await shard.await_job(FIND_ENDS, POSITIONS_SECONDS)
 
         await asyncio.gather(*map(expire, self._shards.open.values()))
 
     def _note(self, change: MetadataDelta) -> None:
         if keys.TOPICS in change.kinds:
-            before, self._topic_ids = self._topic_ids, set(self._node.metadata.topics_by_id)
-            for shard in self._shards.open.values() if before - self._topic_ids else ():
+            before, self._topics = self._topics, self._named_topics()
+            for shard in self._shards.open.values() if before - self._topics else ():
                 with contextlib.suppress(CordwoodError):  # Loading does the same.
-                    shard.apply(GroupCoordinator.drop_deleted_topics)
+                    shard.apply(GroupCoordinator.follow_topics)
+
+    def _named_topics(self) -> set[tuple[str, str]]:
+        return {(each.id, each.name) for each in self._node.metadata.topics_by_id.values()}
 
     def _restore(self, contents: Contents) -> GroupCoordinator:
         config = self._node.metadata.broker_config
         return GroupCoordinator(
             contents.latest,
             config,
-            self._topic_id,
+            self._catalog,
             lambda: str(self._node.env.new_uuid()),
             contents.undecided,
         )
-
-    def _topic_id(self, partition: Partition) -> str | None:
-        topic = self._node.metadata.topics.get(partition[0])
-        return topic.id if topic and 0 <= partition[1] < len(topic.assignment) else None

@@ -14,6 +14,7 @@ from cordwood.platform import BrokerClock
 from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, shift_timestamps
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.replica.replica import Replica
+from cordwood.replica.room import take_room
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import Appended, admission_rules
@@ -111,6 +112,8 @@ class Writes:
                         f"The batch for {rules.partition} is transactional, "
                         "but its request has no transactional id."
                     )
+                if replica.rooms:
+                    take_room(replica.rooms, len(checked), replica.log.name, replica.log.hold.slowest)
                 admitted.append(checked)
             except CordwoodError as error:
                 refused[place] = error.with_traceback(None)

@@ -10,6 +10,7 @@ from cordwood.forecast import Reply
 from cordwood.node.cleaning import Cleaning
 from cordwood.node.group_positions import group_positions
 from cordwood.node.node import Node
+from cordwood.node.topics import require_removable
 from cordwood.peers.calls import ReplicaCleaned
 from cordwood.replica.replica import Replica
 from cordwood.service.access import AclOperation, Principal, Resource, authorize
@@ -69,7 +70,16 @@ class Removals:
     ) -> list[ReplicaCleaned]:
         """Roll each replica and apply its policy now, whatever the dirty ratio. Lags and horizons hold."""
         authorize(principal, AclOperation.DELETE, Resource.topic(topic))
-        return await self._cleaning.clean(topic, warn)
+        cleaned, metadata = await self._cleaning.clean(topic, warn), self._node.metadata
+        if known := metadata.topics.get(topic):
+            if metadata.config(known.id).removal_paused:
+                warn(f"Removal is paused for {topic}, so nothing was removed.")
+            elif metadata.keeping(known.id):
+                warn(
+                    f"A change to {topic} can still be undone, so it is not compacted, and its files keep "
+                    "what was removed. `cordwood undo --discard` ends that."
+                )
+        return cleaned
 
     def _leader(self, topic: str, partition: int) -> Replica:
         node = self._node
@@ -96,4 +106,5 @@ def _requested(replica: Replica, before: int, view: LogView) -> Removal | None:
     end = min(view.high_watermark if before == EVERYTHING else before, view.stable_offset)
     if end <= view.start_offset:
         return None
+    require_removable(name.rpartition("-")[0], config)
     return Removal.of(replica.partition, Remove(view.start_offset, end, Requested()), view, config)

@@ -100,7 +100,7 @@ class Topics:
 
     def name_of(self, topic_id: str) -> str:
         with contextlib.suppress(KeyError):
-            return self._metadata.topics_by_id[topic_id].name
+            return self._metadata.topics[self._metadata.topics_by_id[topic_id].name].name
         raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
     async def create(
@@ -146,7 +146,7 @@ class Topics:
     async def dry_run_delete(self, principal: Principal, name: str) -> Reply:
         authorize(principal, AclOperation.DESCRIBE, Resource.topic(name))
         self._check_deletion(name)
-        await self._node.refreshed_topic(name)
+        catalog.require_removable(name, self._metadata.config((await self._node.refreshed_topic(name)).id))
         held, all_groups = await self._insight.holdings(name)
         outcome = "the topic would be deleted"
         return {"topic": name, **forecast.deletion_dry_run(name, outcome, *held, all_groups=all_groups)}
@@ -163,7 +163,7 @@ class Topics:
         return sorted(
             LogSize(topics[topic_id].name, index, replica.log.disk_bytes)
             for (topic_id, index), replica in self._node.replicas.held.items()
-            if topic_id in topics
+            if topic_id in topics and not topics[topic_id].former_name
         )
 
     def _check_deletion(self, name: str) -> None:

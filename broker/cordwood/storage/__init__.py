@@ -3,6 +3,7 @@
 from cordwood.storage.admission import admission_rules
 from cordwood.storage.data_directory import DataDirectory, Folder, MetaProperties, SetAside
 from cordwood.storage.epochs import Epochs
+from cordwood.storage.hold import Hold, Timeline
 from cordwood.storage.ledger import Ledger
 from cordwood.storage.log import Appended, Log
 from cordwood.storage.producers import AbortedTransaction, ProducerState, ProducerStates, aborted_between
@@ -23,6 +24,7 @@ __all__ = [
     "DataDirectory",
     "Epochs",
     "Folder",
+    "Hold",
     "Ledger",
     "Log",
     "LogView",
@@ -35,6 +37,7 @@ __all__ = [
     "SetAside",
     "StaleView",
     "TimedOffset",
+    "Timeline",
     "aborted_between",
     "admission_rules",
     "find_damage",

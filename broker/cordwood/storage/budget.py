@@ -73,7 +73,8 @@ class DiskBudget:
                 self.refused_bytes = max(self.refused_bytes, size)
                 raise NoRoom(
                     f"Cannot write to {name}: {OverBudget(levels.limit).strerror}. It frees space only from "
-                    "topics that delete by time or size. Retry, or else delete data or raise the budget."
+                    "topics that delete by time or size, and are not held, paused or protected. Retry, or "
+                    "else delete data or raise the budget."
                 )
 
     def admit_folder(self, *, internal: bool) -> None:

@@ -218,6 +218,12 @@ class DataDirectory:
     def delete(self, path: Path) -> None:
         self._remove_folder(self._rename_aside(path, _DELETED_SUFFIX))
 
+    def rename(self, folder: Folder, topic: str) -> None:
+        """Call `sync` afterwards. A folder that has the name already is left for the open to report."""
+        if not self.fs.exists(target := self._folder_path(topic, folder.partition)):
+            self.reserve.spend(lambda: self.fs.rename(folder.path, target))
+            self._logs.discard(folder.path)
+
     def set_aside(self, path: Path, why: str) -> None:
         """Keep a folder that the metadata does not account for. Only an explicit record deletes data."""
         logger.warning("Moved %s to %s: %s", path, self._rename_aside(path, _STRAY_SUFFIX).name, why)

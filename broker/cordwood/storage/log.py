@@ -16,6 +16,7 @@ from cordwood.storage.admission import admission_rules
 from cordwood.storage.checkpoint import LogState
 from cordwood.storage.disk import DiskLock, LogDisk
 from cordwood.storage.epochs import Epochs
+from cordwood.storage.hold import Hold, Timeline
 from cordwood.storage.holes import punch_hole
 from cordwood.storage.producers import ProducerState, ProducerStates, are_new_and_in_turn, find_duplicate
 from cordwood.storage.replay import note_producers
@@ -24,6 +25,7 @@ from cordwood.storage.rolling import RollLimits
 from cordwood.storage.segment import Hole, LogDirectory, Segment, StaleView
 from cordwood.storage.truncation import state_before
 from cordwood.storage.view import LogView
+from cordwood.storage.write_rate import WriteRate
 from cordwood_client.errors import CordwoodError, RecordListTooLarge, StorageError
 
 CHECKPOINT_BYTES = 32 << 20
@@ -41,7 +43,7 @@ class Appended(NamedTuple):
 class Log:
     """Always: start_offset <= stable_offset <= high_watermark <= end_offset, and synced_offset <= end_offset.
 
-    Only `truncate` and `reset` lower any of them.
+    Only `truncate` and `reset` lower any of them, except that the start may go back as far as `kept_from`.
     """
 
     def __init__(
@@ -58,6 +60,9 @@ class Log:
         self._syncing: SyncJob | None = None
         self._adopt(state)
         self.uncheckpointed_bytes = 0
+        self.written = WriteRate()
+        self.hold = Hold()
+        self.arrivals: Timeline = ()
 
     def configure(self, config: TopicConfig, max_segment_bytes: int = NEVER) -> None:
         self.config, self.max_segment_bytes = config, max_segment_bytes
@@ -71,7 +76,8 @@ class Log:
         self._active.files.pinned_index = self._active.sparse_index()
         self.epochs = state.epochs
         self.producers = state.producers
-        self.start_offset = state.start_offset
+        self.start_offset = self.kept_from = state.start_offset
+        """The files lose only what precedes `kept_from`, which is the start that `log.state` holds."""
         self.end_offset = state.end_offset
         self.cleaned_to = state.cleaned_to
         self.synced_offset = state.end_offset
@@ -116,6 +122,9 @@ class Log:
                 self.epochs,
                 self.producers.aborted,
                 self.max_segment_bytes,
+                self.kept_from if self.kept_from < self.start_offset else NEVER,
+                self.hold,
+                self.arrivals,
             )
 
     def append(self, batch: Writable) -> Appended:
@@ -181,10 +190,11 @@ class Log:
             stable = self.producers.settle(self.high_watermark)
             self.stable_offset = stable if stable > self.start_offset else self.start_offset
 
-    def advance_start(self, offset: int) -> None:
+    def advance_start(self, offset: int, kept_from: int = NEVER) -> None:
         """Hide everything before `offset`. The caller has made the move durable."""
         with self._lock:
-            self.start_offset = max(self.start_offset, min(offset, self.end_offset))
+            self.kept_from = max(self.kept_from, min(offset, kept_from, self.end_offset))
+            self.start_offset = max(self.kept_from, min(offset, self.end_offset))
             self.high_watermark = max(self.high_watermark, self.start_offset)
             self.stable_offset = max(self.stable_offset, self.start_offset)
 
@@ -387,6 +397,7 @@ class Log:
         self.end_offset = self._active.summary.next_offset
         self.size += len(data)
         self.uncheckpointed_bytes += len(data)
+        self.written.note(len(data), now_ms)
 
     def _capture(self) -> LogState:
         with self._lock:
@@ -398,7 +409,7 @@ class Log:
             self.uncheckpointed_bytes = 0
             return LogState(
                 [*self._closed, self._active],
-                start_offset=self.start_offset,
+                start_offset=self.kept_from,
                 high_watermark=self.high_watermark,
                 cleaned_to=self.cleaned_to,
                 epochs=self.epochs,
@@ -417,7 +428,7 @@ class Log:
         with self._lock:
             self._closed = self._closed[len(oldest) :]
             self.size -= sum(segment.size for segment in oldest)
-            self.producers.forget_aborted(self.start_offset)
+            self.producers.forget_aborted(self.kept_from)
         self._unlink(oldest)
 
     def _unlink(self, segments: Sequence[Segment]) -> None:

@@ -38,11 +38,12 @@ def segment_ms_limit(config: TopicConfig) -> int:
 class RollLimits:
     """A topic's limits on a segment, worked out once since each append is held against them."""
 
-    __slots__ = ("_jitter_ms", "_max_bytes", "_max_ms", "_offset_entries", "_time_index_bytes")
+    __slots__ = ("_by_arrival", "_jitter_ms", "_max_bytes", "_max_ms", "_offset_entries", "_time_index_bytes")
 
     def __init__(self, config: TopicConfig, max_bytes: int = NEVER) -> None:
         self._max_bytes = segment_bytes_limit(config, max_bytes)
         self._max_ms = segment_ms_limit(config)
+        self._by_arrival = config.by_arrival
         self._jitter_ms = min(config.segment_jitter_ms, config.segment_ms)
         if retention_span_ms(config) == self._max_ms < _MIN_EXACT_MS:
             # Or thousands of partitions that began together would all roll, and be freed, in the same second.
@@ -60,7 +61,7 @@ class RollLimits:
         summary = active.summary
         if summary.size == 0:
             return False
-        first_ms = summary.first_timestamp
+        first_ms = -1 if self._by_arrival else summary.first_timestamp
         age_ms = incoming.max_timestamp - first_ms if first_ms >= 0 else abs(now_ms - active.first_write_ms)
         jitter_ms = (
             self._jitter_ms and crc32(b"%a %d" % (active.files.path, active.first_write_ms)) % self._jitter_ms

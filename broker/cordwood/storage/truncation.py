@@ -19,7 +19,7 @@ def state_before(offset: int, view: LogView, epochs: Epochs, producers: Producer
     producers.roll_back(end_offset)
     return LogState(
         [*view.segments[:slot], kept],
-        start_offset=min(view.start_offset, end_offset),
+        start_offset=min(view.kept_from, end_offset),
         high_watermark=min(view.high_watermark, end_offset),
         cleaned_to=min(view.cleaned_to, end_offset),
         epochs=epochs.cut_at(end_offset),

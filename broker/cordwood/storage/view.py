@@ -14,6 +14,7 @@ from typing import NamedTuple
 from cordwood.config import NEVER
 from cordwood.records import BatchHeader, decode_batches, iter_headers, read_header, seek
 from cordwood.storage.epochs import Epochs
+from cordwood.storage.hold import Hold, Timeline
 from cordwood.storage.producers import AbortedTransaction
 from cordwood.storage.scanner import CHUNK_BYTES, Chunk, Damage, DamagedLog
 from cordwood.storage.segment import Segment, Sightings
@@ -53,6 +54,25 @@ class LogView:
     aborted: Sequence[AbortedTransaction] = ()
     max_segment_bytes: int = NEVER
     """What limits on the whole topic or disk allow, besides the topic's own settings."""
+    undoable_from: int = NEVER
+    hold: Hold = Hold()  # noqa: RUF009 - it is immutable.
+    arrivals: Timeline = ()
+    """As far as they are stored."""
+
+    @property
+    def kept_from(self) -> int:
+        """The start of the log or, while `undo` can bring removed records back, the first of those."""
+        return min(self.start_offset, self.undoable_from)
+
+    @cached_property
+    def arrived_by(self) -> Timeline:
+        """For the whole log. Where nothing is stored, the last write to the segment stands in."""
+        timeline = list(self.arrivals)
+        for segment in self.segments[self.slot_of(timeline[-1][0]) if timeline else 0 :]:
+            end, at_ms = timeline[-1] if timeline else (0, 0)
+            if segment.size and segment.summary.next_offset > end:
+                timeline.append((segment.summary.next_offset, max(at_ms, segment.last_write_ms)))
+        return tuple(timeline)
 
     @property
     def active(self) -> Segment:

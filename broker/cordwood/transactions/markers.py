@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection
 from typing import TypeAlias
 
+from cordwood.cleaner import PartitionId
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.coordinator.shard import LogPoint, Shard
 from cordwood.metadata.cache import OFFSETS_TOPIC
@@ -47,7 +48,7 @@ class MarkerWriter:
             try:
                 known, point = await shard.decide(lambda machine, _: (machine.describe(name), shard.point))
                 outcome = known.producer, bool(known.state.committed), point
-                await self._send(outcome, known.partitions - marked, marked)
+                await self._send(outcome, known.partitions, marked)
                 shard.apply(lambda machine, step: machine.complete(step, name))
                 return
             except CordwoodError as error:
@@ -74,12 +75,15 @@ class MarkerWriter:
     ) -> None:
         """Try each partition once, add those that need no more to `marked`, and raise if any is left."""
         metadata = self._node.metadata
-        if not all(map(self._exists, partitions)):
+        if not all(map(self._find, partitions)):
             await metadata.store.catch_up()  # Only a topic that is surely deleted may go without its marker.
+        # One that `undo` may bring back needs its marker too.
+        deleted = [(each.name, index) for topic, index in partitions for each in metadata.formerly(topic)]
         by_leader: dict[int | None, list[tuple[str, int, int]]] = {}
-        for topic, index in filter(self._exists, partitions):
-            state = metadata.state(metadata.partition(topic, index))
-            by_leader.setdefault(state.leader, []).append((topic, index, state.epoch))
+        for place in (*partitions, *deleted):
+            if place not in marked and (partition := self._find(place)):
+                state = metadata.state(partition)
+                by_leader.setdefault(state.leader, []).append((*place, state.epoch))
 
         async def send(leader: int | None, targets: list[tuple[str, int, int]]) -> CordwoodError | None:
             if leader is None:
@@ -141,8 +145,10 @@ class MarkerWriter:
             ) from None
 
     def _leader(self, partition: Partition, leader_epoch: int) -> Replica:
-        return self._node.replicas.leader(self._node.metadata.partition(*partition), leader_epoch)
+        found = self._find(partition) or self._node.metadata.partition(*partition)  # Which raises.
+        return self._node.replicas.leader(found, leader_epoch)
 
-    def _exists(self, partition: Partition) -> bool:
-        topic = self._node.metadata.topics.get(partition[0])
-        return topic is not None and partition[1] < len(topic.assignment)
+    def _find(self, partition: Partition) -> PartitionId | None:
+        (name, index), metadata = partition, self._node.metadata
+        topic = metadata.topics.get(name) or metadata.deleted_topics.get(name)
+        return PartitionId(topic.id, index) if topic and 0 <= index < len(topic.assignment) else None

@@ -35,6 +35,14 @@ _LOG_GAUGES: Table[LogReading] = (
         "Compacted offsets whose tombstones must stay until the slowest replica has compacted them too.",
         lambda log: log.tombstone_holdback_offsets,
     ),
+    ("log_removal_paused", "Whether all removal is paused.", lambda log: log.paused),
+    ("log_held_offsets", "Offsets that some holding group has not committed.", lambda log: log.held_offsets),
+    ("log_hold_known", "Whether the holding groups' positions are known.", lambda log: log.hold_known),
+    (
+        "log_hold_fullness_ratio",
+        "What is held, as a share of the size limit at which writes are refused.",
+        lambda log: log.hold_fullness,
+    ),
 )
 _START_GAUGES: Table[StartReading] = (
     (
@@ -77,8 +85,20 @@ _GROUP_GAUGES: Table[GroupReading] = (
     ),
     (
         "group_time_to_loss_seconds",
-        "Time until retention removes the first record that the group has not read.",
-        lambda it: _seconds(it.ms_until_loss),
+        "Time until a limit removes the first record that the group has not read.",
+        lambda it: _seconds(min(it.ms_until_loss.values(), default=None)),
+    ),
+)
+_LIMIT_GAUGES: Table[tuple[GroupReading, str]] = (
+    (
+        "group_time_to_limit_seconds",
+        "Time until this limit removes the first record that the group has not read.",
+        lambda it: _seconds(it[0].ms_until_loss.get(it[1])),
+    ),
+    (
+        "group_headroom_bytes",
+        "What can still be written before this size limit does.",
+        lambda it: it[0].headroom_bytes.get(it[1]),
     ),
 )
 
@@ -99,6 +119,11 @@ _TOPIC_COUNTERS: Table[_TopicTotals] = (
         "expired_on_arrival_records",
         "Removed records that were already past retention.ms when they were written.",
         lambda it: it.removed.expired_on_arrival,
+    ),
+    (
+        "hold_overflow_records",
+        "Records in removals for which a hold gave way to a size limit.",
+        lambda it: it.removed.despite_hold,
     ),
 )
 
@@ -139,6 +164,14 @@ class _Scrape(Collector):
         yield from _families(GaugeMetricFamily, _START_GAUGES, ("topic", "partition"), starts)
         yield from _families(GaugeMetricFamily, _REPLICA_GAUGES, ("topic", "partition"), replicas)
         yield from _families(GaugeMetricFamily, _GROUP_GAUGES, ("topic", "partition", "group"), groups)
+        limits = [
+            ((*labels, limit), (group, limit))
+            for labels, group in groups
+            for limit in {**group.ms_until_loss, **group.headroom_bytes}
+        ]
+        yield from _families(
+            GaugeMetricFamily, _LIMIT_GAUGES, ("topic", "partition", "group", "limit"), limits
+        )
         failing = sum(log.cleaner_failing for _, log in logs)
         delay_ms = max((log.cleaner_delay_ms for _, log in logs), default=0)
         yield _gauge(
@@ -191,6 +224,7 @@ def _broker_metrics(service: Service, principal: Principal) -> Iterator[Metric]:
     )
     yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", broker.disk_full)
     yield _gauge("erasures_pending", "Erasures that some broker has yet to carry out.", broker.erasures)
+    yield _gauge("undoable_changes", "Changes that can still be undone.", broker.undoables)
     yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", broker.cleaner_up)
     yield CounterMetricFamily(
         "cordwood_cleaner_failures", "Failed attempts to clean.", broker.cleaner_failures

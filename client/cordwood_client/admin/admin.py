@@ -7,6 +7,7 @@ from typing import Any, Literal
 from cordwood_client.admin.erasure import ErasureOperations
 from cordwood_client.admin.groups import GroupAdmin
 from cordwood_client.admin.insight import broker_config_path, config_changes
+from cordwood_client.admin.undo import UndoOperations
 from cordwood_client.client import Servers
 from cordwood_client.errors import InvalidRequest
 from cordwood_client.model import (
@@ -28,7 +29,7 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(GroupAdmin, ErasureOperations):
+class Admin(GroupAdmin, ErasureOperations, UndoOperations):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:

@@ -40,10 +40,17 @@ class InsightOperations(Client, ABC):
         delete: Iterable[str] = (),
         append: Properties | None = None,
         subtract: Properties | None = None,
+        quick: bool = False,
     ) -> dict[str, Any]:
-        """What `alter_topic_config` would remove. Nothing changes."""
+        """What `alter_topic_config` would remove. Nothing changes.
+
+        With `quick` the reply is empty if the settings alone show that nothing can go, and its `records_lost`
+        is None if counting takes over 3 seconds.
+        """
         body = config_changes(config, delete, append, subtract)
-        return await self._report("POST", f"{topic_path(topic)}/config/dry-run", body)
+        return await self._report(
+            "POST", f"{topic_path(topic)}/config/dry-run{_query(quick=quick or None)}", body
+        )
 
     async def dry_run_broker_config(
         self,
@@ -53,10 +60,13 @@ class InsightOperations(Client, ABC):
         delete: Iterable[str] = (),
         append: Properties | None = None,
         subtract: Properties | None = None,
+        quick: bool = False,
     ) -> dict[str, Any]:
         """What `alter_broker_config` would remove, from all topics. Nothing changes."""
         body = config_changes(config, delete, append, subtract)
-        return await self._report("POST", f"{broker_config_path(broker_id)}/dry-run", body, broker_id)
+        return await self._report(
+            "POST", f"{broker_config_path(broker_id)}/dry-run{_query(quick=quick or None)}", body, broker_id
+        )
 
     async def history(self, topic: str | None = None, *, limit: int | None = None) -> dict[str, Any]:
         """The latest removals and changes of settings, oldest first, under `entries`."""

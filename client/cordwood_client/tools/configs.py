@@ -1,16 +1,18 @@
 """`cordwood configs`: describe and alter the settings of topics and brokers."""
 
 import argparse
+import contextlib
 import re
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cordwood_client.errors import InvalidConfig
+from cordwood_client.errors import InvalidConfig, InvalidRequest, UnknownTopicOrPartition
 from cordwood_client.model import ConfigEntry
 from cordwood_client.properties import read_properties
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, broker_beside, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
+from cordwood_client.tools.losses import tell_of_change, tell_of_undo
 from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
 from cordwood_client.tools.runner import run
 
@@ -188,13 +190,18 @@ def _edits(arguments: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
     return config, delete
 
 
+def _rehearse(
+    admin: "Admin", entity: Entity, config: dict[str, str], delete: list[str], *, quick: bool
+) -> dict[str, Any]:
+    if entity.type == "topic" and entity.name is not None:
+        return admin.dry_run_topic_config(entity.name, config, delete=delete, quick=quick)
+    return admin.dry_run_broker_config(entity.broker_id, config, delete=delete, quick=quick)
+
+
 def _dry_run(entity: Entity, arguments: argparse.Namespace) -> int:
     config, delete = _edits(arguments)
     with connect.admin(arguments) as admin:
-        if entity.type == "topic" and entity.name is not None:
-            report = admin.dry_run_topic_config(entity.name, config, delete=delete)
-        else:
-            report = admin.dry_run_broker_config(entity.broker_id, config, delete=delete)
+        report = _rehearse(admin, entity, config, delete, quick=False)
     print_report(report, arguments)
     return WOULD_LOSE_DATA if report["records_lost"] else 0
 
@@ -202,10 +209,15 @@ def _dry_run(entity: Entity, arguments: argparse.Namespace) -> int:
 def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
     config, delete = _edits(arguments)
     with connect.admin(arguments) as admin:
-        if entity.type == "topic" and entity.name is not None:
-            admin.alter_topic_config(entity.name, config, delete=delete)
+        topic, foreseen = entity.name if entity.type == "topic" else None, {}
+        with contextlib.suppress(InvalidConfig, InvalidRequest, UnknownTopicOrPartition):  # The change tells.
+            foreseen = _rehearse(admin, entity, config, delete, quick=True)
+        if topic is not None:
+            admin.alter_topic_config(topic, config, delete=delete)
         else:
             admin.alter_broker_config(entity.broker_id, config, delete=delete)
+        if tell_of_change(foreseen):
+            tell_of_undo(admin, topic, "config", arguments)
     if entity.default:
         print("Completed updating default config for brokers in the cluster.")
     elif arguments.zookeeper is not None:

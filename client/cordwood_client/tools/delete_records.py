@@ -10,6 +10,7 @@ from cordwood_client.model import TopicPartition
 from cordwood_client.properties import read_text
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, notice
+from cordwood_client.tools.losses import tell_of_undo
 from cordwood_client.tools.reports import print_dry_runs
 from cordwood_client.tools.runner import run
 
@@ -84,14 +85,20 @@ def _delete(arguments: argparse.Namespace) -> int:
                 [admin.dry_run_delete_records(*each, offset) for each, offset in offsets.items()]
             )
         print("Executing records delete operation")
-        results = []
+        results, trimmed = [], []
         for partition, offset in offsets.items():
             try:
+                first = admin.offset(*partition, "earliest") or 0
                 start = admin.delete_records(*partition, before=offset)
                 notice(f"Deleted the records of {partition} before offset {start}.")
+                if start > first:
+                    notice(f"It started at offset {first}.")
+                    trimmed.append(partition.topic)
                 result = f"low_watermark: {start}"
             except CordwoodError as error:
                 result, status = f"error: {_JAVA_ERRORS}.{type(error).__name__}Exception: {error}", 1
             results.append(f"partition: {partition}\t{result}")
+        for topic in dict.fromkeys(trimmed):
+            tell_of_undo(admin, topic, "delete-records", arguments)
     print("Records delete operation completed:", *results, sep="\n")
     return status

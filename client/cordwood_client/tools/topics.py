@@ -15,6 +15,7 @@ from cordwood_client.model import ConfigEntry, Partition, Topic
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, key_value, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
+from cordwood_client.tools.losses import tell_of_deletion, tell_of_undo
 from cordwood_client.tools.patterns import topic_pattern
 from cordwood_client.tools.reports import print_dry_runs
 from cordwood_client.tools.runner import run
@@ -191,6 +192,8 @@ def _delete(admin: "Admin", arguments: argparse.Namespace) -> int:
             "" if topic.name == arguments.topic else f", which the pattern {arguments.topic!r} matches"
         )
         notice(f"Deleted topic {topic.name}{as_pattern}.")
+        if tell_of_deletion(admin, topic.name):
+            tell_of_undo(admin, topic.name, "topic-deleted", arguments)
     return 0
 
 

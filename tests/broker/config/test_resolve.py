@@ -113,6 +113,8 @@ def test_every_setting_with_an_effect_reaches_an_attribute():
         "compression.gzip.level",
         "compression.lz4.level",
         "compression.zstd.level",
+        "cordwood.retention.clock",
+        "cordwood.retention.hold.overflow",
         "controller.listener.names",
         "cordwood.etcd",
         "internal.segment.bytes",

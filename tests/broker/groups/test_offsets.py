@@ -1,8 +1,8 @@
 import pytest
 
-from cordwood.coordinator.machine import shard_of
 from cordwood.groups.coordinator import GroupCoordinator
 from cordwood.groups.messages import Commit, MemberIdentity
+from cordwood.metadata.shards import shard_of
 from cordwood_client import errors
 from support.group_rig import Rig, caller_of
 
@@ -23,7 +23,9 @@ def test_a_quiet_member_keeps_its_offset_and_the_timer_starts_when_the_group_emp
     rig.restart()
     assert rig.offsets == {"t": 5}
     rig.wait(1)
-    assert (rig.offsets, rig.machine.listing(), rig.log) == ({}, [], {})
+    assert (rig.offsets, rig.machine.listing()) == ({}, [])
+    rig.run(rig.machine.note_ends, {(rig.topics["t"], 0): 5})  # It had read all, so it is not remembered.
+    assert rig.log == {}
 
 
 def test_a_live_group_loses_only_the_offsets_of_topics_that_it_no_longer_reads(rig):

@@ -44,6 +44,8 @@ WRITES = {
     ("POST", "/v1/topics/{topic}/clean"): ("admin", {}),
     ("POST", "/v1/erase"): ("admin", {"topic": "t", "keys": ["k"]}),
     ("POST", "/v1/erase/dry-run"): ("admin", {"all_topics": True, "keys": ["k"]}),
+    ("POST", "/v1/undo"): ("admin", {}),
+    ("POST", "/v1/undo/discard"): ("admin", {}),
     ("DELETE", RECORDS): ("admin", None),
     ("POST", "/v1/clock/advance"): ("admin", {"duration_ms": 1}),
     ("POST", "/v1/groups/{group}/offsets/delete"): (

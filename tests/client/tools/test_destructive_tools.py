@@ -82,9 +82,11 @@ def test_deleting_topics_can_be_rehearsed_and_names_each_one(shared_broker):
 
     deleted = broker.run("topics", "--delete", "--topic", "app.logs")
     assert (deleted.returncode, deleted.stdout) == (0, "")
-    assert deleted.stderr.splitlines() == [
+    assert deleted.stderr.splitlines()[:4] == [
         "Deleted topic app-logs, which the pattern 'app.logs' matches.",
         "Deleted topic app.logs.",
+        "It had 4 record(s). Group 'readers' has not read 3 of them.",
+        "This cannot be undone. To have an hour for that next time:",
     ]
 
 
@@ -98,5 +100,8 @@ def test_deleting_records_can_be_rehearsed(shared_broker, tmp_path):
     rehearsed = broker.run(*command, "--dry-run")
     assert (rehearsed.returncode, len(read(broker, "trimmed"))) == (3, 4)
     assert "trimmed-0: 3 records" in rehearsed.stdout
-    assert broker.run(*command).stderr == "Deleted the records of trimmed-0 before offset 3.\n"
+    assert broker.run(*command).stderr.splitlines()[:2] == [
+        "Deleted the records of trimmed-0 before offset 3.",
+        "It started at offset 0.",
+    ]
     assert broker.run(*command, "--dry-run").returncode == 0

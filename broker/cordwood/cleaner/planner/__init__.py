@@ -1,5 +1,6 @@
 """Pure functions from a view of a log, its settings and the time to verdicts with reasons."""
 
+from cordwood.cleaner.planner.ages import expires_ms
 from cordwood.cleaner.planner.cadence import CheckIntervals
 from cordwood.cleaner.planner.compaction import (
     CompactionState,
@@ -7,13 +8,14 @@ from cordwood.cleaner.planner.compaction import (
     plan_compaction,
     plan_groups,
     plan_sweep,
+    tombstones_go_below,
 )
+from cordwood.cleaner.planner.holds import held_from
 from cordwood.cleaner.planner.oldest import readable_bytes
 from cordwood.cleaner.planner.reclaim import ReclaimState, plan_reclaim, plan_trim
 from cordwood.cleaner.planner.retention import (
     deciding_timestamp,
     disk_bound,
-    expires_ms,
     hidden_before,
     plan_retention,
 )
@@ -26,6 +28,7 @@ __all__ = [
     "disk_bound",
     "expires_ms",
     "first_dirty",
+    "held_from",
     "hidden_before",
     "plan_compaction",
     "plan_groups",
@@ -34,4 +37,5 @@ __all__ = [
     "plan_sweep",
     "plan_trim",
     "readable_bytes",
+    "tombstones_go_below",
 ]

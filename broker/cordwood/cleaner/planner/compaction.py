@@ -3,24 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from cordwood.cleaner.planner.retention import expires_ms
+from cordwood.cleaner.planner.ages import batch_date, expires_ms, first_dated
+from cordwood.cleaner.planner.holds import held_from
 from cordwood.cleaner.planner.verdicts import (
+    AwaitingUndoWindow,
     BackingOff,
     BelowRatio,
     Dirty,
     Expired,
-    HoldReason,
     HorizonPassed,
     InActiveSegment,
     NothingToClean,
     NotInPolicy,
     Overdue,
     OverSize,
+    Paused,
     Requested,
     Round,
     TooYoung,
     Uncommitted,
     Wait,
+    WaitReason,
     soonest,
 )
 from cordwood.config import NEVER, ConfigSource, TopicConfig
@@ -39,10 +42,11 @@ class CompactionState:
     backoff_ms: int
     last_round_ms: int
     swept_ms: int = -1
-    """Tombstones whose horizon is at or before this were tried, and a replica holds them back."""
+    """Tombstones whose horizon is at or before this were tried, and a replica or a group holds them back."""
     removable_below: int = NEVER
     """Every replica has compacted up to here, so tombstones before it have done their work."""
     forced: bool = False
+    undoable_until_ms: int = 0
 
     def after(self, verdict: Round, began_ms: int) -> "CompactionState":
         is_sweep = verdict.start == verdict.end
@@ -52,16 +56,24 @@ class CompactionState:
 def plan_compaction(log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int) -> Round | Wait:
     if not config.compact:
         return Wait(NotInPolicy())
+    if config.removal_paused:
+        return Wait(Paused())
+    if now_ms < pacing.undoable_until_ms:
+        return Wait(AwaitingUndoWindow(pacing.undoable_until_ms), pacing.undoable_until_ms)
     plan = _by_segment if config.by_segment else _by_batch
     verdict = plan(log, config, pacing, now_ms)
     if isinstance(verdict, Round) or (config.by_segment and not pacing.forced):
         return verdict
-    horizon_ms = soonest(*(segment.summary.earliest_horizon for segment in _with_tombstones(log, pacing)))
+    horizon_ms = soonest(*(each.summary.earliest_horizon for each in _with_tombstones(log, config, pacing)))
     if horizon_ms is None:
         return verdict
     due_ms = horizon_ms if pacing.forced else max(horizon_ms, pacing.last_round_ms + pacing.backoff_ms)
     if now_ms >= due_ms:
-        return Round(first_dirty(log), first_dirty(log), HorizonPassed(horizon_ms))
+        end = first_dirty(log)
+        if config.compaction_strategy != "offset":  # The tombstone may have stale records to supersede first.
+            whole = plan(log, config, replace(pacing, forced=True), now_ms)
+            end = whole.end if isinstance(whole, Round) else end
+        return Round(first_dirty(log), end, HorizonPassed(horizon_ms))
     return replace(verdict, due_ms=soonest(verdict.due_ms, due_ms))
 
 
@@ -95,13 +107,22 @@ def plan_groups(log: LogView, config: TopicConfig, end: int) -> Iterator[list[Se
         yield group
 
 
-def plan_sweep(log: LogView, pacing: CompactionState, now_ms: int) -> Iterator[list[Segment]]:
+def tombstones_go_below(log: LogView, config: TopicConfig, pacing: CompactionState) -> int:
+    """Every replica has compacted that far, and every holding group has read that far."""
+    return min(pacing.removable_below, held_from(log.hold, config))
+
+
+def plan_sweep(
+    log: LogView, config: TopicConfig, pacing: CompactionState, now_ms: int
+) -> Iterator[list[Segment]]:
     """The segments that hold an expired tombstone, each on its own."""
-    return ([each] for each in _with_tombstones(log, pacing) if each.summary.earliest_horizon <= now_ms)
+    return (
+        [each] for each in _with_tombstones(log, config, pacing) if each.summary.earliest_horizon <= now_ms
+    )
 
 
-def _with_tombstones(log: LogView, pacing: CompactionState) -> Iterator[Segment]:
-    below = min(first_dirty(log), pacing.removable_below)
+def _with_tombstones(log: LogView, config: TopicConfig, pacing: CompactionState) -> Iterator[Segment]:
+    below = min(first_dirty(log), tombstones_go_below(log, config, pacing))
     for segment in log.segments[log.slot_of(log.start_offset) : -1]:
         if segment.base_offset < below and segment.summary.earliest_horizon > pacing.swept_ms:
             yield segment
@@ -113,7 +134,7 @@ def _by_segment(log: LogView, config: TopicConfig, pacing: CompactionState, now_
     first = log.slot_of(start)
     closed = log.segments[first:-1]
     last = log.slot_of(max(start, log.stable_offset))
-    blocked: HoldReason = InActiveSegment(log.active.base_offset) if log.active.size else NothingToClean()
+    blocked: WaitReason = InActiveSegment(log.active.base_offset) if log.active.size else NothingToClean()
     if last < len(log.segments) - 1:
         blocked = Uncommitted(log.stable_offset)
     ripens_ms = None
@@ -196,7 +217,7 @@ def _paced(
     rested_ms = pacing.last_round_ms + pacing.backoff_ms
     aged_ms = None
     if config.retention_ms is not None and not config.delete:
-        aged_ms = max(expires_ms(dirty.oldest.timestamp_ms, config.retention_ms), rested_ms)
+        aged_ms = max(expires_ms(batch_date(log, config, dirty.oldest), config.retention_ms), rested_ms)
         if now_ms >= aged_ms:
             return Round(dirty.start, dirty.end.offset, Expired(config.retention_ms))
 
@@ -243,10 +264,10 @@ def _shrinks_enough_ms(
     if not any_size:
         must_go = min(must_go, log.size - SMALL_LOG_BYTES)
     last = log.place_of(max(log.place_after_bytes(must_go).offset - 1, log.start_offset))
-    due_ms = expires_ms(last.timestamp_ms, config.retention_ms)
+    due_ms = expires_ms(batch_date(log, config, last), config.retention_ms)
     if due_ms <= now_ms:  # It is held by the first batch that has not expired.
-        young = log.first_as_new_as(now_ms - config.retention_ms, log.start_offset)
-        due_ms = expires_ms(young.timestamp_ms, config.retention_ms)
+        young = first_dated(log, config, now_ms - config.retention_ms, log.start_offset)
+        due_ms = expires_ms(batch_date(log, config, young), config.retention_ms)
     return due_ms if due_ms > now_ms else None
 
 

@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from cordwood.cleaner.planner.ages import batch_date, segment_date
+from cordwood.config import TopicConfig
 from cordwood.storage import LogView, Segment
 
 _MIN_STRETCHES = 16
@@ -19,6 +21,14 @@ class Stretch(NamedTuple):
     log: int
     end_offset: int
     size_bytes: int
+
+
+class Candidate(NamedTuple):
+    view: LogView
+    config: TopicConfig
+    start: int
+    """The offset from which it counts."""
+    held_from: int
 
 
 class Oldest(NamedTuple):
@@ -41,37 +51,40 @@ def stride_for(excess_bytes: int, logs: int) -> int:
 
 
 def find_oldest(
-    logs: Mapping[int, tuple[LogView, int]], wanted_bytes: int, stride: int, *, by_segment: bool = False
+    logs: Mapping[int, Candidate], wanted_bytes: int, stride: int, *, by_segment: bool = False
 ) -> Oldest:
-    """Each log comes with the offset from which it counts. Gives `wanted_bytes` if that much may go.
+    """Gives `wanted_bytes` if that much may go.
 
     With `by_segment`, a small segment that was filled within a second is one stretch: it is cheapest to free.
     """
     is_coarse = False
 
-    def stretches_of(number: int, log: LogView, start: int) -> Iterator[Stretch]:
+    def stretches_of(number: int, candidate: Candidate) -> Iterator[Stretch]:
         nonlocal is_coarse
-        at, end, newest_ms = log.place_of(start), log.place_of(log.stable_offset), -1
+        log, config, start, held_from = candidate
+        limit = min(log.stable_offset, max(start, held_from))
+        at, end, newest_ms = log.place_of(start), log.place_of(limit), -1
         while at.offset < end.offset:
-            segment = log.segments[log.slot_of(at.offset)]
+            segment = log.segments[slot := log.slot_of(at.offset)]
             is_whole = by_segment and segment is not log.active and _is_small_and_brief(segment, log)
             after = (
                 log.place_of(segment.summary.next_offset)
                 if is_whole
                 else log.place_after_bytes(at.bytes_before + stride)
             )
-            after, newest_ms = min(after, end), max(newest_ms, at.timestamp_ms)
+            after, newest_ms = min(after, end), max(newest_ms, batch_date(log, config, at))
             if is_whole:
-                newest_ms, is_coarse = max(newest_ms, segment.newest_ms), True
+                newest_ms, is_coarse = max(newest_ms, segment_date(log, config, slot)), True
             elif at.next_offset < after.offset and log.place_of(at.next_offset).offset < after.offset:
-                newest_ms, is_coarse = max(newest_ms, log.place_of(after.offset - 1).timestamp_ms), True
-            end_offset = min(after.offset, log.stable_offset)
+                last = log.place_of(after.offset - 1)
+                newest_ms, is_coarse = max(newest_ms, batch_date(log, config, last)), True
+            end_offset = min(after.offset, limit)
             yield Stretch(newest_ms, number, end_offset, after.bytes_before - at.bytes_before)
             at = after
 
-    merged = heapq.merge(*(stretches_of(number, *each) for number, each in logs.items()))
+    merged = heapq.merge(*(stretches_of(number, each) for number, each in logs.items()))
     stretches = _first(merged, wanted_bytes)
-    return Oldest(sum(readable_bytes(*each) for each in logs.values()), stretches, is_coarse)
+    return Oldest(sum(readable_bytes(each.view, each.start) for each in logs.values()), stretches, is_coarse)
 
 
 def choose_oldest(found: Iterable[Oldest], excess_bytes: int) -> tuple[list[Stretch], bool]:

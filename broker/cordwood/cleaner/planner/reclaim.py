@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cordwood.cleaner.planner.retention import expires_ms
+from cordwood.cleaner.planner.ages import batch_date, expires_ms
 from cordwood.config import TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.storage import LogView
@@ -45,7 +45,7 @@ def reclaim_lag_ms(config: TopicConfig) -> int:
 
 def plan_reclaim(log: LogView, config: TopicConfig, state: ReclaimState, now_ms: int) -> ReclaimState:
     """The state with its deadline, for the log as it will be without its wholly removed segments."""
-    start, slot = log.start_offset, log.slot_of(log.start_offset)
+    start, slot = log.kept_from, log.slot_of(log.kept_from)
     head = log.segments[slot]
     first = max(head.base_offset, state.done_below)
     if config.by_segment or not first < start < log.end_offset:
@@ -55,7 +55,7 @@ def plan_reclaim(log: LogView, config: TopicConfig, state: ReclaimState, now_ms:
     if due_ms is None or first >= state.due_below:
         removed_ms = now_ms
         if limit_ms is not None:  # After a jump of the clock, or a long stop, that was long ago.
-            removed_ms = min(now_ms, expires_ms(log.place_of(first).timestamp_ms, limit_ms))
+            removed_ms = min(now_ms, expires_ms(batch_date(log, config, log.place_of(first)), limit_ms))
         due_ms = removed_ms + lag_ms - min(lag_ms // 10, _MAX_HEAD_START_MS)
         state = state._replace(due_below=start)
     due_ms = min(due_ms, now_ms + lag_ms)  # The lag was shortened, or the clock went back.

@@ -32,7 +32,14 @@ class OverDiskBudget:
     limit_bytes: int
 
 
-RemovalReason: TypeAlias = Expired | OverSize | OverTopicSize | OverDiskBudget | Requested
+@dataclass(frozen=True, slots=True)
+class Consumed:
+    """Every holding group read it that long ago."""
+
+    limit_ms: int
+
+
+RemovalReason: TypeAlias = Expired | Consumed | OverSize | OverTopicSize | OverDiskBudget | Requested
 
 # Why the rest stays, or is not compacted yet.
 
@@ -61,6 +68,23 @@ class Uncommitted:
 
 
 @dataclass(frozen=True, slots=True)
+class Paused:
+    """`cordwood.removal.paused` is set."""
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A holding group has yet to commit past what comes next, or its position is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class AwaitingUndoWindow:
+    """What compaction removes cannot be brought back."""
+
+    until_ms: int
+
+
+@dataclass(frozen=True, slots=True)
 class InActiveSegment:
     base_offset: int
 
@@ -82,11 +106,14 @@ class BackingOff:
     last_round_ms: int
 
 
-HoldReason: TypeAlias = (
+WaitReason: TypeAlias = (
     NotInPolicy
     | NothingToClean
     | WithinLimits
     | Uncommitted
+    | Paused
+    | Held
+    | AwaitingUndoWindow
     | InActiveSegment
     | TooYoung
     | BelowRatio
@@ -127,7 +154,7 @@ class Remove:
 class Wait:
     """Nothing to do until `due_ms`, or until a commit finds the log at `due_size` bytes or more."""
 
-    reason: HoldReason
+    reason: WaitReason
     due_ms: int | None = None
     due_size: int | None = None
 
@@ -137,7 +164,7 @@ class Retention:
     removals: tuple[Remove, ...]
     unlink_before: int
     """The segments that end at or before this offset can go from the disk."""
-    hold: Wait
+    wait: Wait
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,10 @@
 # exist at once. A bitmap notes each offset that a later record superseded, which spares the second pass
 # from hashing. It covers a bounded span of offsets; records outside it are looked up by key.
 # A table that was given its span needs nothing but the bitmap afterwards, so it may forget keys.
+# Under a ranking, a second array holds each key's highest version and the offset that has it.
 
-from libc.string cimport memset
+from libc.stdint cimport INT64_MIN
+from libc.string cimport memcmp, memset
 
 import os
 
@@ -27,6 +29,7 @@ cdef enum:
 
 cdef int64_t MAX_KEYS = values.MAX_KEYS
 cdef int64_t MAX_OFFSET_SPAN = values.MAX_OFFSET_SPAN
+cdef int64_t MAX_VERSION_DIGITS = values.MAX_VERSION_DIGITS
 
 
 cdef packed struct Entry:
@@ -36,7 +39,30 @@ cdef packed struct Entry:
 
 cdef struct Sighting:
     Digest digest
-    uint32_t offset
+    int64_t offset  # The same. It is negative for an earlier record that is only looked up.
+
+cdef struct Rank:
+    int64_t version
+    int64_t offset  # As in a sighting.
+
+
+cdef inline int64_t version_in(const Record* record, Field name) noexcept nogil:
+    """`next_record` has checked the headers."""
+    cdef Cursor cursor = Cursor(record.headers, record.end)
+    cdef Field each, value, found = Field(NULL, -1)
+    cdef int64_t number = 0, at
+    for at in range(record.header_count):
+        read_field(&cursor, &each)
+        read_field(&cursor, &value)
+        if each.size == name.size and memcmp(each.data, name.data, name.size) == 0:
+            found = value
+    if not 0 < found.size <= MAX_VERSION_DIGITS:
+        return INT64_MIN
+    for at in range(found.size):
+        if not c'0' <= found.data[at] <= c'9':
+            return load64(found.data) if found.size == 8 else INT64_MIN
+        number = number * 10 + found.data[at] - c'0'
+    return number
 
 
 cdef inline int64_t bitmap_bytes(int64_t bits) noexcept nogil:
@@ -89,6 +115,13 @@ cdef class KeyTable:
     cdef Sighting[LOOK_AHEAD] waiting
     cdef int waiting_count
 
+    cdef readonly bint spared_is_stale
+    cdef Rank* ranks  # Beside the entries. NULL without a ranking.
+    cdef int64_t[LOOK_AHEAD] waiting_versions
+    cdef int64_t spared
+    cdef bytes header_name
+    cdef Field header  # Null for a ranking by timestamp.
+
     def __cinit__(self, int64_t first_offset, int64_t max_keys, int64_t span=0):
         if not 0 < max_keys <= MAX_KEYS:
             raise ValueError(f"A key table holds 1 to {MAX_KEYS} keys.")
@@ -113,6 +146,7 @@ cdef class KeyTable:
 
     def __dealloc__(self):
         unreserve(self.entries, self.max_keys * sizeof(Entry))
+        unreserve(self.ranks, self.max_keys * sizeof(Rank))
         unreserve(self.slots, self.max_slot_count * sizeof(uint32_t))
         unreserve(self.superseded, bitmap_bytes(self.bitmap_span))
         unreserve(self.irregular, bitmap_bytes(self.bitmap_span // OFFSETS_PER_IRREGULAR_BIT))
@@ -121,7 +155,19 @@ cdef class KeyTable:
     def memory_bytes(self):
         cdef int64_t span = min(self.end_offset - self.origin, self.bitmap_span)
         cdef int64_t bitmaps = bitmap_bytes(span) + bitmap_bytes(span // OFFSETS_PER_IRREGULAR_BIT)
-        return self.keys * sizeof(Entry) + self.slot_count * sizeof(uint32_t) + bitmaps
+        cdef int64_t ranks = self.keys * sizeof(Rank) if self.ranks else 0
+        return ranks + self.keys * sizeof(Entry) + self.slot_count * sizeof(uint32_t) + bitmaps
+
+    def rank_by(self, ranking, int64_t spared):
+        if self.keys or self.ranks or self.has_span:
+            raise ValueError("Only an empty key table without a span takes a ranking.")
+        self.header_name, self.spared = ranking.header, spared
+        self.header = Field(NULL, -1)
+        if self.header_name is not None:
+            self.header = Field(<const uint8_t*>self.header_name, len(self.header_name))
+        self.ranks = <Rank*>reserve(self.max_keys * sizeof(Rank))
+        if not self.ranks:
+            raise MemoryError(f"No address space for a key map of {self.max_keys:,} keys.")
 
     def add(self, data):
         cdef View view = view_of(data)
@@ -173,7 +219,7 @@ cdef class KeyTable:
         while (status := next_record(batch, &record)) == OK:
             if record.offset < self.end_offset:
                 continue
-            if record.key.size >= 0 and not self.enqueue(&record):
+            if record.key.size >= 0 and not self.enqueue(&record, batch):
                 return FULL
             self.end_offset = record.offset + 1
             if (record.key.size < 0 or record.value.size < 0) and self.in_bitmap(record.offset):
@@ -182,7 +228,7 @@ cdef class KeyTable:
             self.end_offset = batch.last_offset + 1
         return status
 
-    cdef inline bint enqueue(self, const Record* record) noexcept nogil:
+    cdef inline bint enqueue(self, const Record* record, const Batch* batch) noexcept nogil:
         if self.waiting_count == LOOK_AHEAD or self.is_full(self.waiting_count):
             self.insert_waiting()
             if self.is_full(0):
@@ -194,8 +240,15 @@ cdef class KeyTable:
         cdef Digest digest = self.digest_of(record.key)
         self.waiting[self.waiting_count].digest = digest
         self.waiting[self.waiting_count].offset = record.offset - self.origin
+        if self.ranks:
+            self.waiting_versions[self.waiting_count] = self.version_of(record, batch)
         self.waiting_count += self.is_selected(digest.high)
         return True
+
+    cdef inline int64_t version_of(self, const Record* record, const Batch* batch) noexcept nogil:
+        if self.header.size >= 0:
+            return version_in(record, self.header)
+        return batch.max_timestamp if batch.attributes & LOG_APPEND_TIME else record.timestamp
 
     cdef inline bint is_full(self, int64_t more) noexcept nogil:
         return self.keys + more >= self.max_keys and not self.looks_only
@@ -218,7 +271,9 @@ cdef class KeyTable:
         for i in range(self.waiting_count):
             seen = &self.waiting[i]
             slot = self.find(seen.digest)
-            if self.looks_only:
+            if self.ranks and slot[0]:
+                self.keep_higher(self.rank_at(slot[0]), Rank(self.waiting_versions[i], seen.offset))
+            elif self.looks_only:
                 if slot[0] and seen.offset < min(self.entry_at(slot[0]).offset, self.bitmap_span):
                     set_bit(self.superseded, seen.offset)
             elif slot[0]:
@@ -228,9 +283,22 @@ cdef class KeyTable:
                 entry.offset = seen.offset
             else:
                 self.entries[self.keys] = Entry(seen.digest.low, seen.digest.high, seen.offset)
+                if self.ranks:
+                    self.ranks[self.keys] = Rank(self.waiting_versions[i], seen.offset)
                 self.keys += 1
                 slot[0] = self.tag_of(seen.digest.high) | <uint32_t>self.keys
         self.waiting_count = 0
+
+    cdef inline void keep_higher(self, Rank* known, Rank seen) noexcept nogil:
+        cdef int64_t loser = seen.offset
+        if seen.offset == known.offset:
+            return
+        if seen.version > known.version or (seen.version == known.version and seen.offset > known.offset):
+            loser, known[0] = known.offset, seen
+        if self.origin + loser == self.spared:
+            self.spared_is_stale = True
+        elif 0 <= loser < self.bitmap_span:
+            set_bit(self.superseded, loser)
 
     cdef void reindex(self, int64_t slot_count) noexcept nogil:
         cdef int64_t number
@@ -255,6 +323,8 @@ cdef class KeyTable:
         if slot[0]:
             prefetch(self.entry_at(slot[0]))
             prefetch(<const char*>self.entry_at(slot[0]) + sizeof(Entry) - 1)
+            if self.ranks:
+                prefetch(self.rank_at(slot[0]))
 
     cdef inline uint32_t* find(self, Digest digest) noexcept nogil:
         """The slot that holds the digest, or the empty one where it belongs. One is always empty."""
@@ -285,6 +355,9 @@ cdef class KeyTable:
     cdef inline Entry* entry_at(self, uint32_t slot) noexcept nogil:
         return &self.entries[(slot & self.entry_mask) - 1]
 
+    cdef inline Rank* rank_at(self, uint32_t slot) noexcept nogil:
+        return &self.ranks[(slot & self.entry_mask) - 1]
+
     cdef inline bint in_bitmap(self, int64_t offset) noexcept nogil:
         return self.has_origin() and self.origin <= offset < self.end_offset and offset - self.origin < self.bitmap_span
 
@@ -294,4 +367,6 @@ cdef class KeyTable:
 
     cdef inline bint entry_supersedes(self, Digest digest, int64_t offset) noexcept nogil:
         cdef uint32_t slot = self.find(digest)[0]
+        if self.ranks:
+            return slot != 0 and offset != self.spared and self.origin + self.rank_at(slot).offset != offset
         return slot != 0 and self.origin + self.entry_at(slot).offset > offset

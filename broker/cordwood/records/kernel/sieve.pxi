@@ -1,6 +1,5 @@
 # The second pass of compaction: rewrite batches without the records that go.
 
-from libc.stdint cimport INT64_MIN
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memmove
 

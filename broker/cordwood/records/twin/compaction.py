@@ -14,9 +14,9 @@ from cordwood.records.header import (
     iter_headers,
     write_header,
 )
-from cordwood.records.record import StoredRecord, parse_records, rebased
+from cordwood.records.record import StoredRecord, parse_records, rebased, version_of
 from cordwood.records.twin.siphash import key_digest
-from cordwood.records.values import DIGEST_BYTES, HASH_COUNT, MAX_OFFSET_SPAN, CompactionRules
+from cordwood.records.values import DIGEST_BYTES, HASH_COUNT, MAX_OFFSET_SPAN, CompactionRules, Ranking
 
 _OBJECT_BYTES_PER_KEY = sys.getsizeof(bytes(DIGEST_BYTES)) + sys.getsizeof(2**32)
 
@@ -35,6 +35,18 @@ class KeyTable:
         self._latest: dict[bytes, int] = {}
         self._selected = range(HASH_COUNT)
         self._superseded = bytearray(-(-span // 8))
+        self.spared_is_stale = False
+        """Whether the record that `rank_by` spares would have been superseded."""
+        self._ranking: Ranking | None = None
+        self._spared = -1
+        self._versions: dict[bytes, int] = {}
+
+    def rank_by(self, ranking: Ranking, spared: int) -> None:
+        """Make an empty table keep each key's highest version. Nothing supersedes the offset `spared`.
+
+        With `looks_only`, an earlier record of a known key then takes its place if it has a higher version.
+        """
+        self._ranking, self._spared = ranking, spared
 
     @property
     def keys(self) -> int:
@@ -52,7 +64,7 @@ class KeyTable:
             for record in parse_records(data, position, header):
                 if record.offset < self.end_offset:
                     continue
-                if record.key is not None and not self._take(record.key, record.offset):
+                if record.key is not None and not self._take(record.key, record, header):
                     return False
                 self.end_offset = record.offset + 1
             self.end_offset = header.next_offset
@@ -82,20 +94,35 @@ class KeyTable:
         if self._superseded:
             at, bit = divmod(offset - self._origin, 8)
             return bool(self._superseded[at] >> bit & 1)
-        return self._latest.get(self._digest(key), -1) > offset
+        latest = self._latest.get(self._digest(key), offset)
+        return offset not in (latest, self._spared) if self._ranking else latest > offset
 
-    def _take(self, key: bytes, offset: int) -> bool:
+    def _take(self, key: bytes, record: StoredRecord, header: BatchHeader) -> bool:
+        offset = record.offset
         if not (self._latest or self._superseded):
             self._origin = offset
         if (self.keys >= self._max_keys and not self.looks_only) or offset - self._origin >= MAX_OFFSET_SPAN:
             return False
-        if self._is_selected(digest := self._digest(key)):
+        digest = self._digest(key)
+        if self._ranking:
+            timestamp = header.max_timestamp if header.is_log_append_time else record.timestamp
+            self._rank(digest, version_of(self._ranking, timestamp, record.headers), offset)
+        elif self._is_selected(digest):
             if self._superseded and (known := self._latest.get(digest, offset)) != offset:
                 at, bit = divmod(min(known, offset) - self._origin, 8)
                 self._superseded[at] |= 1 << bit
             if not self.looks_only:
                 self._latest[digest] = offset
         return True
+
+    def _rank(self, digest: bytes, version: int, offset: int) -> None:
+        ranks = {(version, offset)}
+        if digest in self._latest:
+            ranks.add((self._versions[digest], self._latest[digest]))
+        elif self.looks_only:
+            return
+        self.spared_is_stale |= len(ranks) > 1 and min(ranks)[1] == self._spared
+        self._versions[digest], self._latest[digest] = max(ranks)
 
     def _is_selected(self, digest: bytes) -> bool:
         return int.from_bytes(digest[:8]) % HASH_COUNT in self._selected

@@ -12,18 +12,19 @@ from cordwood import forecast
 from cordwood.cleaner import PartitionId
 from cordwood.cleaner.entries import EntryKind, HistoryEntry
 from cordwood.config import BrokerLayers, resolve_broker, resolve_topic
+from cordwood.config.tightening import may_lose
 from cordwood.forecast import Reply, ReportFormatter
 from cordwood.metadata import history
-from cordwood.metadata.cache import TopicMetadata
+from cordwood.metadata.cache import OFFSETS_TOPIC, TopicMetadata
 from cordwood.metadata.similar_names import SimilarNames
 from cordwood.node.group_positions import Positions, group_positions
 from cordwood.node.node import Node
 from cordwood.node.topics import Holdings
-from cordwood.peers.calls import BUDGET_CUTS, SET_ASIDE, BudgetProposal
+from cordwood.peers.calls import BUDGET_CUTS, LAPSED_GROUPS, SET_ASIDE, BudgetProposal
 from cordwood.replica.replica import Replica
 from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
 from cordwood.service.insight.leaders import Leaders, Question
-from cordwood.service.settings import Edit, Settings
+from cordwood.service.settings import Affected, Edit, Settings
 from cordwood_client.errors import (
     CoordinatorNotAvailable,
     CordwoodError,
@@ -34,6 +35,7 @@ from cordwood_client.errors import (
 
 HISTORY_LIMIT = 100
 _PEER_SECONDS = 1
+_QUICK_SECONDS = 3
 _BUDGET = "cordwood.disk.budget"
 
 
@@ -82,6 +84,9 @@ class Insight:
             remedy = f"Did you mean {near!r}?" if near else "List the groups to find its name."
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
         outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
+        for lapsed in await self._lapsed_groups(topic) if positions else ():
+            for position in filter(None, (each.get("groups", {}).get(lapsed) for each in outlooks)):
+                position["offsets_expired"] = True
         if group is None:
             return forecast.topic_report(
                 formatter, outlooks, await self._set_aside(topic), all_groups=all_groups
@@ -93,7 +98,9 @@ class Insight:
         await self._node.refresh()
         checked = self._settings.check_topic_edit(topic, edit)
         altered = replace(self._metadata.topic(topic), overrides=checked.values)
-        return await self._dry_run([altered], self._metadata.layers, {}, {}) | {"warnings": checked.warnings}
+        affected = self._settings.affected_by_topic_edit(topic, checked.values)
+        report = await self._dry_run([altered], self._metadata.layers, {}, {}, affected)
+        return report | {"warnings": checked.warnings}
 
     async def dry_run_broker(self, principal: Principal, node_id: int | None, edit: Edit) -> Reply:
         """None stands for the defaults of all brokers."""
@@ -113,10 +120,30 @@ class Insight:
         before = metadata.layers.cluster if node_id is None else metadata.layers.broker
         changes_budget = before.get(_BUDGET) != checked.values.get(_BUDGET)
         starts = await self._starts_under_budget(node_id, dict(checked.values)) if changes_budget else {}
+        affected = self._settings.affected_by_broker_edit(node_id, checked.values)
         report = await self._dry_run(
-            topics, layers, {**change, "node_id": node_id}, starts, affected_only=True
+            topics, layers, {**change, "node_id": node_id}, starts, affected, affected_only=True
         )
         return report | {"warnings": checked.warnings}
+
+    async def quick_dry_run(self, principal: Principal, whose: str | int | None, edit: Edit) -> Reply:
+        """For a tool that is about to make the change, to a topic or to brokers. Empty if it is harmless."""
+        settings = self._settings
+        if isinstance(whose, str):
+            authorize(principal, AclOperation.DESCRIBE_CONFIGS, Resource.topic(whose))
+            affected = settings.affected_by_topic_edit(whose, settings.check_topic_edit(whose, edit).values)
+            rehearse, changes_budget = partial(self.dry_run_topic, principal, whose, edit), False
+        else:
+            authorize(principal, AclOperation.DESCRIBE_CONFIGS, CLUSTER)
+            values = settings.check_broker_edit(whose, edit).values
+            affected = settings.affected_by_broker_edit(whose, values)
+            rehearse, changes_budget = partial(self.dry_run_broker, principal, whose, edit), _BUDGET in values
+        if not (changes_budget or any(may_lose(each.old, each.new) for each in affected)):
+            return {}
+        with contextlib.suppress(CordwoodError, TimeoutError):
+            async with asyncio.timeout(_QUICK_SECONDS):
+                return await rehearse() | {"warnings": ()}
+        return {"records_lost": None}
 
     async def history(
         self, principal: Principal, topic: str | None = None, limit: int = HISTORY_LIMIT
@@ -140,7 +167,7 @@ class Insight:
             partitions += metadata.all_partitions()
         elif topic in metadata.topics or not any(each.topic for each in entries):
             partitions += metadata.topic(topic).partitions
-        for partition in partitions:
+        for partition in dict.fromkeys(partitions):  # A deleted topic may have been brought back.
             entries += filter(
                 None, [*history.removals(store, partition), history.compaction(store, partition)]
             )
@@ -150,12 +177,10 @@ class Insight:
             self._node.clock.now_ms(), entries[-limit:], max(0, len(entries) - limit)
         )
 
-    async def loss_times(self, replica: Replica, offsets: Iterable[int]) -> dict[int, int | None]:
-        """When a reader that stays at each of these offsets first loses a record to a limit."""
+    async def risks(self, replica: Replica, offsets: Iterable[int]) -> dict[int, forecast.Risk]:
+        """When a reader that stays at each of these offsets first loses a record, to each limit."""
         wanted = list(offsets)
-        return await self._leaders.forecast_soon(
-            replica, lambda snapshot: forecast.loss_times(snapshot, wanted)
-        )
+        return await self._leaders.forecast_soon(replica, lambda snapshot: forecast.risks(snapshot, wanted))
 
     async def _dry_run(
         self,
@@ -163,6 +188,7 @@ class Insight:
         layers: BrokerLayers,
         change: Mapping[str, Any],
         starts: Mapping[PartitionId, int],
+        affected: Iterable[Affected],
         *,
         affected_only: bool = False,
     ) -> Reply:
@@ -182,14 +208,24 @@ class Insight:
                 # The cap acts on what the partitions' own limits leave.
                 left = {each["partition"]: each["new_start_offset"] for each in losses}
                 proposal["starts"] = list(
-                    (await self._node.topic_caps.find_starts(topic, config.topic_cap, left)).items()
+                    (await self._node.topic_caps.find_starts(topic, config, left)).items()
                 )
                 losses = _complete(await ask())
             if any(each["affected"] for each in losses) or not affected_only:
                 results.append(
                     (ReportFormatter(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses)
                 )
-        return forecast.dry_run_report(now_ms, results, all_groups=all_groups)
+        protected = [each.topic.name for each in affected if each.forbidden]
+        return forecast.dry_run_report(now_ms, results, all_groups=all_groups, protected=protected)
+
+    async def _lapsed_groups(self, topic: str) -> set[str]:
+        async def ask(node_id: int) -> list[str]:
+            with contextlib.suppress(CordwoodError):
+                return await self._node.peers.call(node_id, LAPSED_GROUPS, topic, seconds=_PEER_SECONDS)
+            return []
+
+        coordinators = {each for each in self._metadata.leaders(OFFSETS_TOPIC) if each is not None}
+        return {group for groups in await asyncio.gather(*map(ask, sorted(coordinators))) for group in groups}
 
     async def _positions(self, topic: str) -> tuple[Positions, bool]:
         """The groups' positions, and whether those are all."""

@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
 from typing import Any, TypeVar
 
 from cordwood import forecast
+from cordwood.cleaner.entries import Cause
 from cordwood.config import NEVER, resolve_broker, resolve_topic
-from cordwood.forecast import Caveats, PartitionSnapshot, Reply
+from cordwood.forecast import Caveats, PartitionSnapshot, Reply, SharedLimit
 from cordwood.metadata import history
 from cordwood.node.group_positions import Positions
 from cordwood.node.node import Node
@@ -107,9 +108,11 @@ class Leaders:
         removals = history.removals(self._metadata.store, replica.partition)
         was_erased_from = history.was_erased_from(self._metadata.store, topic)
         absent = [each for each in state.replicas if each not in state.isr]
+        shared = list(self._shared_limits(replica))
 
         def with_view(view: LogView) -> T:
-            pacing = node.cleaner.pacing(replica.cleaner_state)
+            until_ms = replica.cleaner_state.undoable_until_ms
+            pacing = replace(node.cleaner.pacing(replica.cleaner_state), undoable_until_ms=until_ms)
             if not absent:  # Replicas that keep up compact when the leader does.
                 pacing = replace(pacing, removable_below=NEVER, swept_ms=-1)
             snapshot = PartitionSnapshot(
@@ -127,12 +130,27 @@ class Leaders:
                 [each.message for each in list(replica.cleaner_state.backoffs.values())],
                 caveats,
                 replica.cleaner_state.reclaim._replace(requested_below=replica.cleaner_state.requested_below),
-                levels.limit if (levels := log.directory.budget.levels) else None,
+                shared,
                 was_erased_from,
+                log.written.bytes_per_second(node.clock.now_ms()),
             )
             return question(snapshot)
 
         return await replica.examine(with_view)
+
+    def _shared_limits(self, replica: Replica) -> Iterator[SharedLimit]:
+        node, config, budget = self._node, replica.log.config, replica.log.directory.budget
+        if (cap := config.topic_cap) is not None and (
+            usage := node.topic_caps.usage.get(replica.partition.topic_id)
+        ):
+            size_bytes, _, rate = usage
+            yield SharedLimit(Cause.TOPIC_SIZE.value, cap, cap - size_bytes, size_bytes, rate)
+        if (levels := budget.levels) and config.yields_to_budget:
+            free, step = (
+                levels.removal_starts - budget.used_bytes,
+                levels.removal_starts - levels.removal_stops,
+            )
+            yield SharedLimit(Cause.BUDGET.value, levels.limit, free, *node.budget.usage(), step)
 
     async def _answer(self, request: ForecastRequest) -> list[Reply]:
         topic, question, about, partitions = request
@@ -142,6 +160,9 @@ class Leaders:
         await node.replicas.await_open(metadata.topic(topic).partitions)
         held = map(node.replicas.held.get, metadata.topic(topic).partitions)
         await await_commits(filter(None, held), _COMMIT_SECONDS)
+        if (topic_id := metadata.topic(topic).id) in node.topic_caps.usage:
+            await node.topic_caps.applied()
+        await node.holds.refresh([topic_id])
         advises = question not in (Question.LOSS, Question.HOLDINGS)
         caveats = Caveats(await self._limits_elsewhere(topic) if advises else ())
         replies = []

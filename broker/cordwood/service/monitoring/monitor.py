@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
-from cordwood.forecast.outlook import removed_on_disk
+from cordwood.cleaner.planner.ages import batch_date
+from cordwood.config import NEVER
+from cordwood.forecast.outlook import Risk, removed_on_disk
 from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.node.group_positions import group_positions
@@ -35,13 +37,21 @@ class LogReading(NamedTuple):
     """How far this replica has compacted beyond the slowest. Both are None without `compact`."""
     cleaner_failing: bool
     cleaner_delay_ms: int
+    paused: bool
+    held_offsets: int | None
+    hold_known: bool | None
+    """Both are None without a hold."""
+    hold_fullness: float | None
+    """What is held, as a share of the size limit at which writes are refused."""
 
 
 class GroupReading(NamedTuple):
     group: str
     lag: int
     expired_offsets: int
-    ms_until_loss: int | None
+    ms_until_loss: Mapping[str, int]
+    headroom_bytes: Mapping[str, int]
+    """Both are by the name of the limit."""
 
 
 class StartReading(NamedTuple):
@@ -75,6 +85,7 @@ class BrokerReading(NamedTuple):
     brokers_running: int
     offline_partitions: int
     erasures: int
+    undoables: int
 
 
 class Monitor:
@@ -99,6 +110,7 @@ class Monitor:
             brokers_running=len(metadata.running_nodes),
             offline_partitions=sum(metadata.state(each).leader is None for each in metadata.all_partitions()),
             erasures=len(metadata.erasures),
+            undoables=len(metadata.undoables),
         )
 
     async def replicas(self, principal: Principal) -> list[ReplicaReading]:
@@ -117,7 +129,11 @@ class Monitor:
             )
             for partition in turn:
                 topic = metadata.topics_by_id.get(partition.topic_id)
-                if topic and metadata.node_id in topic.assignment[partition.partition]:
+                if (
+                    topic
+                    and not topic.former_name
+                    and metadata.node_id in topic.assignment[partition.partition]
+                ):
                     offsets_of_groups = positions.get((topic.name, partition.partition), {})
                     readings.append(
                         await self._read(topic, partition, starts.get(partition), offsets_of_groups)
@@ -156,6 +172,10 @@ class Monitor:
             "delete": config.delete,
             "retention_ms": config.retention_ms,
             "retention_bytes": config.retention_bytes,
+            "paused": config.removal_paused,
+            "protected": config.deletion_protection,
+            "held_by": config.retention_hold_groups,
+            "by_arrival": config.by_arrival,
             "leaderless": sum(state.leader is None for state in states),
             "under_replicated": sum(len(state.isr) < len(state.replicas) for state in states),
         }
@@ -202,7 +222,8 @@ class Monitor:
         log, cleaner_state, now_ms = replica.log, replica.cleaner_state, self._node.clock.now_ms()
         cleaned_to = max(log.cleaned_to, log.start_offset)
         removable_below = max(self._node.metadata.removable_below(replica.partition), log.start_offset)
-        due_ms = cleaner_state.due_ms
+        due_ms, groups = cleaner_state.due_ms, log.config.retention_hold_groups
+        rooms = [each for each in replica.rooms if replica.leadership and each.limit_bytes < NEVER]
         return LogReading(
             log.disk_bytes,
             len(log.view().segments),
@@ -212,21 +233,29 @@ class Monitor:
             tombstone_holdback_offsets=max(0, cleaned_to - removable_below) if log.config.compact else None,
             cleaner_failing=bool(cleaner_state.backoffs),
             cleaner_delay_ms=0 if due_ms is None else max(0, now_ms - due_ms),
+            paused=log.config.removal_paused,
+            held_offsets=max(0, log.high_watermark - max(log.hold.offset, log.start_offset))
+            if groups
+            else None,
+            hold_known=log.hold.is_known if groups else None,
+            hold_fullness=max((each.held_bytes / max(each.limit_bytes, 1) for each in rooms), default=None),
         )
 
     async def _read_groups(self, replica: Replica, positions: Mapping[str, int]) -> list[GroupReading]:
         start, end = replica.log.start_offset, replica.log.high_watermark
         unread = {max(offset, start) for offset in positions.values() if max(offset, start) < end}
-        loss_times: Mapping[int, int | None] = {}
+        risks: Mapping[int, Risk] = {}
         with contextlib.suppress(CordwoodError):  # The other series tell of a log that cannot be read.
-            loss_times = await self._insight.loss_times(replica, unread) if unread else {}
+            risks = await self._insight.risks(replica, unread) if unread else {}
         now_ms = self._node.clock.now_ms()
         readings = []
         for group, offset in positions.items():
-            at_ms = loss_times.get(max(offset, start))
-            until_ms = None if at_ms is None else max(0, at_ms - now_ms)
+            times, headroom = risks.get(max(offset, start), ({}, {}))
+            until_ms = {setting: max(0, at_ms - now_ms) for setting, at_ms in times.items()}
             readings.append(
-                GroupReading(group, max(0, end - max(offset, start)), max(0, start - offset), until_ms)
+                GroupReading(
+                    group, max(0, end - max(offset, start)), max(0, start - offset), until_ms, headroom
+                )
             )
         return readings
 
@@ -237,10 +266,9 @@ def _read_starts(replicas: Sequence[Replica], now_ms: int) -> dict[PartitionId, 
     for replica in replicas:
         with contextlib.suppress(StaleView, CordwoodError, OSError):
             view = replica.log.view()
-            first_ms = view.place_of(view.start_offset).timestamp_ms
-            size_bytes, at_ms = removed_on_disk(
-                view, replica.log.config, replica.cleaner_state.reclaim, now_ms
-            )
+            config, state = replica.log.config, replica.cleaner_state
+            first_ms = batch_date(view, config, view.place_of(view.start_offset))
+            size_bytes, at_ms = removed_on_disk(view, config, state.reclaim, state.undoable_until_ms, now_ms)
             found[replica.partition] = StartReading(
                 now_ms - first_ms if first_ms >= 0 else None,
                 size_bytes,

@@ -9,6 +9,7 @@ from cordwood.metadata.cache import MetadataCache, MetadataDelta
 
 CAUSES = (
     Cause.TIME,
+    Cause.CONSUMED,
     Cause.SIZE,
     Cause.TOPIC_SIZE,
     Cause.BUDGET,
@@ -25,6 +26,7 @@ class Removed:
     size_bytes: Counter[str] = field(default_factory=Counter)
     """Both are by cause."""
     expired_on_arrival: int = 0
+    despite_hold: int = 0
     unread: dict[str, int] = field(default_factory=dict)
     """By group, the one that lost records last at the end."""
 
@@ -47,6 +49,8 @@ class RemovalTotals:
         removed.size_bytes[entry.reason] += entry.size_bytes or 0
         if entry.on_arrival:
             removed.expired_on_arrival += entry.records or 0
+        if entry.broke_hold:
+            removed.despite_hold += entry.records or 0
         for group, count in entry.unread.items():
             removed.unread[group] = removed.unread.pop(group, 0) + count
         while len(removed.unread) > _MAX_GROUPS:

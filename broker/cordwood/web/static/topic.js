@@ -17,6 +17,7 @@ const figure = (name, value, remark) => element(".figure", element("dt", name), 
 
 export function drawBadges(topic) {
   return [
+    topic.paused && element("span.badge.warn", "removal paused"),
     topic.leaderless > 0 && element("span.badge.bad", `${number(topic.leaderless)} offline`),
     topic.under_replicated > 0 && element("span.badge.warn", `${number(topic.under_replicated)} under-replicated`),
   ];
@@ -37,6 +38,9 @@ export function drawSummary(topic, report) {
       element("h1", topic.name),
       element("span.badge", policyOf(topic) || "no cleanup"),
       element("span.badge", `${topic.mode} mode`),
+      topic.by_arrival && element("span.badge", "ages from arrival"),
+      topic.held_by.length > 0 && element("span.badge", `held by ${counted(topic.held_by.length, "group")}`),
+      topic.protected && element("span.badge", "protected"),
       drawBadges(topic),
     ),
     element(

@@ -117,8 +117,8 @@ async def test_a_scrape_neither_exceeds_the_limit_on_scans_nor_waits_for_them(wo
     try:
         for _ in scans:
             assert await asyncio.to_thread(scanning.acquire, timeout=PATIENCE_SECONDS)
-        assert await ms_until_loss() is None
+        assert await ms_until_loss() == {}
     finally:
         finish.set()
         await asyncio.gather(*scans)
-    assert await ms_until_loss() == 7 * DAY + 1
+    assert await ms_until_loss() == {"retention.ms": 7 * DAY + 1}
