@@ -1,6 +1,5 @@
 """What removal costs: erasing against compacting, writing under a full budget, and expiry at scale."""
 
-import argparse
 import contextlib
 import itertools
 import random
@@ -13,8 +12,8 @@ from cordwood.records import HEADER_SIZE, encode_batch, read_header
 from cordwood_client.blocking import Admin
 from harness import data, load
 from harness.brokers import CORDWOOD_DEFAULTS, Cordwood
-from harness.meter import MB, Meter, await_quiet
-from harness.stage import Stage
+from harness.meter import MB, Meter, await_quiet, timed
+from harness.stage import run_parts
 from rows.compaction import ON_REQUEST_ONLY
 from support.disk_contents import du
 from support.wire import Wire
@@ -24,12 +23,6 @@ RETENTION_MS = 5000
 WRITE_SECONDS = 0.5
 """How often each partition gets a record."""
 PER_REQUEST = 100
-
-
-def timed(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def erasure(stage):
@@ -167,15 +160,5 @@ def expiry_in_a_cluster(stage):
 PARTS = {"erase": erasure, "budget": budget, "expiry": expiry, "cluster": expiry_in_a_cluster}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS, action="append", help="may be repeated (default: all)")
-    parser.add_argument("--quick", action="store_true", help="only check that it works")
-    arguments = parser.parse_args()
-    with Stage(CORDWOOD_DEFAULTS, arguments.quick) as stage:
-        for name in arguments.only or PARTS:
-            PARTS[name](stage)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, PARTS)

@@ -57,3 +57,9 @@ class Meter:
     def _watch_memory(self):
         while not self._finished.wait(self._sample_seconds):
             self.peak_bytes = max(self.peak_bytes, resident_bytes(self._pids))
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

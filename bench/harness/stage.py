@@ -1,5 +1,6 @@
 """What a row is given to measure one contender with."""
 
+import argparse
 import contextlib
 import functools
 import tempfile
@@ -7,6 +8,7 @@ import time
 from pathlib import Path
 
 from harness import data, load
+from harness.brokers import CORDWOOD_DEFAULTS
 
 
 class Stage(contextlib.ExitStack):
@@ -45,3 +47,14 @@ class Stage(contextlib.ExitStack):
                 load.check(readers, batches)
             if time.monotonic() > until:
                 return
+
+
+def run_parts(description, parts):
+    """The command line of a benchmark that is made of parts, each a function of a stage."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=parts, action="append", help="may be repeated (default: all)")
+    parser.add_argument("--quick", action="store_true", help="only check that it works")
+    arguments = parser.parse_args()
+    with Stage(CORDWOOD_DEFAULTS, arguments.quick) as stage:
+        for name in arguments.only or parts:
+            parts[name](stage)

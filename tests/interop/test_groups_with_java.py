@@ -71,3 +71,23 @@ def test_kafka_decodes_our_records(broker):
         assert (offset["offset"], offset["topicId"]) == (3, admin.describe_topic("t").id)
         stored = [(each["memberId"], each["groupInstanceId"]) for each in latest["live",]["members"]]
         assert stored == [(each.member_id, each.instance_id) for each in admin.describe_group("live").members]
+
+
+def test_kafkas_tools_pass_over_a_remembered_position(tmp_path):
+    require("java", "mvn")
+    settings = {"offsets.topic.num.partitions": 1}
+    with (
+        BrokerProcess(tmp_path, settings, ["--simulated-clock"]) as broker,
+        blocking.Admin(broker.address) as admin,
+    ):
+        admin.create_topic("t", config={"retention.ms": -1})
+        write(broker.address, "t", range(5), 1)
+        admin.alter_group_offsets("lapsed", {("t", 0): 3})
+        admin.advance_clock("8d")
+        admin.alter_group_offsets("later", {("t", 0): 3})
+        assert admin.explain("t", group="lapsed")["lag"] == 2
+        files = ",".join(map(str, sorted(broker.data_dir.glob("__consumer_offsets-0/*.log"))))
+        flags = ("--offsets-decoder", "--files", files)
+        for dump in (run_tool("dump-log", *flags), broker.run("dump-log", *flags)):
+            assert dump.returncode == 0 and "Unknown record type 17239" in dump.stdout
+            assert '"later"' in dump.stdout

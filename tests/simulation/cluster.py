@@ -33,6 +33,7 @@ class Broker:
         self.process = None
         self.node = None
         """While it serves."""
+        self.was_full = False
         self.flips = []
         """For each flipped bit: the file, and its bytes up to and with that bit."""
         self._network, self._random = network, random

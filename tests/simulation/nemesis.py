@@ -99,6 +99,7 @@ class Nemesis:
         async with self._broker("full disk") as broker:
             if broker:
                 broker.disk.capacity = broker.disk.used_bytes + self._random.randrange(4000)
+                broker.was_full = True
                 await self._a_while()
                 broker.disk.capacity = None
 

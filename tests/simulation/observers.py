@@ -14,12 +14,17 @@ class MetadataObserver:
         self.elections = 0
         self._allows_unclean_election = allows_unclean_election
         self.values = {}
+        self._undoing = {}
         store.watchers[self._note] = None
 
     def _note(self, events):
         for path, event in events:
             key = path.removeprefix(ETCD_PREFIX).decode()
             kind = key.partition("/")[0]
+            if kind == "undo" and "type" not in event and value_of(event["kv"]).get("is_undone"):
+                self._undoing[key] = value_of(event["kv"]).get("keeps", ())
+            elif kind == "undo":
+                self._undoing.pop(key, None)
             if "type" in event or kind not in ("partitions", "starts", "next-producer-id"):
                 continue
             before, after = self.values.get(key), value_of(event["kv"])
@@ -27,8 +32,11 @@ class MetadataObserver:
             if kind == "partitions" and before:
                 self.elections += after["epoch"] > before["epoch"]
                 self.violations += self._check_partition(key, before, after)
-            elif before and after < before:
+            elif before and after < before and not self._is_being_undone(key):
                 self.violations.append(Violation("mark fell", f"{key} went from {before} to {after}"))
+
+    def _is_being_undone(self, key):
+        return any(key.startswith(f"starts/{topic}/") for kept in self._undoing.values() for topic in kept)
 
     def _check_partition(self, key, before, after):
         if after["epoch"] < before["epoch"]:

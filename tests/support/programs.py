@@ -17,6 +17,7 @@ _INSTALL = {
     "etcd": "etcd (apt install etcd-server; brew install etcd)",
     "etcdctl": "etcdctl (apt install etcd-client; brew install etcd)",
     "docker-compose": "Docker Compose 2 (conda install -c conda-forge docker-compose)",
+    "promtool": "promtool (apt install prometheus; brew install prometheus)",
     "cc": "a C compiler (apt install gcc; xcode-select --install)",
 }
 

@@ -102,7 +102,7 @@ class World:
         assert not any(refusals.values())
 
     async def committed(self, group):
-        offsets, _ = await self.service.groups.offsets_and_unstable(self.principal, group, None)
+        offsets, _ = await self.service.groups.offsets_and_unstable(self.principal, group)
         return {partition: each.offset for partition, each in offsets.items()}
 
     async def write(self, topic, count, partition=0, size=1):

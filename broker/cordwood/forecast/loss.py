@@ -1,11 +1,14 @@
 """What a change of settings would remove from one partition, beyond what goes without it."""
 
-from collections.abc import Iterator, Mapping
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from cordwood.cleaner.planner import readable_bytes
+from cordwood.cleaner.compaction import ranking_of
+from cordwood.cleaner.planner import held_from, readable_bytes
 from cordwood.cleaner.planner.holds import hold_at
-from cordwood.config import BrokerConfig, TopicConfig
+from cordwood.config import NEVER, BrokerConfig, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.forecast.mistakes import notes_on_change
 from cordwood.forecast.outlook import loss_times
@@ -47,9 +50,11 @@ def partition_loss(
         if not snapshot.config.acts_at_checks:
             old.act(new.now_ms)
         kept, left = old.view, new.view
-        records, lost = _count(view, view.start_offset), _lost(kept, left, 0)
+        # Another strategy leaves as many records, but other ones.
+        extra = _only_in(left, kept) if ranking_of(config) != ranking_of(snapshot.config) else ()
+        records, lost = _count(view, view.start_offset), _lost(kept, left, 0, extra)
         first_ms, newest_ms = _dates(kept, left) if lost else (None, None)
-        unread = {group: _lost(kept, left, offset) for group, offset in snapshot.positions.items()}
+        unread = {group: _lost(kept, left, offset, extra) for group, offset in snapshot.positions.items()}
         return {
             "partition": snapshot.partition,
             "affected": lost > 0 or (config != snapshot.config and (config.delete or snapshot.config.delete)),
@@ -61,6 +66,7 @@ def partition_loss(
             "newest_ms": newest_ms,
             "start_offset": view.start_offset,
             "new_start_offset": left.start_offset,
+            "held_from": held if (held := held_from(changed.view.hold, config)) < NEVER else None,
             "at_ms": new.now_ms,
             "off_disk_at_ms": max(new.now_ms, now_ms + window_ms) + MIN_RECLAIM_LAG_MS
             if lost and not config.by_segment
@@ -87,10 +93,26 @@ def _count(view: LogView, start: int, end: int | None = None) -> int:
     return view.count_records(max(start, view.start_offset), view.high_watermark if end is None else end)
 
 
-def _lost(kept: LogView, left: LogView, start: int) -> int:
+def _only_in(left: LogView, kept: LogView) -> Sequence[int]:
+    def offsets(view: LogView) -> Iterator[int]:
+        start = max(kept.start_offset, left.start_offset)
+        for chunk in view.batches(start, view.high_watermark):
+            yield from (row[0] for row in decode_batches(chunk.data, start)[0])
+
+    found, others, other = array("q"), offsets(kept), -1
+    for offset in offsets(left):
+        while other < offset:
+            other = next(others, NEVER)
+        if other > offset:
+            found.append(offset)
+    return found
+
+
+def _lost(kept: LogView, left: LogView, start: int, only_left: Sequence[int]) -> int:
     """The records from `start` on that `kept` has and `left` lacks: a prefix, and then what was compacted."""
     shared = max(start, kept.start_offset, left.start_offset)
-    return _count(kept, start, left.start_offset) + max(0, _count(kept, shared) - _count(left, shared))
+    in_both = _count(left, shared) - (len(only_left) - bisect_left(only_left, shared))
+    return _count(kept, start, left.start_offset) + max(0, _count(kept, shared) - in_both)
 
 
 def _bytes_lost(kept: LogView, left: LogView) -> int:

@@ -1,6 +1,7 @@
 """Lets time pass on a simulated log, in which nothing more is written and no setting changes."""
 
 from bisect import bisect_left
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from cordwood.cleaner.compaction import Compaction, RoundResult, key_map_capacity
@@ -9,6 +10,7 @@ from cordwood.cleaner.planner import deciding_timestamp, expires_ms, held_from, 
 from cordwood.cleaner.planner.holds import consumed_ms
 from cordwood.cleaner.planner.verdicts import RemovalReason, Round, Wait, soonest
 from cordwood.cleaner.removals import unlink_before
+from cordwood.config import NEVER
 from cordwood.forecast.simulated_log import SimulatedLog
 from cordwood.forecast.snapshot import PartitionSnapshot
 from cordwood.records import read_header
@@ -35,9 +37,9 @@ class Rehearsal:
         self.approximate = False
         """A round came due that the budget did not cover."""
         self._config, self._cadence, self._pacing = snapshot.config, snapshot.cadence, snapshot.pacing
-        self._simulated_log = SimulatedLog(
-            snapshot.view, snapshot.producers, snapshot.config.index_interval_bytes
-        )
+        # No round runs while segments are kept for undo, so they must not count in one.
+        view = replace(snapshot.view, undoable_from=NEVER)
+        self._simulated_log = SimulatedLog(view, snapshot.producers, snapshot.config.index_interval_bytes)
         self._max_keys = key_map_capacity(snapshot.cadence.broker)
         self._budget_bytes = budget_bytes
         self._stalled: Round | None = None

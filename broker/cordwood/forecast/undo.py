@@ -25,9 +25,10 @@ def undo_listing(now_ms: int, topic: str | None, changes: Sequence[Reply]) -> Re
     return {"now_ms": now_ms, "changes": described, "text": "\n".join(lines) or nothing_to_undo(topic)}
 
 
-def undo_receipt(change: Reply) -> Reply:
-    described = _described(change)
-    lines = [f"Undid this, from {words.date(change['at_ms'])}:", f"  {described['message']}"]
+def undo_receipt(changes: Sequence[Reply]) -> Reply:
+    """Given latest first."""
+    described, change = list(map(_described, changes)), changes[-1]
+    lines = ["Undid this:", *(f"  {words.date(each['at_ms'])}  {each['message']}" for each in described)]
     if change["kind"] == "topic-deleted":
         lines.append("The topic is back, with its records, its settings and the groups' positions.")
     elif change["offsets"]:

@@ -4,7 +4,7 @@ The start of a log moves as ever, so no reader needs to know. Beside it, `kept/`
 replicas free nothing from there on. A deleted topic lives on under another name.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from cordwood_client.errors import PolicyViolation
 
 MAX_UNDOABLES = 1024
 _SAME_COMMAND_MS = 5_000
+_MAX_RUN = 50  # They are taken back in one commit.
 _NAME_LENGTH = 200  # With the id and a partition's number, it must fit in the name of a folder.
 
 
@@ -124,8 +125,26 @@ def forgetting(change: Undoable, topic_ids: Iterable[str]) -> dict[str, Any]:
     return {keys.undo(change.id): structs.replace(change, keeps=keeps).stored()}
 
 
-def earlier_settings(change: Undoable, now: Mapping[str, str]) -> dict[str, str]:
-    values = {**now, **{name: before for name, (before, _) in change.changes.items()}}
+def runs_back(changes: Sequence[Undoable]) -> Iterator[list[Undoable]]:
+    """The latest change alone, then with its forerunners back to each that was lossy. Latest first.
+
+    A run has one topic, or one broker, and ends at another's change that keeps the same records.
+    """
+    run, others = [latest := changes[-1]], set[str]()
+    yield list(run)
+    for each in reversed(changes[:-1]):
+        if (each.topic_id, each.broker) != (latest.topic_id, latest.broker):
+            others.update(each.keeps)
+        elif len(run) == _MAX_RUN or not others.isdisjoint(each.keeps):
+            return
+        else:
+            run.append(each)
+            if each.keeps and each.kind == UndoKind.CONFIG:
+                yield list(run)
+
+
+def earlier_settings(run: Iterable[Undoable], now: Mapping[str, str]) -> dict[str, str]:
+    values = {**now, **{name: before for each in run for name, (before, _) in each.changes.items()}}
     return {name: value for name, value in values.items() if value is not None}
 
 

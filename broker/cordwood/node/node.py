@@ -63,6 +63,7 @@ class Node:
         self.env = env
         self.clock = BrokerClock(env.clock)
         self.simulated_clock = simulated_clock
+        self._advancing = asyncio.Lock()
         self.tasks = BackgroundTasks()
         self.static_config = resolve_broker(BrokerLayers(static))
         self.node_id = self.static_config.node_id
@@ -136,6 +137,8 @@ class Node:
         self.cleaner.start()
         for keeper in (self.holds, self.arrivals, self.undo, self.topic_caps, self.budget):
             self.tasks.start(keeper.run())
+        if self.metadata.undoables:  # One may have been cut short, or have ended meanwhile.
+            await self.undo.reconciler.done()
 
     async def hand_over(self) -> None:
         """Let other brokers take over what this one leads. Call it while the listeners still answer."""
@@ -164,14 +167,7 @@ class Node:
     async def catch_up_with_clock(self) -> None:
         """Return once this broker's cleaner has done all that the stored clock offset makes due."""
         await self.metadata.store.catch_up()
-        offset_ms, ended_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0), -1
-        # The end of a window is a deadline too: compaction waits for it.
-        while (end_ms := self.undo.next_end_ms) and ended_ms < end_ms <= self.clock.wall.now_ms() + offset_ms:
-            await asyncio.wrap_future(self.cleaner.advance_clock(end_ms - self.clock.wall.now_ms()))
-            await self.undo.reconciler.done()
-            await self.settled()
-            ended_ms = end_ms
-        await asyncio.wrap_future(self.cleaner.advance_clock(offset_ms))
+        await self._advance_clock()
         await self.apply_shared_limits()
         await self.set_aside.reconciler.done()
         await self.report_compaction()
@@ -293,6 +289,17 @@ class Node:
     def _replica(self, partition: PartitionId) -> Replica | None:
         return self.replicas.held.get(partition)
 
+    async def _advance_clock(self) -> None:
+        """The end of a window for undo is a deadline too, since compaction waits for it."""
+        async with self._advancing:
+            offset_ms, wall, ended_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0), self.clock.wall, -1
+            while (end_ms := self.undo.next_end_ms) and ended_ms < end_ms <= wall.now_ms() + offset_ms:
+                await asyncio.wrap_future(self.cleaner.advance_clock(end_ms - wall.now_ms()))
+                await self.undo.reconciler.done()
+                await self.settled()
+                ended_ms = end_ms
+            await asyncio.wrap_future(self.cleaner.advance_clock(offset_ms))
+
     def _note_compaction(self) -> None:
         if self._replication and len(self.metadata.known_nodes) > 1:
             self._replication.reports.reconciler.request()
@@ -330,7 +337,7 @@ class Node:
         if keys.SETTINGS in change.kinds:
             self.cleaner.reconfigure(self.metadata.broker_config)
         if keys.CLOCK_OFFSET in change.kinds and self.simulated_clock:
-            self.cleaner.advance_clock(self.metadata.store.get(keys.CLOCK_OFFSET, 0))
+            self.tasks.start(self._advance_clock())
         elif keys.CLOCK_OFFSET in change.kinds:
             self._halt(
                 InvalidConfig("Another broker advanced the cluster's clock. Start with --simulated-clock.")

@@ -7,6 +7,7 @@ removed meanwhile no longer counts, so together they never remove too much.
 import asyncio
 import contextlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from cordwood.cleaner.entries import Cause
 from cordwood.cleaner.planner import held_from, readable_bytes
@@ -16,7 +17,7 @@ from cordwood.config import NEVER, TopicConfig
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta, TopicMetadata
 from cordwood.node.shared_limits import SharedLimits, skipping_trouble
-from cordwood.peers.calls import CAPPED_SIZES, OLDEST, OldestRequest, PeerCall, Q, R, TopicUsage
+from cordwood.peers.calls import CAPPED_SIZES, OLDEST, OldestRequest, Pair, PeerCall, Q, R, TopicUsage
 from cordwood.peers.dispatch import Peers
 from cordwood.platform.tasks import Reconciler
 from cordwood.replica.manager import ReplicaManager
@@ -56,24 +57,36 @@ class TopicCaps:
             await self._reconciler.done()
 
     async def find_starts(
-        self, topic: TopicMetadata, config: TopicConfig, starts: Mapping[int, int]
+        self,
+        topic: TopicMetadata,
+        config: TopicConfig,
+        starts: Mapping[int, int],
+        held: list[Pair] | None = None,
     ) -> dict[int, int]:
-        """Where partitions must start, beyond `starts`, for the topic to fit. Silent leaders are left out."""
+        """Where partitions must start, beyond `starts`, for the topic to fit. Silent leaders are left out.
+
+        A dry run gives in `held` what the hold would keep under its settings.
+        """
         starts, cap = dict(starts), config.topic_cap
         if cap is None or config.removal_paused:
             return starts
         if config.retention_hold_groups:  # What was read goes first, wherever it is.
-            starts = await self._refine(topic, cap, starts, past_holds=False)
+            starts = await self._refine(topic, cap, starts, config.by_arrival, held)
         if config.hold_gives_way or not config.retention_hold_groups:
-            starts = await self._refine(topic, cap, starts, past_holds=True)
+            starts = await self._refine(topic, cap, starts, config.by_arrival, [])
         return starts
 
     async def _refine(
-        self, topic: TopicMetadata, cap: int, starts: dict[int, int], *, past_holds: bool
+        self,
+        topic: TopicMetadata,
+        cap: int,
+        starts: dict[int, int],
+        by_arrival: bool,
+        held: list[Pair] | None,
     ) -> dict[int, int]:
         wanted, stride = 0, 1
         for _ in range(_MAX_REFINEMENTS):
-            request = OldestRequest(topic.id, list(starts.items()), wanted, stride, past_holds)
+            request = OldestRequest(topic.id, list(starts.items()), wanted, stride, by_arrival, held)
             found = await self._ask(self._leaders(topic), OLDEST, request)
             excess = sum(each.size_bytes for each in found) - cap
             chosen, is_all = (
@@ -173,6 +186,8 @@ class TopicCaps:
         topic, starts = self._metadata.topics_by_id.get(request.topic_id), dict(request.starts)
         led = {at: each for at, each in self._held(topic).items() if each.leadership} if topic else {}
 
+        holds = dict(request.held_from or ())
+
         def find() -> Oldest:
             logs = {}
             for index, replica in led.items():
@@ -180,8 +195,10 @@ class TopicCaps:
                     view = replica.log.view()
                     ends = (each.end for each in self._limits.due_anyway(replica, view))
                     start, config = max(view.start_offset, starts.get(index, 0), *ends), replica.log.config
-                    held = NEVER if request.past_holds else held_from(view.hold, config)
-                    logs[index] = Candidate(view, config, start, held)
+                    end = (
+                        held_from(view.hold, config) if request.held_from is None else holds.get(index, NEVER)
+                    )
+                    logs[index] = Candidate(view, replace(config, by_arrival=request.by_arrival), start, end)
             return find_oldest(logs, request.wanted_bytes, request.stride)
 
         return await self._limits.again_if_stale(find)

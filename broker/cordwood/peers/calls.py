@@ -163,7 +163,9 @@ class OldestRequest(NamedTuple):
     """The offset from which a partition counts, where that is not its start."""
     wanted_bytes: int
     stride: int
-    past_holds: bool
+    by_arrival: bool
+    held_from: list[Pair] | None
+    """What may not go from each partition, if anything. None is what its own hold keeps."""
 
 
 class BudgetProposal(NamedTuple):

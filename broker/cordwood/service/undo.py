@@ -45,31 +45,35 @@ class Undo:
         node, metadata = self._node, self._metadata
         self._authorize(principal, topic)
         await metadata.store.catch_up()
-        change = self._latest(topic, undo_id)
-        await self._require_no_loss(principal, change)
+        run = self._run(topic, undo_id)
+        await self._require_no_loss(principal, run)
         rows: list[Reply] = []
 
         def decide() -> Changes:
-            latest, now_ms = self._latest(topic, change.id), node.clock.now_ms()
-            rows.append(self._row(latest))
-            reverted = {name: pair[::-1] for name, pair in rows[-1]["changes"].items()}
+            if [each.id for each in self._run(topic, run[0].id)] != [each.id for each in run]:
+                raise InvalidRequest("What can be undone has just changed. List it again.")
+            current, now_ms = [metadata.undoables[each.id] for each in run], node.clock.now_ms()
+            rows[:] = map(self._row, current)
+            latest = {name: new for row in reversed(rows) for name, (_, new) in row["changes"].items()}
             entry = HistoryEntry(
                 EntryKind.UNDO.value,
                 now_ms,
                 now_ms,
-                latest.topic,
-                broker=latest.broker,
+                run[0].topic,
+                broker=run[0].broker,
                 client=principal.description,
-                changes=reverted,
-                undone=latest.kind,
+                changes={
+                    name: [latest[name], old] for row in rows for name, (old, _) in row["changes"].items()
+                },
+                undone=run[0].kind,
                 records=rows[-1]["offsets"] or None,
             )
-            undone = {keys.undo(latest.id): structs.replace(latest, is_undone=True).stored()}
-            return self._reverting(latest) | undone | history.note_change(metadata.store, entry)
+            undone = {keys.undo(each.id): structs.replace(each, is_undone=True).stored() for each in current}
+            return self._reverting(run) | undone | history.note_change(metadata.store, entry)
 
         await node.amend(decide)
-        await self._settle(change)
-        return forecast.undo_receipt(rows[-1])
+        await self._settle(run[0])
+        return forecast.undo_receipt(rows)
 
     async def discard(self, principal: Principal, topic: str | None) -> Reply:
         """End the windows now, oldest first, so that what they keep leaves the disk."""
@@ -112,7 +116,8 @@ class Undo:
             and (each.topic_id in ids or (each.broker and (topic is None or not ids.isdisjoint(each.keeps))))
         ]
 
-    def _latest(self, topic: str | None, undo_id: str | None) -> Undoable:
+    def _run(self, topic: str | None, undo_id: str | None) -> list[Undoable]:
+        """A change that raised a limit again goes with the one that had lowered it, never back to that."""
         if not (changes := self._open(topic)):
             raise InvalidRequest(forecast.nothing_to_undo(topic))
         if undo_id not in (None, (latest := changes[-1]).id):
@@ -122,12 +127,18 @@ class Undo:
                 f"The latest change to {topic!r} is one of broker settings, which other topics share. To "
                 "take it back, name no topic."
             )
-        return latest
+        runs = list(undo.runs_back(changes))
+        return next((each for each in runs if not self._may_lose(each)), runs[-1])
 
-    def _reverting(self, change: Undoable) -> dict[str, Any]:
+    def _may_lose(self, run: list[Undoable]) -> bool:
+        is_config = run[0].kind == UndoKind.CONFIG
+        return is_config and any(may_lose(each.old, each.new) for each in self._earlier_settings(run)[1])
+
+    def _reverting(self, run: list[Undoable]) -> dict[str, Any]:
+        change = run[0]
         metadata, topic = self._metadata, self._metadata.topics_by_id.get(change.topic_id or "")
         if change.kind == UndoKind.CONFIG:
-            checked, affected = self._earlier_settings(change)
+            checked, affected = self._earlier_settings(run)
             require_unprotected(affected)
             if topic:
                 return {keys.topic(topic.name): replace(topic, overrides=checked.values).stored()}
@@ -140,22 +151,20 @@ class Undo:
             )
         return undo.restoring(topic) if topic and topic.former_name else {}
 
-    def _earlier_settings(self, change: Undoable) -> tuple[Checked, list[Affected]]:
-        settings, metadata = self._settings, self._metadata
+    def _earlier_settings(self, run: list[Undoable]) -> tuple[Checked, list[Affected]]:
+        settings, metadata, change = self._settings, self._metadata, run[0]
         if change.topic is None:
             now = metadata.store.get(keys.settings(node_id := _node_id(change)), {})
-            checked = settings.check_broker_edit(node_id, undo.earlier_settings(change, now))
+            checked = settings.check_broker_edit(node_id, undo.earlier_settings(run, now))
             return checked, settings.affected_by_broker_edit(node_id, checked.values)
         now = metadata.topic(change.topic).overrides
-        checked = settings.check_topic_edit(change.topic, undo.earlier_settings(change, now))
+        checked = settings.check_topic_edit(change.topic, undo.earlier_settings(run, now))
         return checked, settings.affected_by_topic_edit(change.topic, checked.values)
 
-    async def _require_no_loss(self, principal: Principal, change: Undoable) -> None:
+    async def _require_no_loss(self, principal: Principal, run: list[Undoable]) -> None:
         """Taking back a change that raised a limit lowers it, and that could not be undone in turn."""
-        if change.kind != UndoKind.CONFIG:
-            return
-        checked, affected = self._earlier_settings(change)
-        if any(may_lose(each.old, each.new) for each in affected) or "cordwood.disk.budget" in change.changes:
+        if self._may_lose(run) or any("cordwood.disk.budget" in each.changes for each in run):
+            change, checked = run[0], self._earlier_settings(run)[0]
             if change.topic is None:
                 report = await self._insight.dry_run_broker(principal, _node_id(change), checked.values)
             else:

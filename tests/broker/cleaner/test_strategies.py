@@ -37,7 +37,8 @@ async def test_a_stale_update_loses_also_to_a_value_that_an_earlier_round_kept(w
     assert (await world.explain("t", key=b"a"))["partitions"][0]["latest"]["offset"] == 0
 
     await world.produce("t", record(strategy, b"c", 1))
-    assert (await world.explain("t", offset=3))["reason"] == "superseded"
+    reason = (await world.explain("t", offset=3))["reason"]
+    assert reason == ("superseded" if mode == "exact" else "active-segment")
     await world.clean("t")
     assert await world.offsets("t") == [0, 2, 4]
 
@@ -73,6 +74,14 @@ async def test_the_highest_version_is_left_whatever_the_rounds_and_the_size_of_t
             if chance.random() < 0.2:
                 await world.clean("t")
                 assert set(await world.offsets("t")) == {offset, *(each[1] for each in best.values())}
+
+
+async def test_a_dry_run_sees_that_another_strategy_keeps_other_records(world, strategy):
+    await world.create("t", {"cleanup.policy": "compact"})
+    await world.produce("t", record(strategy, b"a", 5), record(strategy, b"a", 4), record(strategy, b"b", 1))
+    config = {"cleanup.policy": "compact", STRATEGY: strategy, "cordwood.compaction.header": "version"}
+    report = await world.insight.dry_run_topic(world.principal, "t", config)
+    assert (report["records_lost"], report["records_left"]) == (1, 2)
 
 
 async def test_a_strategy_that_cannot_work_is_refused(world, strategy):

@@ -14,7 +14,7 @@ async def backfill(world, *keys, age=365 * DAY):
 
 
 @pytest.mark.parametrize("mode", ["exact", "kafka"])
-@pytest.mark.parametrize("age", [365 * DAY, -365 * DAY])
+@pytest.mark.parametrize("age", [365 * DAY, -HOUR])
 async def test_records_keep_their_timestamps_and_age_from_their_arrival(world, mode, age):
     await world.create("t", {**WEEK_FROM_ARRIVAL, "cordwood.mode": mode})
     stamped_ms = world.now_ms - age

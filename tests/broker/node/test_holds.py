@@ -202,9 +202,12 @@ async def test_the_disk_budget_obeys_the_hold(overflow):
             await world.produce("t", (None, bytes(100_000)))
 
         outcomes = [(await asyncio.gather(write(), return_exceptions=True))[0] for _ in range(200)]
-        refused = {type(each) for each in outcomes if each}
-        start = world.log("t").start_offset
-        assert (refused, start == 10) == (({StorageError}, True) if overflow == "refuse" else (set(), False))
+        await world.catch_up()
+        refusals, start = list(filter(None, outcomes)), world.log("t").start_offset
+        if overflow == "refuse":
+            assert (start, {isinstance(each, StorageError) for each in refusals}) == (10, {True})
+        else:
+            assert start > 10 and not refusals
 
 
 @both_modes

@@ -18,7 +18,7 @@ RELEASED = {
     "topic-limits": ("t", {"retention.ms": 1}),
     "topic-sizes": (None, {"id": 100}),
     "capped-sizes": (None, {"id": [100, 40, 2.5]}),
-    "oldest": (["id", [[0, 5]], 1000, 63, True], [4000, [[1700, 0, 9, 1200]], True]),
+    "oldest": (["id", [[0, 5]], 1000, 63, True, [[0, 7]]], [4000, [[1700, 0, 9, 1200]], True]),
     "budget-cuts": ([{"cordwood.disk.budget": "50%"}, None], [["id", 0, 9]]),
     "set-aside": (None, [["/data/t-0.0-stray", "t", 4096]]),
     "log-ends": (["id"], [["id", 0, 3, 10]]),

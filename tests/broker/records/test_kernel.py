@@ -20,6 +20,8 @@ from cordwood.records import (
     BatchDecision,
     Codec,
     KeyMap,
+    RankedKeyMap,
+    Ranking,
     SegmentSummary,
     admit,
     compact_batches,
@@ -201,6 +203,48 @@ def test_compaction(kernel, data, first_offset, max_keys, rules):
 def test_compaction_of_a_damaged_batch(kernel, choices, given_records, rules):
     data = choices.draw(damaged(batch(3, *given_records)))
     assert_agree(kernel, lambda _: compact_twice(data, 0, 100, rules))
+
+
+versions = st.sampled_from(
+    [None, b"", b"7", b"007", b"12345678", b"9" * 18, b"9" * 19, b"-1", b"\xff" * 8, bytes(7) + b"\x09"]
+)
+versioned = st.tuples(
+    st.sampled_from([None, b"a", b"b", b"c"]),
+    st.sampled_from([None, b"v"]),
+    st.integers(-1, 3),
+    st.lists(st.tuples(st.sampled_from(["v", "vv", ""]), versions), max_size=2),
+)
+
+
+@thorough
+@given(
+    sound_logs | st.lists(versioned, min_size=1, max_size=12).map(lambda rows: bytes(batch(0, *rows))),
+    st.sampled_from([None, b"v", b""]),
+    offsets,
+    offsets,
+    st.sampled_from([1, 6, 100]),
+)
+def test_ranked_compaction(kernel, data, header, first_offset, spared, max_keys):
+    def compact(_):
+        key_map = RankedKeyMap(first_offset, max_keys, Ranking(header), spared)
+        has_room = key_map.add(data)
+        key_map.compare_with([data], 0)
+        result = compact_batches(data, key_map, compaction_rules(end_offset=key_map.end_offset))
+        return has_room, key_map.keys, key_map.table.spared_is_stale, result
+
+    assert_agree(kernel, compact)
+
+
+@pytest.mark.parametrize(
+    "ascending", [(None, b"\xff" * 8), (b"9" * 19, b"0"), (b"9", b"10"), (b"8", bytes(7) + b"\x09")]
+)
+def test_versions_are_digits_or_a_long_and_all_else_is_lowest(ascending):
+    data = batch(0, *((b"k", b"v", NOW, [("v", each)]) for each in reversed(ascending)))
+    key_map = RankedKeyMap(0, 10, Ranking(b"v"), -1)
+    key_map.add(data)
+    assert [row[0] for row in decode_batches(compact_batches(data, key_map, compaction_rules()).data)[0]] == [
+        0
+    ]
 
 
 def numbered_keys(first, count):

@@ -5,12 +5,10 @@ import pytest
 from cordwood.service.access import ANONYMOUS
 from cordwood_client.errors import (
     InvalidRequest,
-    OffsetOutOfRange,
     PolicyViolation,
     TopicAlreadyExists,
     UnknownTopicOrPartition,
 )
-from support.memory_fs import MemoryFileSystem
 from support.world import World
 
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
@@ -54,8 +52,7 @@ async def listed(world, topic=None):
 async def make(world, mistake):
     await MISTAKES[mistake](world)
     await world.jump(5 * MINUTE)
-    with pytest.raises((OffsetOutOfRange, UnknownTopicOrPartition)):
-        await world.fetch("t", 0)
+    assert "t" not in world.node.metadata.topics or 0 not in await world.offsets("t")
 
 
 @every_mistake
@@ -88,7 +85,8 @@ async def test_all_comes_back_as_it_was(mistake, mode, crashes):
 async def test_once_the_window_has_ended_the_bytes_are_off_the_disk(world, mistake, how):
     await make(world, mistake)
     assert b"key0" in world.on_disk()
-    await world.delete_records("t", 1, partition=1) if mistake == "records" else None
+    if mistake == "records":
+        await world.delete_records("t", 1, partition=1)
     await (world.jump(HOUR) if how == "time" else world.service.undo.discard(ANONYMOUS, None))
     await world.jump(10 * SECOND)
     assert b"key0" not in world.on_disk()
@@ -176,11 +174,23 @@ async def test_compaction_waits_while_turning_it_on_can_be_undone(world):
 
 
 async def test_an_undo_that_would_itself_lose_records_is_refused(world):
-    await world.alter("t", {"retention.ms": 10 * MINUTE})
-    await world.alter("t", {"retention.ms": DAY})
+    await world.jump(30 * DAY - 10 * MINUTE)
+    await world.alter("t", {"retention.ms": -1})
     await world.jump(20 * MINUTE)
     with pytest.raises(PolicyViolation, match="would remove 12 record"):
         await world.undo()
+
+
+@pytest.mark.parametrize("raised_to", [MINUTE, 30 * DAY, -1])
+async def test_a_limit_that_was_raised_again_in_a_hurry_is_undone_with_the_mistake(world, raised_to):
+    await make(world, "time")
+    await world.alter("t", {"retention.ms": raised_to})
+    await world.write("t", 2)
+    await world.jump(SECOND)
+    assert len((await world.undo())["undone"]) == 2
+    await world.jump(DAY)
+    assert (await world.offsets("t"), await listed(world)) == (list(range(8)), [])
+    assert world.log("t").config.retention_ms == 30 * DAY
 
 
 async def test_a_name_that_was_taken_meanwhile_is_freed_by_the_advice(world):
@@ -200,7 +210,7 @@ async def test_a_name_that_was_taken_meanwhile_is_freed_by_the_advice(world):
 async def test_no_client_sees_a_deleted_topic(world):
     await make(world, "topic")
     [hidden] = world.node.metadata.deleted_topics
-    assert [each.name for each in world.service.topics.all(ANONYMOUS)] == ["__consumer_offsets"]
+    assert [each.topic.name for each in world.service.topics.all(ANONYMOUS)] == ["__consumer_offsets"]
     with pytest.raises(UnknownTopicOrPartition):
         await world.fetch(hidden, 0)
 
@@ -224,7 +234,7 @@ async def test_a_retried_batch_is_still_known_after_its_topic_came_back(world):
 
 @pytest.mark.parametrize("mistake", ["records", "topic"])
 async def test_what_is_kept_goes_first_when_the_budget_is_short(mistake, caplog):
-    async with World({**SETTINGS, "cordwood.disk.budget": "16MiB"}, fs=MemoryFileSystem()) as world:
+    async with World({**SETTINGS, "cordwood.disk.budget": "16MiB"}) as world:
         for topic in ("t", "live"):
             await world.create(topic)
         await world.write("t", 5, size=1_000_000)

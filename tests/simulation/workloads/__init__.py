@@ -2,6 +2,7 @@
 
 from simulation.workloads.disk_space import Budget, Erasing, Reclaiming
 from simulation.workloads.groups import Commits, ExactlyOnce
+from simulation.workloads.keeping import Backfill, Holding, Undoing, Versions
 from simulation.workloads.records import Compaction, Records, Retention
 from simulation.workloads.topics import Recreation
 from simulation.workloads.transactions import Transactions
@@ -17,4 +18,8 @@ WORKLOADS = [
     Erasing,
     Reclaiming,
     Budget,
+    Holding,
+    Backfill,
+    Undoing,
+    Versions,
 ]

@@ -58,8 +58,9 @@ def plan_compaction(log: LogView, config: TopicConfig, pacing: CompactionState, 
         return Wait(NotInPolicy())
     if config.removal_paused:
         return Wait(Paused())
-    if now_ms < pacing.undoable_until_ms:
-        return Wait(AwaitingUndoWindow(pacing.undoable_until_ms), pacing.undoable_until_ms)
+    # A check at the very end of the window comes just before the metadata says so.
+    if now_ms < (free_ms := pacing.undoable_until_ms + config.acts_at_checks):
+        return Wait(AwaitingUndoWindow(pacing.undoable_until_ms), free_ms)
     plan = _by_segment if config.by_segment else _by_batch
     verdict = plan(log, config, pacing, now_ms)
     if isinstance(verdict, Round) or (config.by_segment and not pacing.forced):

@@ -207,9 +207,13 @@ class Insight:
             if config.topic_cap is not None:
                 # The cap acts on what the partitions' own limits leave.
                 left = {each["partition"]: each["new_start_offset"] for each in losses}
-                proposal["starts"] = list(
-                    (await self._node.topic_caps.find_starts(topic, config, left)).items()
-                )
+                held = [
+                    (each["partition"], each["held_from"])
+                    for each in losses
+                    if each.get("held_from") is not None
+                ]
+                found = await self._node.topic_caps.find_starts(topic, config, left, held)
+                proposal["starts"] = list(found.items())
                 losses = _complete(await ask())
             if any(each["affected"] for each in losses) or not affected_only:
                 results.append(

@@ -113,7 +113,9 @@ class Leaders:
         def with_view(view: LogView) -> T:
             until_ms = replica.cleaner_state.undoable_until_ms
             pacing = replace(node.cleaner.pacing(replica.cleaner_state), undoable_until_ms=until_ms)
-            if not absent:  # Replicas that keep up compact when the leader does.
+            if (
+                not absent and pacing.removable_below < NEVER
+            ):  # Replicas that keep up compact when the leader does.
                 pacing = replace(pacing, removable_below=NEVER, swept_ms=-1)
             snapshot = PartitionSnapshot(
                 topic,

@@ -7,11 +7,31 @@ import pytest
 
 from cordwood.records import Codec
 from cordwood.service.access import ANONYMOUS
+from cordwood_client.errors import InvalidRequest, PolicyViolation, StorageError
 from support.world import World
 
 TOPIC = "t"
 SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
-SEEDS = range(50)
+SEEDS = range(120)
+FIRST_WITH_ALL_RULES = 50
+REFUSALS = (StorageError, PolicyViolation, InvalidRequest)
+"""By a hold, by a pause, and of an undo."""
+OWN_RULES = {
+    "cordwood.retention.clock": [None, "arrival"],
+    "cordwood.retention.hold.groups": [None, "g", "g,h"],
+    "cordwood.retention.hold.overflow": [None, "drop"],
+    "cordwood.retention.consumed.ms": [None, None, 0, 8 * MINUTE],
+    "cordwood.retention.topic.bytes": [None, None, None, 1000],
+    "cordwood.undo.window.ms": [None, None, 15 * MINUTE],
+    "cordwood.removal.paused": ["false"] * 9 + ["true"],
+    "cordwood.compaction.strategy": [None, "timestamp"],
+}
+
+
+class Chance(random.Random):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.has_all_rules = seed >= FIRST_WITH_ALL_RULES
 
 
 def random_config(rng):
@@ -26,6 +46,7 @@ def random_config(rng):
         "min.compaction.lag.ms": [0, 0, 5 * MINUTE, 20 * MINUTE],
         "max.compaction.lag.ms": [None, None, 30 * MINUTE],
         "min.cleanable.dirty.ratio": [None, None, 0.01, 0.3, 0.7, 1],
+        **(OWN_RULES if rng.has_all_rules else {}),
     }
     return {name: value for name, values in choices.items() if (value := rng.choice(values)) is not None}
 
@@ -33,19 +54,23 @@ def random_config(rng):
 @contextlib.asynccontextmanager
 async def random_world(seed):
     """The same seed gives the same broker, down to its segments and its checkpoint."""
-    rng = random.Random(seed)
+    rng = Chance(seed)
     broker = {"log.cleaner.io.buffer.load.factor": rng.choice([0.0000008, 0.9, 0.9])}  # The first is 4 keys.
-    async with World(broker) as world:
+    async with World({**broker, "offsets.topic.num.partitions": 1}) as world:
         await world.create(TOPIC, random_config(rng))
         for _ in range(rng.randint(5, 40)):
-            await random_step(world, rng)
-            await world.settle()
+            with contextlib.suppress(*(REFUSALS if rng.has_all_rules else ())):
+                await random_step(world, rng)
+            await world.catch_up()
+            await world.node.arrivals.stored()
         yield world, rng
 
 
 async def random_step(world, rng):
     config, log = world.log(TOPIC).config, world.log(TOPIC)
-    step = rng.choices(["write", "advance", "alter", "clean", "delete"], [30, 10, 1, 1, 1])[0]
+    weights = {"write": 30, "advance": 10, "alter": 1, "clean": 1, "delete": 1}
+    weights |= {"commit": 10, "undo": 1} if rng.has_all_rules else {}
+    step = rng.choices(list(weights), weights.values())[0]
     if step == "write":
         keys = [
             b"a",
@@ -68,6 +93,10 @@ async def random_step(world, rng):
         await world.alter(TOPIC, random_config(rng))
     elif step == "clean":
         await world.clean(TOPIC)
+    elif step == "commit":
+        await world.commit(rng.choice("ggh"), TOPIC, max(0, log.high_watermark - rng.choice([0, 0, 1, 4])))
+    elif step == "undo":
+        await world.undo()
     elif config.delete:
         await world.delete_records(TOPIC, min(log.start_offset + rng.randint(1, 3), log.high_watermark))
 
@@ -113,8 +142,16 @@ async def test_a_dry_run_equals_the_real_run(seed):
 
         await changed.service.settings.alter_topic(ANONYMOUS, TOPIC, config)
         for world in (changed, unchanged):
+            # A dry run also counts what compaction removes only once a window has ended.
+            await world.service.undo.discard(ANONYMOUS, None)
             await advance_to(world, report["at_ms"])
         left, kept = await readable(changed), await readable(unchanged)
+        new, old = (each.log(TOPIC).config for each in (changed, unchanged))
+        # Other groups are taken to have read long ago, and a cap not to put off a round.
+        has_other_groups = new.retention_hold_groups != old.retention_hold_groups
+        if (new.retention_consumed_ms and has_other_groups) or (new.compact and new.topic_cap):
+            assert report["records_lost"] >= len(kept - left)
+            return
         assert (report["records"], report["records_left"]) == (len(before), len(left))
         assert report["records_lost"] == len(kept - left)
         assert report["topics"][0]["partitions"][0]["new_start_offset"] == changed.log(TOPIC).start_offset
