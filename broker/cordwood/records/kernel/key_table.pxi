@@ -46,12 +46,11 @@ cdef struct Rank:
     int64_t offset  # As in a sighting.
 
 
-cdef inline int64_t version_in(const Record* record, Field name) noexcept nogil:
+cdef int64_t version_in(Cursor cursor, int64_t header_count, Field name) noexcept nogil:
     """`next_record` has checked the headers."""
-    cdef Cursor cursor = Cursor(record.headers, record.end)
     cdef Field each, value, found = Field(NULL, -1)
     cdef int64_t number = 0, at
-    for at in range(record.header_count):
+    for at in range(header_count):
         read_field(&cursor, &each)
         read_field(&cursor, &value)
         if each.size == name.size and memcmp(each.data, name.data, name.size) == 0:
@@ -247,7 +246,7 @@ cdef class KeyTable:
 
     cdef inline int64_t version_of(self, const Record* record, const Batch* batch) noexcept nogil:
         if self.header.size >= 0:
-            return version_in(record, self.header)
+            return version_in(Cursor(record.headers, record.end), record.header_count, self.header)
         return batch.max_timestamp if batch.attributes & LOG_APPEND_TIME else record.timestamp
 
     cdef inline bint is_full(self, int64_t more) noexcept nogil:
@@ -268,12 +267,12 @@ cdef class KeyTable:
             self.reindex(min(self.slot_count * 2, self.max_slot_count))
         for i in range(self.waiting_count):
             self.prefetch_entry(self.waiting[i].digest)
+        if self.ranks:
+            self.rank_waiting()
         for i in range(self.waiting_count):
             seen = &self.waiting[i]
             slot = self.find(seen.digest)
-            if self.ranks and slot[0]:
-                self.keep_higher(self.rank_at(slot[0]), Rank(self.waiting_versions[i], seen.offset))
-            elif self.looks_only:
+            if self.looks_only:
                 if slot[0] and seen.offset < min(self.entry_at(slot[0]).offset, self.bitmap_span):
                     set_bit(self.superseded, seen.offset)
             elif slot[0]:
@@ -282,12 +281,31 @@ cdef class KeyTable:
                     set_bit(self.superseded, entry.offset)
                 entry.offset = seen.offset
             else:
-                self.entries[self.keys] = Entry(seen.digest.low, seen.digest.high, seen.offset)
-                if self.ranks:
-                    self.ranks[self.keys] = Rank(self.waiting_versions[i], seen.offset)
-                self.keys += 1
-                slot[0] = self.tag_of(seen.digest.high) | <uint32_t>self.keys
+                self.add_entry(slot, seen)
         self.waiting_count = 0
+
+    cdef void rank_waiting(self) noexcept nogil:
+        """A loop of its own, so that the default strategy pays nothing for it."""
+        cdef int i
+        cdef uint32_t* slot
+        cdef Rank rank
+        for i in range(self.waiting_count):
+            slot = self.find(self.waiting[i].digest)
+            if slot[0]:
+                prefetch(self.rank_at(slot[0]))
+        for i in range(self.waiting_count):
+            slot, rank = self.find(self.waiting[i].digest), Rank(self.waiting_versions[i], self.waiting[i].offset)
+            if slot[0]:
+                self.keep_higher(self.rank_at(slot[0]), rank)
+            elif not self.looks_only:
+                self.ranks[self.keys] = rank
+                self.add_entry(slot, &self.waiting[i])
+        self.waiting_count = 0
+
+    cdef inline void add_entry(self, uint32_t* slot, const Sighting* seen) noexcept nogil:
+        self.entries[self.keys] = Entry(seen.digest.low, seen.digest.high, seen.offset)
+        self.keys += 1
+        slot[0] = self.tag_of(seen.digest.high) | <uint32_t>self.keys
 
     cdef inline void keep_higher(self, Rank* known, Rank seen) noexcept nogil:
         cdef int64_t loser = seen.offset
@@ -323,8 +341,6 @@ cdef class KeyTable:
         if slot[0]:
             prefetch(self.entry_at(slot[0]))
             prefetch(<const char*>self.entry_at(slot[0]) + sizeof(Entry) - 1)
-            if self.ranks:
-                prefetch(self.rank_at(slot[0]))
 
     cdef inline uint32_t* find(self, Digest digest) noexcept nogil:
         """The slot that holds the digest, or the empty one where it belongs. One is always empty."""
