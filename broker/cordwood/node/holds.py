@@ -1,6 +1,7 @@
 """Tells each replica how far the groups that hold its topic have read. Followers need it for tombstones."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
@@ -20,6 +21,9 @@ from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
 from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError
 
+logger = logging.getLogger(__name__)
+
+_WARNING_SECONDS = 60
 _MIN_PERIOD_SECONDS = 0.5
 # These two keep the asking to about a hundredth of a core.
 _SECONDS_PER_TOPIC = 0.02
@@ -42,6 +46,7 @@ class HoldKeeper:
         """By the id of each topic that has a hold."""
         self._period_seconds: float | None = None
         self._measured_at: dict[str, dict[Replica, tuple[object, ...]]] = {}
+        self._quiet_until: dict[str, float] = {}
         self._reconciler = Reconciler("Following the groups that hold topics", self._ask_again)
         metadata.listeners.append(self._note)
         self._note(MetadataDelta(kinds={keys.TOPICS}))
@@ -150,11 +155,24 @@ class HoldKeeper:
 
         before = self._measured_at.get(topic.id, {})
         now = {each: marks(each) for each in self._held(topic) if each.rooms and each.leadership}
-        changed = [each for each in now if now[each] != before.get(each) or each.rooms[0].has_refused]
+        changed = [each for each in now if now[each] != before.get(each) or each.rooms[0].refused_by]
+        if refusing := next((each for each in changed if each.rooms[0].refused_by), None):
+            self._warn(topic, refusing)
         for replica, size in await self._threads.run(measure) if changed else ():
             for room in replica.rooms[:1]:
-                room.held_bytes, room.has_refused = size + replica.log.written.total_bytes, False
+                room.held_bytes, room.refused_by = size + replica.log.written.total_bytes, None
         self._measured_at[topic.id] = now
+
+    def _warn(self, topic: TopicMetadata, replica: Replica) -> None:
+        """Kafka's clients retry in silence."""
+        now = self._clock.monotonic()
+        self._quiet_until = {each: until for each, until in self._quiet_until.items() if until > now}
+        if topic.id not in self._quiet_until:
+            self._quiet_until[topic.id] = now + _WARNING_SECONDS
+            logger.warning(
+                "Writes to %s are refused: what group %r has yet to read has reached %s",
+                *(replica.log.name, replica.log.hold.slowest, replica.rooms[0].refused_by),
+            )
 
     def _held(self, topic: TopicMetadata) -> list[Replica]:
         return list(filter(None, map(self._replicas.held.get, topic.partitions)))

@@ -151,11 +151,13 @@ async def fill(world, partitions=1):
 
 
 @pytest.mark.parametrize(("limit", "partitions"), [("retention.bytes", 1), (CAP, 2)])
-async def test_writes_are_refused_at_a_size_limit_until_the_group_reads_on(world, limit, partitions):
+async def test_writes_are_refused_at_a_size_limit_until_the_group_reads_on(world, limit, partitions, caplog):
     await world.create("t", {HOLD: "g", limit: 10_500}, partitions)
     await world.commit("g", "t", 0)
     await world.catch_up()
     assert await fill(world, partitions) == 10
+    await world.catch_up()
+    assert f"are refused: what group 'g' has yet to read has reached {limit}" in caplog.text
     await world.restart()
     await world.catch_up()
     assert await fill(world, partitions) == 0
