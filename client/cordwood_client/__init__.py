@@ -7,6 +7,7 @@ from cordwood_client import errors
 from cordwood_client.errors import CordwoodError
 
 if TYPE_CHECKING:
+    from cordwood_client.acl import Acl, AclFilter
     from cordwood_client.admin.admin import Admin
     from cordwood_client.consumer.consumer import Consumer
     from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
@@ -40,6 +41,8 @@ else:
 
 
 _MODULES = {
+    "Acl": "acl",
+    "AclFilter": "acl",
     "Admin": "admin",
     "Consumer": "consumer",
     "Delivery": "producer.batches",
@@ -49,6 +52,8 @@ _MODULES = {
 }
 
 __all__ = [
+    "Acl",
+    "AclFilter",
     "Admin",
     "Broker",
     "CleanResult",

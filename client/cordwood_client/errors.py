@@ -1,5 +1,6 @@
 """Typed errors, shared by the broker and the client. Each carries Kafka's code and name for it."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 _BY_NAME: dict[str, type["CordwoodError"]] = {}
@@ -12,6 +13,8 @@ class CordwoodError(Exception):
     name: ClassVar[str] = "UNKNOWN_SERVER_ERROR"
     retriable: ClassVar[bool] = False
     """Whether the same request may succeed later, unchanged."""
+    record_errors: Sequence[tuple[int, str]] = ()
+    """In the broker, for a refused batch: the place of each bad record in it, and its flaw (KIP-467)."""
 
     def __init_subclass__(cls, code: int | None = None, name: str = "", retriable: bool = False) -> None:
         if code is not None:
@@ -294,3 +297,63 @@ class TransactionalIdAuthorizationFailed(
 
 class SaslAuthenticationFailed(CordwoodError, code=58, name="SASL_AUTHENTICATION_FAILED"):
     """The user name or the password is missing or wrong."""
+
+
+class SecurityDisabled(CordwoodError, code=54, name="SECURITY_DISABLED"):
+    """The broker has no authorizer, and so no access lists."""
+
+
+class PreferredLeaderNotAvailable(
+    CordwoodError, code=80, name="PREFERRED_LEADER_NOT_AVAILABLE", retriable=True
+):
+    """The partition's first replica is away or behind."""
+
+
+class EligibleLeadersNotAvailable(
+    CordwoodError, code=83, name="ELIGIBLE_LEADERS_NOT_AVAILABLE", retriable=True
+):
+    """No replica of the partition is running."""
+
+
+class ElectionNotNeeded(CordwoodError, code=84, name="ELECTION_NOT_NEEDED"):
+    """The partition already has the leader that was asked for."""
+
+
+class ThrottlingQuotaExceeded(CordwoodError, code=89, name="THROTTLING_QUOTA_EXCEEDED", retriable=True):
+    """The client is far over its quota."""
+
+
+class ResourceNotFound(CordwoodError, code=91, name="RESOURCE_NOT_FOUND"):
+    """There is no such user or credential."""
+
+
+class DuplicateResource(CordwoodError, code=92, name="DUPLICATE_RESOURCE"):
+    """A request names the same thing twice."""
+
+
+class UnacceptableCredential(CordwoodError, code=93, name="UNACCEPTABLE_CREDENTIAL"):
+    """A user's name or password hash is out of bounds."""
+
+
+class FencedMemberEpoch(CordwoodError, code=110, name="FENCED_MEMBER_EPOCH"):
+    """The member has missed a change. It must give up its partitions and join again."""
+
+
+class UnreleasedInstanceId(CordwoodError, code=111, name="UNRELEASED_INSTANCE_ID"):
+    """Another running member has this `group.instance.id`."""
+
+
+class UnsupportedAssignor(CordwoodError, code=112, name="UNSUPPORTED_ASSIGNOR"):
+    """The broker has no assignor of that name."""
+
+
+class StaleMemberEpoch(CordwoodError, code=113, name="STALE_MEMBER_EPOCH"):
+    """The member's epoch has moved on. It learns the new one with its next heartbeat."""
+
+
+class TransactionAbortable(CordwoodError, code=120, name="TRANSACTION_ABORTABLE"):
+    """The write belongs to no open transaction. Abort, and begin another."""
+
+
+class InvalidRegularExpression(CordwoodError, code=128, name="INVALID_REGULAR_EXPRESSION"):
+    """A pattern is not in RE2's syntax."""

@@ -157,6 +157,8 @@ class GroupListing:
     protocol_type: str
     """`consumer`, or empty for a group that only stores offsets. Other programs bring types of their own."""
     state: str
+    type: str = "classic"
+    """Its protocol: `classic` or `consumer`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,22 +169,28 @@ class GroupMember:
     client_host: str
     topics: tuple[str, ...]
     partitions: tuple[TopicPartition, ...]
+    type: str = "classic"
+    epoch: int | None = None
+    target: tuple[TopicPartition, ...] | None = None
+    """What it is to read once the group has settled. This and `epoch` are None in a classic group."""
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Its strategy, and its members' topics and partitions, show only while it is stable."""
+    """A classic one shows its strategy, and its members' topics and partitions, only while it is stable."""
 
     group_id: str
     protocol_type: str
     state: str
-    """`Empty`, `PreparingRebalance`, `CompletingRebalance` or `Stable`."""
+    """`Empty`, `PreparingRebalance`, `CompletingRebalance`, `Assigning`, `Reconciling` or `Stable`."""
     strategy: str | None
     generation: int
     coordinator: Broker
     members: tuple[GroupMember, ...]
+    type: str = "classic"
+    assignment_epoch: int | None = None
 
 
 def from_fields(cls: type[T], reply: Reply) -> T:
     """Build a dataclass from a reply, leaving out any fields that a newer broker added."""
-    return cls(**{each.name: reply[each.name] for each in fields(cls)})
+    return cls(**{each.name: reply[each.name] for each in fields(cls) if each.name in reply})

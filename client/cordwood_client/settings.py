@@ -205,7 +205,8 @@ class ConsumerSettings(ClientSettings):
 
     group_id: str = _setting("", str)
     group_instance_id: str = _setting("", str)
-    group_protocol: str = _choice("classic", "classic")
+    group_protocol: str = _choice("classic", "classic", "consumer")
+    group_remote_assignor: str = _setting("", str)
     partition_assignment_strategy: tuple[str, ...] = _setting(_STRATEGIES, _strategies)
     enable_auto_commit: bool = _flag(True)
     auto_commit_interval_ms: int = _number(5000, minimum=1)

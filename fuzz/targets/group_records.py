@@ -1,7 +1,6 @@
 """The records of `__consumer_offsets`, and consumers' subscriptions and assignments."""
 
-from cordwood.groups import stored
-from cordwood.groups.classic import consumer_protocol
+from cordwood.groups import consumer_protocol, stored
 from cordwood.groups.messages import Committed, GroupState, GroupView, MemberView
 from targets.inputs import split
 

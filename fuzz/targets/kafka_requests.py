@@ -2,10 +2,12 @@
 
 import dataclasses
 import importlib
+from types import SimpleNamespace
 from typing import get_args, get_origin
 
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
+from cordwood.kafka.leader_hints import LeaderHints
 from cordwood.protocol.messages import codec_of, layout_of
 from cordwood.protocol.wire import BadRequest, Reader
 from cordwood_client.errors import InvalidTopic
@@ -60,19 +62,28 @@ def _produce(reader, version, message):
     (_, acks, timeout_ms), batches = request.terms, request.batches
     assert (acks, timeout_ms) == (message["acks"], message["timeout"])
     assert batches == [
-        (topic["name"], [(each["index"], each["records"]) for each in topic["partition_data"]])
+        (
+            topic.get("name", topic.get("topic_id")) or "",
+            [(each["index"], each["records"]) for each in topic["partition_data"]],
+        )
         for topic in message["topic_data"]
     ]
     refusals = [(topic, [(index, InvalidTopic(topic)) for index, _ in each]) for topic, each in batches]
-    produce.write_reply(refusals, version)
+    request.ids = {topic: topic for topic, _ in batches} if version >= produce.IDS_SINCE else None
+    produce.write_failures(request, refusals, LeaderHints(None, SimpleNamespace(listener="")))
 
 
 def _fetch(reader, version, message):
     request = fetch.read_request(reader, version)
-    fetch.write_reply(request, [InvalidTopic("")] * len(request.targets), version)
+    fetch.write_reply(request, [(each, InvalidTopic("")) for each in request.targets], fetch.ReplyHead())
     if message is not None:  # The end of a fetch is left unread, so only the schema can fault it.
         assert [target[:4] for target in request.targets] == [
-            (topic["topic"], each["partition"], each["fetch_offset"], each["partition_max_bytes"])
+            (
+                topic.get("topic", topic.get("topic_id")) or "",
+                each["partition"],
+                each["fetch_offset"],
+                each["partition_max_bytes"],
+            )
             for topic in message["topics"]
             for each in topic["partitions"]
         ]

@@ -5,8 +5,8 @@ import json
 
 from cordwood_client.errors import CordwoodError
 from cordwood_client.properties import read_text
-from cordwood_client.tools.delete_records import parse_offsets
 from cordwood_client.tools.offset_plan import parse_plan
+from cordwood_client.tools.partition_files import parse_offsets
 from targets.inputs import saved
 
 

@@ -1,6 +1,6 @@
 """One script of group requests, sound and unsound, gets the same answers from Kafka and from Cordwood."""
 
-from cordwood.groups.classic.consumer_protocol import encode_subscription
+from cordwood.groups.consumer_protocol import encode_subscription
 from support.kafka import RealKafka
 from support.programs import require
 from support.waiting import eventually

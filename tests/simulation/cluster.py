@@ -109,7 +109,7 @@ class Cluster:
     async def start(self):
         for broker in self.brokers.values():
             broker.start()
-        while len(self.stored("ready/")) < len(self.brokers):
+        while not all(broker.is_serving for broker in self.brokers.values()):
             await asyncio.sleep(0.1)
 
     def stored(self, prefix):

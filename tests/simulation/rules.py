@@ -44,7 +44,9 @@ RULES = {
     "change-isr-by-compare-and-swap": Rule(
         "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 3
     ),
-    "fence-the-controller": Rule("controller.controller", "fence | store.unchanged(*changes)", "{}", 49),
+    "fence-the-controller": Rule(
+        "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 49
+    ),
     "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 6),
     "answer-only-what-is-committed": Rule(
         "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 3
@@ -55,6 +57,7 @@ RULES = {
         "view.high_watermark",
         1,
     ),
+    "revoke-before-assigning": Rule("groups.consumer.roster", "partition not in self._owners", "True", 1),
 }
 
 

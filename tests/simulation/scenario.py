@@ -5,6 +5,7 @@ import gc
 import logging
 import random
 import time
+import uuid
 from functools import partial
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ def _take_over_process(scheduler, network, seed):
     """The bundled client and aiohttp have no `Environment`."""
     gc.disable()  # Finalizers would run at times that depend on what the process did before.
     random.seed(seed)
+    uuid.uuid4 = lambda: uuid.UUID(int=random.getrandbits(128))
     clock = Clock(scheduler)
     time.monotonic = aiohttp.connector.monotonic = clock.monotonic
     time.time_ns = lambda: clock.now_ms() * 1_000_000
@@ -76,6 +78,10 @@ def _settings(chance):
         "log.flush.offset.checkpoint.interval.ms": chance.choice((1000, 60_000)),
         "auto.create.topics.enable": "false",
         "group.min.session.timeout.ms": 1000,
+        "group.consumer.min.session.timeout.ms": 4000,
+        "group.consumer.session.timeout.ms": 4000,
+        "group.consumer.min.heartbeat.interval.ms": 1000,
+        "group.consumer.heartbeat.interval.ms": 1000,
         "offsets.topic.num.partitions": 2,
         "offsets.topic.segment.bytes": 2048,
         "transaction.state.log.num.partitions": 2,

@@ -7,6 +7,14 @@ from support.waiting import eventually
 
 QUICK = {"auto.offset.reset": "earliest", "heartbeat.interval.ms": 100}
 
+CONSUMER_PROTOCOL = {"group.protocol": "consumer"}
+QUICK_GROUPS = {
+    "group.consumer.min.heartbeat.interval.ms": 100,
+    "group.consumer.heartbeat.interval.ms": 100,
+    "group.consumer.assignment.interval.ms": 0,
+}
+"""The broker's part of `QUICK`, under the consumer protocol."""
+
 
 class Member:
     """`values` is what it has read, and `events` each callback with its partition numbers."""
@@ -43,7 +51,10 @@ class Bundled(Member):
 class Librdkafka(Member):
     def __init__(self, servers, group_id, topic, config=None):
         given = {"bootstrap.servers": servers, "group.id": group_id, "fetch.wait.max.ms": 50, "log_level": 0}
-        self.consumer = confluent_kafka.Consumer({**given, **QUICK, **(config or {})})
+        given |= QUICK | (config or {})
+        if given.get("group.protocol") == "consumer":  # The broker then chooses the interval.
+            del given["heartbeat.interval.ms"]
+        self.consumer = confluent_kafka.Consumer(given)
         super().__init__(topic)
 
     def poll(self):

@@ -4,8 +4,9 @@ import itertools
 from dataclasses import dataclass
 
 from cordwood.config import BrokerLayers, resolve_broker
+from cordwood.config.groups import resolve_group
 from cordwood.coordinator.machine import Step
-from cordwood.groups.classic.consumer_protocol import encode_subscription
+from cordwood.groups.consumer_protocol import encode_subscription
 from cordwood.groups.coordinator import GroupCoordinator
 from cordwood.groups.messages import Commit, JoinRequest, MemberIdentity, SyncRequest
 from cordwood_client.errors import CordwoodError
@@ -20,8 +21,12 @@ class Pending:
 
 
 class Rig:
+    partitions = 2
+
     def __init__(self, settings=None):
-        self.config = resolve_broker(BrokerLayers({key: str(each) for key, each in (settings or {}).items()}))
+        self.settings = resolve_broker(
+            BrokerLayers({key: str(each) for key, each in (settings or {}).items()})
+        )
         self.topics = {"t": "D" * 21 + "A", "u": "B" * 21 + "A"}
         self.log = {}
         self.now, self.jumped_ms = 0.0, 0
@@ -30,7 +35,7 @@ class Rig:
 
     def loaded(self):
         """A second coordinator that knows only the log."""
-        return GroupCoordinator(self.log, self.config, self, lambda: str(next(self._numbers)))
+        return GroupCoordinator(self.log, self.settings, self, lambda: str(next(self._numbers)))
 
     def restart(self):
         self.machine = self.loaded()
@@ -120,7 +125,20 @@ class Rig:
         return pending
 
     def topic_id(self, partition):
-        return self.topics.get(partition[0]) if partition[1] in range(2) else None
+        return self.topics.get(partition[0]) if partition[1] in range(self.partitions) else None
+
+    def find(self, name):
+        return (self.topics[name], self.partitions) if name in self.topics else None
+
+    def name_of(self, topic_id):
+        return next((name for name, each in self.topics.items() if each == topic_id), None)
+
+    @property
+    def version(self):
+        return hash((self.partitions, *self.topics.values()))
+
+    def config(self, group_id):
+        return resolve_group({}, self.settings)
 
     def may_come_back(self, topic_id):
         return False

@@ -9,7 +9,9 @@ import trustme
 from cordwood.service.access.users import ROLES, encode_users, new_user
 from support.broker import BrokerProcess
 from support.ports import reserve_port
+from support.wire import Wire
 
+AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 PASSWORDS = {"read-only": 'r: é,="x', "read-write": "writes-9f3c", "admin": "governs-71ab"}
 """Each role has one user, named after it."""
 
@@ -18,7 +20,7 @@ class Secrets:
     def __init__(self, directory):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
-        authority = trustme.CA()
+        authority = self.authority = trustme.CA()
         self.truststore = str(self.directory / "ca.pem")
         self.keystore = str(self.directory / "broker.pem")
         self.users = self.directory / "users.json"
@@ -70,3 +72,18 @@ class Secrets:
 def basic(user, password=None):
     text = f"{user}:{PASSWORDS[user] if password is None else password}"
     return {"Authorization": "Basic " + base64.b64encode(text.encode()).decode()}
+
+
+def plain(user, password=None, acting_for=""):
+    return f"{acting_for}\0{user}\0{password or PASSWORDS[user]}".encode()
+
+
+def authenticate(wire, token):
+    return wire.call("sasl_authenticate", 2, auth_bytes=token)
+
+
+def signed_in(broker, user, password=None):
+    wire = Wire(broker.address)
+    wire.call("sasl_handshake", 1, mechanism="PLAIN")
+    assert authenticate(wire, plain(user, password))["error_code"] == 0
+    return wire

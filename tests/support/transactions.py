@@ -105,6 +105,26 @@ class Transactor:
         return _patiently(lambda: self.wire.call(api, version, **self.fields, **fields)["error_code"])
 
 
+class TransactorV2(Transactor):
+    """It adds nothing by hand, and gets a new epoch with each end (KIP-890)."""
+
+    def deliver(self, request):
+        return _patiently(lambda: produce_code(self.wire.call("produce", 12, **request)))
+
+    def write(self, topic, *records, **options):
+        assert self.deliver(self.request(topic, *records, **options)) == 0
+
+    def end(self, *, commit, **earlier):
+        def attempt():
+            reply = self.wire.call("end_txn", 5, committed=commit, **(earlier or self.fields))
+            if not reply["error_code"] and not earlier:
+                self.producer_id, self.epoch = reply["producer_id"], reply["producer_epoch"]
+                self.sequences = {}
+            return reply["error_code"]
+
+        return _patiently(attempt)
+
+
 def produce_code(reply):
     return reply["responses"][0]["partition_responses"][0]["error_code"]
 

@@ -158,13 +158,22 @@ class Wire:
 
     def produce(self, topic, batch, version=9, **options):
         """The reply for the one partition."""
-        reply = self.call("produce", version, **produce_request(topic, batch, **options))
+        request = produce_request(topic, batch, **options)
+        if version >= 13:
+            request["topic_data"][0]["topic_id"] = self.topic_id(topic)
+        reply = self.call("produce", version, **request)
         return reply["responses"][0]["partition_responses"][0]
 
     def fetch(self, topic, offset=0, version=12, **options):
         """The reply for the one partition."""
-        reply = self.call("fetch", version, **fetch_request(topic, offset, **options))
-        return reply["responses"][0]["partitions"][0]
+        request = fetch_request(topic, offset, **options)
+        if version >= 13:
+            request["topics"][0]["topic_id"] = self.topic_id(topic)
+        return self.call("fetch", version, **request)["responses"][0]["partitions"][0]
+
+    def topic_id(self, topic):
+        asked = {"topics": [{"name": topic}], "allow_auto_topic_creation": False}
+        return self.call("metadata", 12, **asked)["topics"][0]["topic_id"]
 
 
 def produce_request(topic, batch, partition=0, acks=-1):

@@ -15,7 +15,7 @@ from cordwood.records import decode_batches, encode_batch
 from cordwood.service import Service
 from cordwood.service.access import ANONYMOUS
 from cordwood.service.erasure import ErasureRequest
-from cordwood.service.fetch import FetchTarget
+from cordwood.service.fetched import FetchTarget
 from cordwood_client.errors import CordwoodError
 from support.clock import ManualClock
 from support.disk_contents import searchable

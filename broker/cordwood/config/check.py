@@ -76,7 +76,8 @@ def _check_live_layer(given: dict[str, str], layers: BrokerLayers, layer: str) -
     check_topic_defaults(values, changed)
     idle = [f"{quoted(name)} has no effect in Cordwood." for name in values if is_idle(name, values[name])]
     unlike_kafka = [
-        f"Kafka would refuse to alter {name} live. It takes {BROKER[name].stands_for}."
+        f"Kafka would refuse to alter {name} live."
+        + (f" It takes {BROKER[name].stands_for}." if BROKER[name].stands_for else "")
         for name in values
         if name in BROKER and BROKER[name].live is Live.IN_EXACT
     ]

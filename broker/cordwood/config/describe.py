@@ -44,7 +44,7 @@ def describe_topic(
             if name in overrides or not name.startswith("cordwood.")
         }
     return [
-        _entry(TOPIC[name], values[name], _topic_synonyms(TOPIC[name], overrides, layers), read_only=False)
+        entry_for(TOPIC[name], values[name], _topic_synonyms(TOPIC[name], overrides, layers), read_only=False)
         for name in sorted(values)
     ]
 
@@ -98,7 +98,7 @@ def _broker_entry(name: str, layers: BrokerLayers, mode: Mode) -> ConfigDescript
     value = next(
         (origin.value for origin in origins if origin.name == name and origin.source in visible), None
     )
-    return _entry(
+    return entry_for(
         BROKER[name], value, _broker_synonyms(name, layers), read_only=not BROKER[name].is_live(mode)
     )
 
@@ -118,7 +118,7 @@ def _foreign_entry(name: str, origins: tuple[Origin, ...]) -> ConfigDescription:
     )
 
 
-def _entry(
+def entry_for(
     row: Setting, value: str | None, synonyms: tuple[Synonym, ...], *, read_only: bool
 ) -> ConfigDescription:
     source = synonyms[0].source if synonyms else ConfigSource.DEFAULT_CONFIG

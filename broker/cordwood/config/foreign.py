@@ -9,14 +9,14 @@ from cordwood.config.values import quoted
 from cordwood_client.errors import InvalidConfig
 
 _ONLY_PEM = "Cordwood's TLS takes only the PEM files and settings in docs/security.md"
-_USERS_FILE = "users and their roles come from cordwood.users.file"
+_USERS_FILE = "users come from cordwood.users.file, or from `cordwood configs --user`"
 _NO_PLUGINS = "Cordwood cannot load Java classes"
 _SHARED = "all listeners share one certificate and one users file"
 _PER_LISTENER = "listener.name."
 
 # What would guard a broker in Kafka. By the start of the name: why it cannot be honoured.
 _GUARDS = {
-    "authorizer.": _USERS_FILE,
+    "authorizer.": _NO_PLUGINS,
     "alter.config.policy.class.name": _NO_PLUGINS,
     "create.topic.policy.class.name": _NO_PLUGINS,
 }
@@ -25,17 +25,18 @@ _SIGN_IN_GUARDS = {
     "sasl.jaas.config": _USERS_FILE,
     "sasl.server.callback.handler.class": _USERS_FILE,
     "principal.builder.class": _USERS_FILE,
-    "connections.max.reauth.ms": "a connection signs in once, and ends when its user is removed",
 }
-# These only tune Java's TLS, or matter only to an authorizer.
+# These only tune Java's TLS.
 _HARMLESS_TLS = (
-    "ssl.allow.", "ssl.keymanager.algorithm", "ssl.keystore.password", "ssl.principal.mapping.rules",
+    "ssl.allow.", "ssl.keymanager.algorithm", "ssl.keystore.password",
     "ssl.protocol", "ssl.secure.random.implementation", "ssl.trustmanager.algorithm",
     "ssl.truststore.password",
 )  # fmt: skip
+# These only tune ways to sign in that Cordwood does not offer.
+_HARMLESS_SASL = ("sasl.kerberos.", "sasl.login.refresh.")
 # Any of these may hold a secret, and a live setting is stored and described.
 _SECURITY = (
-    *_GUARDS, *_TLS_GUARDS, *_SIGN_IN_GUARDS, _PER_LISTENER, "sasl.", "super.users", "config.providers",
+    *_GUARDS, *_TLS_GUARDS, *_SIGN_IN_GUARDS, _PER_LISTENER, "sasl.", "config.providers",
     "delegation.token.secret.key", "security.inter.broker.protocol", "remote.log.storage.system.enable",
 )  # fmt: skip
 
@@ -49,7 +50,7 @@ _HARMLESS_LIVE = (
     "share.",
 )  # fmt: skip
 _HARMLESS_STATIC = (
-    "add.partitions.to.txn.", "allow.everyone.if.no.acl.found", "alter.log.dirs.",
+    "add.partitions.to.txn.", "alter.log.dirs.",
     "auto.include.jmx.reporter", "control.plane.listener.name", "eligible.leader.replicas.enable",
     "password.encoder.", "broker.id.generation.",
     "broker.rack", "client.quota.", "connection.failed.", "controlled.shutdown.",
@@ -78,7 +79,11 @@ def needs_restart_in_kafka(name: str) -> bool:
 
 
 def refuse_if_unsafe_live(name: str, value: str) -> None:
-    if name.startswith(_SECURITY) and not _asks_for_nothing(name, value):
+    if (
+        name.startswith(_SECURITY)
+        and not name.startswith(_HARMLESS_SASL)
+        and not _asks_for_nothing(name, value)
+    ):
         raise _refusal(name, "Cordwood takes security and storage settings only at the start")
 
 
@@ -115,8 +120,6 @@ def _asks_for_nothing(name: str, value: str) -> bool:
         case "ssl.enabled.protocols" if "TLSv1.2" in text:  # The oldest that Cordwood allows.
             return True
         case "principal.builder.class" if text.startswith("org.apache.kafka.common.security."):
-            return True
-        case "connections.max.reauth.ms" if text == "0":
             return True
         case "remote.log.storage.system.enable" if text.lower() == "false":
             return True

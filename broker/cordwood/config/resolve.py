@@ -125,6 +125,12 @@ class BrokerConfig:
     ssl_endpoint_identification_algorithm: str
     sasl_enabled_mechanisms: tuple[str, ...]
     users_file: str | None
+    users_default_role: str
+    connections_max_reauth_ms: int
+    ssl_principal_mapping_rules: str
+    authorizer_class_name: str
+    super_users: str
+    allow_everyone_if_no_acl_found: bool
     http_allowed_hosts: tuple[str, ...]
 
     log_retention_check_interval_ms: int
@@ -140,6 +146,18 @@ class BrokerConfig:
     group_min_session_timeout_ms: int
     group_max_session_timeout_ms: int
     group_max_size: int
+    group_consumer_session_timeout_ms: int
+    group_consumer_min_session_timeout_ms: int
+    group_consumer_max_session_timeout_ms: int
+    group_consumer_heartbeat_interval_ms: int
+    group_consumer_min_heartbeat_interval_ms: int
+    group_consumer_max_heartbeat_interval_ms: int
+    group_consumer_assignment_interval_ms: int
+    group_consumer_min_assignment_interval_ms: int
+    group_consumer_max_assignment_interval_ms: int
+    group_consumer_max_size: int
+    group_consumer_assignors: tuple[str, ...]
+    group_consumer_migration_policy: str
     offsets_retention_minutes: int
     offsets_retention_check_interval_ms: int
     offset_metadata_max_bytes: int

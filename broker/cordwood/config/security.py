@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from cordwood.config.listeners import Endpoint
+from cordwood.config.principal_mapping import PrincipalMapper
 from cordwood.config.resolve import BrokerConfig
 from cordwood.config.table import BROKER
 from cordwood_client.errors import InvalidConfig
@@ -20,6 +21,8 @@ def without_unused_security(
         unused |= {name for name in BROKER if name.startswith("ssl.")}
     if not given.get("ssl.truststore.location", "").strip() and given.get("ssl.truststore.type") != "PEM":
         unused.add("ssl.truststore.type")
+    if not given.get("authorizer.class.name", "").strip():
+        unused |= {"authorizer.class.name", "super.users", "allow.everyone.if.no.acl.found"}
     if not any(listener.needs_sign_in for listener in listeners):
         unused.add(_MECHANISMS)
     settings = {name: text for name, text in given.items() if name not in unused}
@@ -39,11 +42,6 @@ def check_security(config: BrokerConfig) -> None:
                 f"Listener {listener.name} uses TLS, but ssl.keystore.location is not set. "
                 "Name a PEM file that holds the broker's key and certificate chain."
             )
-        if listener.needs_sign_in and not config.users_file:
-            raise InvalidConfig(
-                f"Listener {listener.name} needs sign-in, but cordwood.users.file is not set. Make one with: "
-                "cordwood users FILE --add NAME --role admin"
-            )
         if listener.needs_sign_in and not config.sasl_enabled_mechanisms:
             raise InvalidConfig(
                 f"Listener {listener.name} needs sign-in, but sasl.enabled.mechanisms is empty."
@@ -57,6 +55,8 @@ def check_security(config: BrokerConfig) -> None:
         raise InvalidConfig(
             "ssl.client.auth needs ssl.truststore.location, to say whose certificates to accept."
         )
+    if config.authorizer_class_name:
+        PrincipalMapper(config.ssl_principal_mapping_rules)
     if bool(config.etcd_username) != bool(config.etcd_password):
         raise InvalidConfig("Give both cordwood.etcd.username and cordwood.etcd.password, or neither.")
     plain_etcd = not all(url.startswith("https:") for url in config.etcd_endpoints)

@@ -94,6 +94,17 @@ _URLS = MatchesPattern(
     r"(https?://[^,\s]+(,https?://[^,\s]+)*)?", "URLs",
     "Invalid value {value} for configuration {name}: Expected URLs such as http://127.0.0.1:2379.",
 )  # fmt: skip
+_AUTHORIZER = MatchesPattern(
+    r"|org\.apache\.kafka\.metadata\.authorizer\.StandardAuthorizer|kafka\.security\.authorizer\.AclAuthorizer",
+    "Kafka's class, or empty",
+    "{name} cannot be honoured: Cordwood cannot load Java classes. For access lists, use "
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer.",
+)  # fmt: skip
+_MIGRATIONS = MatchesPattern(
+    r"(?i:bidirectional|upgrade|downgrade|disabled)", "`bidirectional`, `upgrade`, `downgrade`, `disabled`",
+    "Invalid value {value} for configuration {name}: Use bidirectional, upgrade, downgrade or disabled.",
+)  # fmt: skip
+_LEAST, _MOST = "The least that a group may set for that.", "The most that a group may set for that."
 _PEM = OneOf(("PEM",), "Convert the store with: openssl pkcs12 -in STORE -out FILE.pem")
 _HOSTNAME_CHECK = MatchesPattern(
     r"(?i:https)?", "`https`, or empty",
@@ -291,6 +302,17 @@ _BROKER_ROWS = (
     Setting("sasl.enabled.mechanisms", LIST, _MECHANISMS, OneOf(_MECHANISMS),
             "How Kafka clients may sign in."),
     Setting("cordwood.users.file", STRING, None, None, "The users, as `cordwood users` writes them."),
+    Setting("cordwood.users.default.role", STRING, "", OneOf(("", "read-only", "read-write", "admin")),
+            "The role of users kept in the cluster. Empty is read-write, or under an authorizer no limit."),
+    Setting("connections.max.reauth.ms", LONG, 0, None,
+            "How long a Kafka connection may go on before it signs in again. 0 is for ever."),
+    Setting("ssl.principal.mapping.rules", STRING, "DEFAULT", None,
+            "How the subject of a client's certificate becomes a user's name."),
+    Setting("authorizer.class.name", STRING, "", _AUTHORIZER,
+            "Turns access lists on, if it names Kafka's StandardAuthorizer."),
+    Setting("super.users", STRING, "", None, "Those whom access lists do not bind, as User:a;User:b."),
+    Setting("allow.everyone.if.no.acl.found", BOOLEAN, False, None,
+            "Whether a resource that no access list names is open to all."),
     Setting("cordwood.http.allowed.hosts", LIST, (), None,
             "More public names by which HTTP clients may address a listener without sign-in, or `*`."),
 
@@ -316,6 +338,24 @@ _BROKER_ROWS = (
     Setting("group.max.session.timeout.ms", INT, 30 * _MINUTE, None,
             "The longest session timeout of a member."),
     Setting("group.max.size", INT, _INT_MAX, Range(1), "The most members in a group."),
+    Setting("group.consumer.session.timeout.ms", INT, 45_000, Range(1),
+            "Under the consumer protocol, how long a silent member keeps its partitions.", Live.IN_EXACT),
+    Setting("group.consumer.min.session.timeout.ms", INT, 45_000, Range(1), _LEAST, Live.IN_EXACT),
+    Setting("group.consumer.max.session.timeout.ms", INT, 60_000, Range(1), _MOST, Live.IN_EXACT),
+    Setting("group.consumer.heartbeat.interval.ms", INT, 5000, Range(1),
+            "How often such a member calls, and so how soon it learns of a change.", Live.IN_EXACT),
+    Setting("group.consumer.min.heartbeat.interval.ms", INT, 5000, Range(1), _LEAST, Live.IN_EXACT),
+    Setting("group.consumer.max.heartbeat.interval.ms", INT, 15_000, Range(1), _MOST, Live.IN_EXACT),
+    Setting("group.consumer.assignment.interval.ms", INT, 1000, Range(0),
+            "The least time between two assignments of one group's partitions.", Live.YES),
+    Setting("group.consumer.min.assignment.interval.ms", INT, 0, Range(0), _LEAST, Live.IN_EXACT),
+    Setting("group.consumer.max.assignment.interval.ms", INT, 15_000, Range(0), _MOST, Live.IN_EXACT),
+    Setting("group.consumer.max.size", INT, _INT_MAX, Range(1),
+            "The most members in such a group.", Live.IN_EXACT),
+    Setting("group.consumer.assignors", LIST, ("uniform", "range"), None,
+            "The assignors that members may ask for. The first is the default.", Live.IN_EXACT),
+    Setting("group.consumer.migration.policy", STRING, "bidirectional", _MIGRATIONS,
+            "Whether a group with members may change from the classic protocol, and back.", Live.IN_EXACT),
     Setting("offsets.retention.minutes", INT, 10_080, Range(1), "How long an empty group keeps its offsets."),
     Setting("offsets.retention.check.interval.ms", LONG, 10 * _MINUTE, Range(1),
             "The time between checks for expired offsets."),

@@ -1,16 +1,17 @@
 """The controller: one broker, chosen by a leased key, that elects leaders and drops dead brokers."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
-from cordwood.metadata.partition_state import PartitionState, elect
+from cordwood.metadata.partition_state import PartitionState, elect, elect_on_request
 from cordwood.metadata.store import ABSENT
 from cordwood.platform import Clock
 from cordwood.platform.tasks import Reconciler
+from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,36 @@ class Controller:
 
     async def run(self) -> None:
         await self.reconciler.run(self._rebalance_seconds)
+
+    async def elect_on_request(
+        self, partitions: Iterable[tuple[str, int]], *, unclean: bool
+    ) -> dict[tuple[str, int], CordwoodError | None]:
+        """Any broker may, since the commit compares all that the election rests on."""
+        metadata, store, waiting = self._metadata, self._store, dict.fromkeys(partitions)
+        outcomes: dict[tuple[str, int], CordwoodError | None] = {}
+        while waiting:
+            fence, states = store.unchanged(*map(keys.ready, metadata.known_nodes)), {}
+            for named in (turn := list(islice(waiting, max(1, store.max_operations - len(fence))))):
+                try:
+                    partition, outcomes[named] = metadata.partition(*named), None
+                    state, config = metadata.state(partition), metadata.config(partition.topic_id)
+                    states[partition] = elect_on_request(
+                        state, metadata.incarnations, config, unclean=unclean
+                    )
+                except CordwoodError as error:
+                    outcomes[named] = error
+            if not states or await self._commit(states, fence):
+                for named in turn:
+                    del waiting[named]
+        return outcomes
+
+    async def _commit(self, states: Mapping[PartitionId, PartitionState], fence: Mapping[str, int]) -> bool:
+        changes = {keys.partition(partition): state.stored() for partition, state in states.items()}
+        labels = {partition: self._metadata.label(partition) for partition in states}
+        if is_stored := await self._store.commit(changes, {**fence, **self._store.unchanged(*changes)}):
+            for partition, state in states.items():
+                _report(labels[partition], state)
+        return is_stored
 
     def _rebalance_seconds(self) -> float | None:
         config = self._metadata.broker_config
@@ -54,12 +85,8 @@ class Controller:
             # An election also rests on the brokers that it names being as we saw them.
             fence = store.unchanged(keys.CONTROLLER, *map(keys.ready, metadata.incarnations))
             states = dict(islice(self._changes(rebalance), max(1, store.max_operations - len(fence))))
-            changes = {keys.partition(partition): state.stored() for partition, state in states.items()}
-            if changes:
-                labels = {partition: metadata.label(partition) for partition in states}
-                if await store.commit(changes, fence | store.unchanged(*changes)):
-                    for partition, state in states.items():
-                        _report(labels[partition], state)
+            if states:
+                await self._commit(states, fence)
             elif self._sweep and (orphans := dict.fromkeys(islice(self._orphans(), store.max_operations))):
                 await store.commit(orphans, store.unchanged(keys.CONTROLLER))
             else:

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from cordwood.config import BrokerConfig
 from cordwood.controller.topics import check_name
@@ -11,17 +11,24 @@ from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch, Step, Ti
 from cordwood.coordinator.replay import PendingWrites
 from cordwood.groups import stored
 from cordwood.groups.classic.group import ClassicGroup, Limits
+from cordwood.groups.consumer.group import ConsumerGroup
 from cordwood.groups.former_offsets import FormerOffsets
+from cordwood.groups.group import Catalog, Group
 from cordwood.groups.messages import (
+    JOINING,
     Commit,
     Committed,
+    ConsumerGroupView,
     GroupState,
     GroupSummary,
     GroupView,
+    HeartbeatRequest,
+    HeartbeatResult,
     JoinRequest,
     MemberIdentity,
     SyncRequest,
 )
+from cordwood.groups.migration import downgraded, upgraded
 from cordwood.groups.stored import Former, FormerKey
 from cordwood.peers.calls import Commits, GroupPosition
 from cordwood.protocol import wire
@@ -36,6 +43,7 @@ from cordwood_client.errors import (
     InvalidTopic,
     NonEmptyGroup,
     OffsetMetadataTooLarge,
+    RebalanceInProgress,
     UnknownMemberId,
     UnknownTopicOrPartition,
 )
@@ -48,15 +56,8 @@ _MAX_ID_PREFIX = 1000
 _NO_COMMIT = Committed(0, -1, "", 0, "")
 
 
-class Catalog(Protocol):
-    def topic_id(self, partition: Partition) -> str | None:
-        """None if there is no such partition."""
-
-    def may_come_back(self, topic_id: str) -> bool:
-        """Whether the topic is deleted, and that can be undone."""
-
-    def is_held_by(self, group_id: str, topic_id: str) -> bool: ...
-    def start_offset(self, topic_id: str, index: int) -> int: ...
+class GroupIsGone(IllegalGeneration):
+    """The newer versions of OffsetCommit have a code of its own for this."""
 
 
 class GroupCoordinator:
@@ -73,15 +74,16 @@ class GroupCoordinator:
         self._catalog, self._topic_id = catalog, catalog.topic_id
         self._unique = unique
         self._limits = Limits(config.group_max_size, config.group_initial_rebalance_delay_ms)
-        saved, self._offsets, former = stored.read_all(records)
+        saved, self._offsets, former, consumer_groups = stored.read_all(records)
         self._former = FormerOffsets(former)
         self._by_topic: dict[str, dict[tuple[str, int], int]] = {}
         """The same offsets by topic, then by group and partition. Retention asks for one topic at a time."""
         for name, offsets in self._offsets.items():
             for partition, committed in offsets.items():
                 self._index(name, partition, committed)
-        self._groups = {name: ClassicGroup(name, self._limits) for name in self._offsets}
+        self._groups: dict[str, Group] = {name: ClassicGroup(name, self._limits) for name in self._offsets}
         self._groups |= {name: ClassicGroup(name, self._limits, view) for name, view in saved.items()}
+        self._groups |= {name: ConsumerGroup(name, catalog, each) for name, each in consumer_groups.items()}
         self._undecided: PendingWrites[tuple[str, Partition], Committed] = PendingWrites()
         for producer_id, key, value in undecided:
             for name, offsets in stored.read_all({key: value}).offsets.items():
@@ -110,20 +112,43 @@ class GroupCoordinator:
                 del self._waiter_at[group_id]
                 if group := self._groups.get(group_id):
                     group.tick(step)
-                    self._watch(group)
+                    self._settle(step, group)
         if self._expiry_at <= step.now:
             self.expire(step)
 
     def join(self, step: Step, group_id: str, request: JoinRequest, ticket: Ticket) -> None:
         self._check_join(group_id, request)
         known = self._joinable(group_id) if request.member_id else self._groups.get(group_id)
-        group = known or ClassicGroup(group_id, self._limits)
+        is_vacant = isinstance(known, ConsumerGroup) and known.is_unused
+        group = known if known and not is_vacant else ClassicGroup(group_id, self._limits)
         new_id = f"{(request.instance_id or request.client_id)[:_MAX_ID_PREFIX]}-{self._unique()}"
         try:
             group.join(step, request, new_id, ticket)
+            if known and is_vacant:
+                known.erase(step)
             self._groups[group_id] = group
         finally:
-            self._watch(group)
+            self._settle(step, group)
+
+    def consumer_heartbeat(
+        self, step: Step, group_id: str, request: HeartbeatRequest, match: Callable[[str], frozenset[str]]
+    ) -> HeartbeatResult:
+        """`match` gives the topics that fit a pattern."""
+        if request.regex:
+            match(request.regex)  # It may be refused, and nothing must have changed by then.
+        group = self._groups.get(group_id)
+        if not isinstance(group, ConsumerGroup):
+            if request.epoch != JOINING:
+                raise GroupIdNotFound(f"Consumer group {group_id[:200]} not found. Join it as a new member.")
+            if isinstance(group, ClassicGroup):
+                group = upgraded(step, group, self._catalog)
+            else:
+                group = ConsumerGroup(group_id, self._catalog)
+            self._groups[group_id] = group
+        try:
+            return group.consumer_heartbeat(step, request, match)
+        finally:
+            self._settle(step, group)
 
     def sync(self, step: Step, group_id: str, request: SyncRequest, ticket: Ticket) -> None:
         group = self._joinable(group_id)
@@ -131,8 +156,13 @@ class GroupCoordinator:
         self._watch(group)
 
     def heartbeat(self, step: Step, group_id: str, caller: MemberIdentity) -> None:
-        # It only puts a deadline off, so the timer can stay as it is: `tick` finds the later one.
-        self._joinable(group_id).heartbeat(step, caller)
+        group = self._joinable(group_id)
+        try:
+            group.heartbeat(step, caller)  # It only puts a deadline off, and `tick` finds the later one.
+        except RebalanceInProgress:
+            if isinstance(group, ConsumerGroup):  # Where it also sets one.
+                self._watch(group)
+            raise
 
     def leave(
         self, step: Step, group_id: str, callers: Sequence[MemberIdentity]
@@ -145,7 +175,7 @@ class GroupCoordinator:
                 outcomes.append(None)
             except CordwoodError as error:
                 outcomes.append(error)
-        self._watch(group)
+        self._settle(step, group)
         return outcomes
 
     def commit(
@@ -159,12 +189,10 @@ class GroupCoordinator:
         """Store each offset that can be, and return why the others cannot. A producer's await its marker."""
         _check_group_id(group_id)
         step.producer = producer
-        if (group := self._groups.get(group_id)) and producer:
-            group.admit_transactional_commit(caller)
-        elif group:
-            group.admit_commit(step, caller)
+        if group := self._groups.get(group_id):
+            group.admit_commit(step, caller, offsets)
         elif caller.generation >= 0:
-            raise IllegalGeneration(f"Group {group_id!r} no longer exists. Join again.")
+            raise GroupIsGone(f"Group {group_id!r} no longer exists. Join again.")
         refusals: Refusals = {}
         limit = min(self._config.offset_metadata_max_bytes, wire.MAX_STRING_BYTES)
         for partition, commit in offsets.items():
@@ -187,7 +215,9 @@ class GroupCoordinator:
             self._groups[group_id] = ClassicGroup(group_id, self._limits)
         return refusals
 
-    def offsets(self, group_id: str) -> dict[Partition, Committed]:
+    def offsets(self, group_id: str, caller: MemberIdentity | None = None) -> dict[Partition, Committed]:
+        if caller and (group := self._groups.get(group_id)):
+            group.admit_fetch(caller)
         return dict(self._offsets.get(group_id, {}))
 
     def unstable(self, group_id: str) -> set[Partition]:
@@ -240,11 +270,11 @@ class GroupCoordinator:
         self._review_former(step)
 
     def listing(self) -> list[GroupSummary]:
-        return [GroupSummary(group.id, group.protocol_type, group.state) for group in self._groups.values()]
+        return [group.summary() for group in self._groups.values()]
 
-    def describe(self, group_id: str) -> GroupView:
+    def describe(self, group_id: str) -> GroupView | ConsumerGroupView:
         view = self._existing(group_id).view()
-        if view.state is GroupState.STABLE:
+        if isinstance(view, ConsumerGroupView) or view.state is GroupState.STABLE:
             return view
         # Until the rebalance ends, these belong to a generation that is over or not yet agreed.
         members = tuple(member._replace(metadata=b"", assignment=b"") for member in view.members)
@@ -310,7 +340,7 @@ class GroupCoordinator:
                 ]
                 self._remember(step, group.id, old, has_expired=True)
                 self._drop(step, group.id, old)
-            if is_empty and group.id not in self._offsets and not group.offered_ids:
+            if group.is_unused and group.id not in self._offsets:
                 self._forget(step, group.id)
         self._review_former(step)
         if self.topics_of_unknown_end():
@@ -365,7 +395,7 @@ class GroupCoordinator:
         if not of_topic:
             del self._by_topic[partition[0]]
 
-    def _forget_future(self, group: ClassicGroup, now_ms: int) -> None:
+    def _forget_future(self, group: Group, now_ms: int) -> None:
         """What is dated before the clock went back starts its retention now."""
         group.changed_ms = min(group.changed_ms, now_ms)
         offsets = self._offsets.get(group.id, {})
@@ -386,20 +416,26 @@ class GroupCoordinator:
 
     def _forget(self, step: Step, group_id: str) -> None:
         self._drop(step, group_id, [*self._offsets.get(group_id, ()), *sorted(self.unstable(group_id))])
-        del self._groups[group_id]
-        step.writes.append((stored.group_key(group_id), None))
+        self._groups.pop(group_id).erase(step)
 
-    def _watch(self, group: ClassicGroup) -> None:
+    def _settle(self, step: Step, group: Group) -> None:
+        """After its members may have changed."""
+        is_classic = isinstance(group, ConsumerGroup) and 0 < len(group.members) == group.classic_count
+        if isinstance(group, ConsumerGroup) and is_classic and self._catalog.config(group.id).may_downgrade:
+            group = self._groups[group.id] = downgraded(step, group, self._limits)
+        self._watch(group)
+
+    def _watch(self, group: Group) -> None:
         if (deadline := group.deadline) < self._waiter_at.get(group.id, math.inf):
             self._waiter_at[group.id] = deadline
             heapq.heappush(self._waiters, (deadline, group.id))
 
-    def _existing(self, group_id: str) -> ClassicGroup:
+    def _existing(self, group_id: str) -> Group:
         if group := self._groups.get(group_id):
             return group
         raise GroupIdNotFound(f"Group {group_id[:200]!r} does not exist. List the groups to find its name.")
 
-    def _joinable(self, group_id: str) -> ClassicGroup:
+    def _joinable(self, group_id: str) -> Group:
         if group := self._groups.get(group_id):
             return group
         if not group_id:
@@ -441,5 +477,5 @@ def no_partition(partition: Partition) -> CordwoodError:
     )
 
 
-def _in_use(group: ClassicGroup) -> NonEmptyGroup:
-    return NonEmptyGroup(f"Group {group.id!r} has {len(group.members)} member(s). Stop them first.")
+def _in_use(group: Group) -> NonEmptyGroup:
+    return NonEmptyGroup(f"Group {group.id!r} has {len(group.view().members)} member(s). Stop them first.")

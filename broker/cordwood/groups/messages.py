@@ -1,11 +1,16 @@
 """What goes into the coordinator and comes out of it, whichever door it came through."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 NO_GENERATION = -1
+JOINING, LEAVING, LEAVING_FOR_NOW = 0, -1, -2
+"""The epochs by which a member says so. The last is for a static member that will be back."""
+
+PartitionById: TypeAlias = tuple[str, int]
+"""A topic's id, and an index."""
 
 
 class GroupState(StrEnum):
@@ -13,6 +18,13 @@ class GroupState(StrEnum):
     PREPARING = "PreparingRebalance"
     COMPLETING = "CompletingRebalance"
     STABLE = "Stable"
+    ASSIGNING = "Assigning"
+    RECONCILING = "Reconciling"
+
+
+class GroupType(StrEnum):
+    CLASSIC = "classic"
+    CONSUMER = "consumer"
 
 
 class MemberIdentity(NamedTuple):
@@ -21,6 +33,10 @@ class MemberIdentity(NamedTuple):
     member_id: str = ""
     generation: int = NO_GENERATION
     instance_id: str | None = None
+
+    @property
+    def is_outsider(self) -> bool:
+        return self.generation < 0 and not self.member_id and not self.instance_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +114,54 @@ class GroupSummary(NamedTuple):
     group_id: str
     protocol_type: str
     state: GroupState
+    type: GroupType = GroupType.CLASSIC
+
+
+class HeartbeatRequest(NamedTuple):
+    """Of the consumer protocol. None, and a timeout of -1, leave a field as it was."""
+
+    member_id: str
+    epoch: int
+    client_id: str = ""
+    client_host: str = ""
+    instance_id: str | None = None
+    rack_id: str | None = None
+    rebalance_timeout_ms: int = -1
+    topics: Collection[str] | None = None
+    regex: str | None = None
+    assignor: str | None = None
+    owned: Set[PartitionById] | None = None
+
+
+class HeartbeatResult(NamedTuple):
+    member_id: str
+    epoch: int
+    interval_ms: int = 0
+    assignment: Collection[PartitionById] | None = None
+    """None if the member has been told."""
+
+
+class ConsumerView(NamedTuple):
+    member_id: str
+    instance_id: str | None
+    rack_id: str | None
+    client_id: str
+    client_host: str
+    epoch: int
+    topics: list[str]
+    regex: str | None
+    assignment: list[PartitionById]
+    target: list[PartitionById]
+    type: GroupType
+    """The protocol that the member itself speaks."""
+
+
+class ConsumerGroupView(NamedTuple):
+    state: GroupState
+    epoch: int
+    assignment_epoch: int
+    assignor: str
+    members: list[ConsumerView]
 
 
 class Commit(NamedTuple):
@@ -113,3 +177,11 @@ class Committed(NamedTuple):
     committed_ms: int
     topic_id: str
     """Tells the topic from a later one of the same name."""
+
+
+def by_topic(partitions: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    """By names or by ids, in order."""
+    topics: dict[str, list[int]] = {}
+    for topic, index in sorted(partitions):
+        topics.setdefault(topic, []).append(index)
+    return topics

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cordwood.coordinator.machine import Partition
+from cordwood.groups.consumer.stored import Saved, read_into
 from cordwood.groups.messages import Committed, GroupState, GroupView, MemberView
 from cordwood.protocol.stored import GROUP_KEY, GROUP_VALUE, MEMBER_FIELDS, OFFSET_KEY, OFFSET_VALUE
 from cordwood.protocol.wire import BadRequest
@@ -41,6 +42,7 @@ class StoredGroups(NamedTuple):
     groups: dict[str, GroupView]
     offsets: dict[str, dict[Partition, Committed]]
     former: dict[FormerKey, Former]
+    consumer_groups: dict[str, Saved]
 
 
 def former_key(key: FormerKey) -> bytes:
@@ -70,7 +72,7 @@ def group_value(group: GroupView) -> bytes:
 
 def read_all(records: Mapping[bytes, bytes]) -> StoredGroups:
     """Like Kafka, pass over kinds of record that a later release may add."""
-    stored = StoredGroups({}, {}, {})
+    stored = StoredGroups({}, {}, {}, {})
     for key, value in records.items():
         try:
             if OFFSET_KEY.is_type_of(key):
@@ -82,6 +84,8 @@ def read_all(records: Mapping[bytes, bytes]) -> StoredGroups:
                 group_id, topic, index = OFFSET_KEY.decode(key[_FORMER_KEY.size :])[1].values()
                 former = Former(_offset(value[_FORMER_VALUE.size :]), *_FORMER_VALUE.unpack_from(value))
                 stored.former[FormerKey(group_id, (topic, index), former.committed.topic_id)] = former
+            else:
+                read_into(stored.consumer_groups, key, value)
         except BadRequest as error:
             logger.error("Ignoring the group record with key %r, since %s.", key[:200], error)
     return stored

@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from cordwood.config import Endpoint
 from cordwood.http import (
+    access,
     clock,
     erasure,
     fetch,
@@ -30,7 +31,19 @@ from cordwood.service import Service
 
 _ROUTES = tuple(
     module.routes
-    for module in (produce, fetch, topics, settings, groups, transactions, insight, erasure, undo, clock)
+    for module in (
+        produce,
+        fetch,
+        topics,
+        settings,
+        groups,
+        transactions,
+        insight,
+        erasure,
+        undo,
+        clock,
+        access,
+    )
 )
 _CLOSING_SECONDS = 1
 

@@ -18,10 +18,11 @@ _STATUSES: tuple[tuple[int, tuple[type[errors.CordwoodError], ...]], ...] = (
     (403, (errors.TopicAuthorizationFailed, errors.GroupAuthorizationFailed)),
     (403, (errors.ClusterAuthorizationFailed, errors.TransactionalIdAuthorizationFailed)),
     (404, (errors.UnknownTopicOrPartition, errors.UnknownTopicId, errors.GroupIdNotFound)),
-    (404, (errors.TransactionalIdNotFound,)),
+    (404, (errors.TransactionalIdNotFound, errors.ResourceNotFound)),
     (409, (errors.ProducerFenced, errors.InvalidTxnState, errors.InvalidProducerIdMapping)),
     (409, (errors.TopicAlreadyExists, errors.OutOfOrderSequenceNumber, errors.InvalidProducerEpoch)),
     (413, (errors.MessageTooLarge, errors.RecordListTooLarge)),
+    (429, (errors.ThrottlingQuotaExceeded,)),
     (416, (errors.OffsetOutOfRange,)),
 )
 

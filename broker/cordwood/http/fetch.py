@@ -19,7 +19,9 @@ from cordwood.http.bodies import (
 )
 from cordwood.http.context import principal_of, service_of, watch_connection
 from cordwood.http.decoding import MSGPACK
-from cordwood.service.fetch import Fetched, FetchTarget, Mark
+from cordwood.service.fetch import Mark
+from cordwood.service.fetched import Fetched, FetchResult, FetchTarget
+from cordwood.service.quotas import BURST_SECONDS, CONSUME
 from cordwood_client.errors import CordwoodError, InvalidRequest
 
 routes = web.RouteTableDef()
@@ -46,8 +48,8 @@ async def read_partition(request: web.Request) -> web.Response:
         await service.topics.await_open([(topic, partition)])
         offset = reads.earliest(principal_of(request), topic, partition).offset
     target = FetchTarget(topic, partition, offset, max_bytes)
-    (result,) = await reads.fetch(
-        principal_of(request),
+    (result,) = await _fetch(
+        request,
         [target],
         max_bytes=_MAX_DECODED_BYTES,
         min_bytes=1,
@@ -67,8 +69,8 @@ async def fetch(request: web.Request) -> web.Response:
     fields = await read_fields(request, "partitions", "max_bytes", "min_bytes", "wait_ms", "isolation_level")
     targets = [_target(each) for each in fields.get("partitions", list)]
     service = service_of(request)
-    results = await service.reads.fetch(
-        principal_of(request),
+    results = await _fetch(
+        request,
         targets,
         max_bytes=min(fields.number("max_bytes", _FETCH_BYTES, _NATURAL), _MAX_DECODED_BYTES),
         min_bytes=fields.number("min_bytes", 1, _NATURAL),
@@ -126,6 +128,21 @@ async def clean(request: web.Request) -> web.Response:
     )
     partitions = [result._asdict() for result in results]
     return reply(request, {"partitions": partitions, **({"warnings": warnings} if warnings else {})})
+
+
+async def _fetch(
+    request: web.Request, targets: list[FetchTarget], *, max_bytes: int, **terms: Any
+) -> list[FetchResult]:
+    service, principal = service_of(request), principal_of(request)
+    if not service.quotas.rates:
+        return await service.reads.fetch(principal, targets, max_bytes=max_bytes, **terms)
+    await service.quotas.await_turn(principal, CONSUME)
+    max_bytes = int(min(max_bytes, service.quotas.rate_of(principal, CONSUME) * BURST_SECONDS))
+    results = await service.reads.fetch(principal, targets, max_bytes=max_bytes, **terms)
+    service.quotas.charge(
+        principal, CONSUME, sum(len(each.data) for each in results if isinstance(each, Fetched))
+    )
+    return results
 
 
 def _read_committed(level: str | None) -> bool:

@@ -6,12 +6,16 @@ from aiohttp import web
 
 from cordwood.controller.topics import check_name
 from cordwood.coordinator.machine import Partition
-from cordwood.groups.classic import consumer_protocol
-from cordwood.groups.classic.consumer_protocol import CONSUMER
+from cordwood.groups import consumer_protocol
+from cordwood.groups.consumer_protocol import CONSUMER
 from cordwood.groups.coordinator import Refusals
 from cordwood.groups.messages import (
     NO_GENERATION,
     Commit,
+    ConsumerGroupView,
+    GroupType,
+    GroupView,
+    HeartbeatRequest,
     IdOffer,
     JoinRequest,
     MemberIdentity,
@@ -27,6 +31,7 @@ routes = web.RouteTableDef()
 
 _GROUP = "/v1/groups/{group:[^/]*}"  # By default a part of a route may not hold braces, and a group id may.
 _CALLER = ("member_id", "generation", "instance_id")
+_MEMBER_FIELDS = ("member_id", "instance_id", "client_id", "client_host", "topics", "regex", "epoch", "type")
 _OFFSETS = range(INT64.stop)
 _TIMEOUTS = range(1, 1 << 31)
 
@@ -45,6 +50,34 @@ async def find_coordinator(request: web.Request) -> web.Response:
 @routes.get(_GROUP)
 async def describe_group(request: web.Request) -> web.Response:
     group = await service_of(request).groups.describe(principal_of(request), _group_id(request))
+    fields = (
+        _consumer_group(request, group) if isinstance(group, ConsumerGroupView) else _classic_group(group)
+    )
+    body = {"group_id": _group_id(request), "state": group.state, "coordinator": await _coordinator(request)}
+    return reply(request, body | fields)
+
+
+def _consumer_group(request: web.Request, group: ConsumerGroupView) -> dict[str, object]:
+    by_name = service_of(request).groups.by_name
+    members = [
+        {
+            **{name: getattr(each, name) for name in _MEMBER_FIELDS},
+            "partitions": _named(by_name(each.assignment)),
+            "target": _named(by_name(each.target)),
+        }
+        for each in group.members
+    ]
+    return {
+        "type": GroupType.CONSUMER,
+        "protocol_type": CONSUMER,
+        "strategy": group.assignor,
+        "generation": group.epoch,
+        "assignment_epoch": group.assignment_epoch,
+        "members": members,
+    }
+
+
+def _classic_group(group: GroupView) -> dict[str, object]:
     readable = group.protocol_type == CONSUMER
     members = [
         {
@@ -55,16 +88,13 @@ async def describe_group(request: web.Request) -> web.Response:
         }
         for member in group.members
     ]
-    body = {
-        "group_id": _group_id(request),
-        "state": group.state,
+    return {
+        "type": GroupType.CLASSIC,
         "protocol_type": group.protocol_type,
         "strategy": group.protocol,
         "generation": group.generation,
-        "coordinator": await _coordinator(request),
         "members": members,
     }
-    return reply(request, body)
 
 
 @routes.delete(_GROUP)
@@ -175,6 +205,33 @@ async def heartbeat(request: web.Request) -> web.Response:
     caller = _caller(await read_fields(request, *_CALLER))
     await service_of(request).groups.heartbeat(principal_of(request), _group_id(request), caller)
     return reply(request, {})
+
+
+@routes.post(f"{_GROUP}/consumer-heartbeat")
+async def consumer_heartbeat(request: web.Request) -> web.Response:
+    fields = await read_fields(
+        request, *_CALLER, "topics", "regex", "assignor", "partitions", "rebalance_timeout_ms"
+    )
+    groups, caller, topics = service_of(request).groups, _caller(fields), fields.list_of("topics", str)
+    for topic in topics or ():
+        check_name(topic)
+    heartbeat = HeartbeatRequest(
+        caller.member_id,
+        fields.number("generation"),
+        _client_id(request),
+        f"/{request.remote}",
+        caller.instance_id,
+        rebalance_timeout_ms=fields.number("rebalance_timeout_ms", 300_000, _TIMEOUTS),
+        topics=topics,
+        regex=fields.get("regex", str, None),
+        assignor=fields.get("assignor", str, None),
+        owned=groups.by_id(partitions_in(fields)),
+    )
+    result = await groups.consumer_heartbeat(principal_of(request), _group_id(request), heartbeat)
+    partitions = _named(groups.by_name(result.assignment or ()))
+    return reply(
+        request, {"generation": result.epoch, "interval_ms": result.interval_ms, "partitions": partitions}
+    )
 
 
 @routes.post(f"{_GROUP}/leave")

@@ -15,7 +15,7 @@ from cordwood.http.context import ACCOUNT
 from cordwood.http.peers import peer_call
 from cordwood.http.topics import health, ready
 from cordwood.service import Service
-from cordwood.service.access import ANONYMOUS, Account
+from cordwood.service.access import Account
 from cordwood_client.errors import ClusterAuthorizationFailed, SaslAuthenticationFailed
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def guard(service: Service, listener: Endpoint) -> Middleware:
             _check_host(host, names)
             if len(passed) < _REMEMBERED_HOSTS:
                 passed.add(host)
-        request[ACCOUNT] = ANONYMOUS.account
+        request[ACCOUNT] = service.accounts.without_sign_in(request.get_extra_info("peercert"))
         return await handler(request)
 
     return check

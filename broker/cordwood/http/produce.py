@@ -11,6 +11,7 @@ from cordwood.http.decoding import JSON
 from cordwood.http.fields import transactional_id_in
 from cordwood.records import Codec, encode_batch
 from cordwood.service.produce import ACKS_ALL, Produced
+from cordwood.service.quotas import PRODUCE
 from cordwood_client.errors import InvalidRecord, InvalidRequest
 
 routes = web.RouteTableDef()
@@ -42,6 +43,9 @@ async def produce(request: web.Request) -> web.Response:
     acks = ACKS_ALL if fields.values.get("acks") == "all" else fields.number("acks", ACKS_ALL)
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS, range(1 << 31))
     batch = _batch(fields, service.writes.now_ms(), from_json=request.content_type == JSON)
+    if service.quotas.rates:
+        await service.quotas.await_turn(principal, PRODUCE)
+        service.quotas.charge(principal, PRODUCE, len(batch))
     if service.writes.may_be_early and service.writes.is_early(topic, partition):
         await service.writes.await_readiness([(topic, partition)])
     if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:

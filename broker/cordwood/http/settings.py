@@ -1,4 +1,4 @@
-"""Routes for the settings of topics and brokers."""
+"""Routes for the settings of topics, brokers and groups."""
 
 from aiohttp import web
 
@@ -51,6 +51,29 @@ async def alter_broker(request: web.Request) -> web.Response:
         validate_only=fields.get("validate_only", bool, False),
     )
     return _altered(request, checked)
+
+
+@routes.get("/v1/group-configs")
+async def list_groups_with_settings(request: web.Request) -> web.Response:
+    return reply(request, {"groups": await service_of(request).groups.settings.names(principal_of(request))})
+
+
+@routes.get("/v1/groups/{group}/config")
+async def describe_group(request: web.Request) -> web.Response:
+    settings = service_of(request).groups.settings
+    return _described(request, await settings.describe(principal_of(request), request.match_info["group"]))
+
+
+@routes.patch("/v1/groups/{group}/config")
+async def alter_group(request: web.Request) -> web.Response:
+    fields = await read_fields(request, *_ALTER_FIELDS)
+    overrides = await service_of(request).groups.settings.alter(
+        principal_of(request),
+        request.match_info["group"],
+        changes_in(fields),
+        validate_only=fields.get("validate_only", bool, False),
+    )
+    return _altered(request, Checked(overrides, ()))
 
 
 def changes_in(fields: Fields) -> list[ConfigChange]:

@@ -2,9 +2,10 @@
 
 from aiohttp import web
 
-from cordwood.controller.topics import NewTopic
+from cordwood.controller.topics import NewTopic, check_name
 from cordwood.http.bodies import Fields, error_fields, read_fields, reply
 from cordwood.http.context import LISTENER, principal_of, service_of
+from cordwood.http.fields import partitions_in
 from cordwood.http.settings import setting_texts
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, InvalidRequest
@@ -134,3 +135,19 @@ def _topic(description: TopicDescription) -> dict[str, object]:
         for index, state in enumerate(description.partitions)
     ]
     return {"name": topic.name, "id": topic.id, "internal": topic.internal, "partitions": partitions}
+
+
+@routes.post("/v1/elections")
+async def elect_leaders(request: web.Request) -> web.Response:
+    fields = await read_fields(request, "partitions", "unclean")
+    named = None if fields.values.get("partitions") is None else partitions_in(fields)
+    for topic, _ in named or ():
+        check_name(topic)
+    outcomes = await service_of(request).topics.elect(
+        principal_of(request), named, unclean=fields.get("unclean", bool, False)
+    )
+    partitions = [
+        {"topic": topic, "partition": index, **(error_fields(error) if error else {})}
+        for (topic, index), error in outcomes.items()
+    ]
+    return reply(request, {"partitions": partitions})

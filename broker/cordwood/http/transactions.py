@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from cordwood.coordinator.machine import ProducerIdAndEpoch
-from cordwood.http.bodies import Fields, read_fields, reply
+from cordwood.http.bodies import Fields, partition_of, read_fields, reply
 from cordwood.http.context import LISTENER, principal_of, service_of
 from cordwood.http.fields import PRODUCER, partitions_in, producer_in
 from cordwood_client.errors import OperationNotAttempted
@@ -40,6 +40,22 @@ async def describe_transaction(request: web.Request) -> web.Response:
         "partitions": [{"topic": topic, "partition": index} for topic, index in sorted(known.partitions)],
     }
     return reply(request, body)
+
+
+@routes.get("/v1/topics/{topic}/partitions/{partition}/producers")
+async def describe_producers(request: web.Request) -> web.Response:
+    await service_of(request).topics.await_open([partition := partition_of(request)])
+    known = service_of(request).transactions.producers(principal_of(request), *partition)
+    return reply(request, {"producers": [each.described(key) for key, each in known.items()]})
+
+
+@routes.post("/v1/topics/{topic}/partitions/{partition}/producers/abort")
+async def abort_by_hand(request: web.Request) -> web.Response:
+    producer = producer_in(await read_fields(request, *PRODUCER))
+    await service_of(request).transactions.abort_by_hand(
+        principal_of(request), partition_of(request), producer
+    )
+    return reply(request, {})
 
 
 @routes.post(f"{_ID}/init")

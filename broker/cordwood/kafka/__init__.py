@@ -1,25 +1,33 @@
 """The Kafka door: it decodes, calls the service and encodes. docs/kafka.md is its reference."""
 
 import asyncio
+import logging
 
 # Importing a module of handlers is what registers them.
 from cordwood.kafka import (  # noqa: F401
+    acls,
     configs,
+    consumer_groups,
+    elections,
     fetch,
+    group_offsets,
     groups,
     metadata,
     offsets,
     produce,
+    quotas,
     sasl,
     topics,
     transactions,
+    users,
     versions,
 )
 from cordwood.kafka.connection import Connection
 from cordwood.kafka.frames import ReadSpace
 from cordwood.kafka.session import Session
 from cordwood.service import Service
-from cordwood.service.access import ANONYMOUS
+
+logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 1
 
@@ -33,8 +41,14 @@ class KafkaDoor:
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
-        account = None if self._endpoint.needs_sign_in else ANONYMOUS.account
-        session = Session(self._endpoint.name, host, port, account)
+        account = None
+        if not self._endpoint.needs_sign_in:
+            account = self._service.accounts.without_sign_in(transport.get_extra_info("peercert"))
+            if account is None:
+                logger.warning("None of ssl.principal.mapping.rules fits the certificate of %s", host)
+                transport.close()
+                return
+        session = Session(self._endpoint.name, host, port, account, self._endpoint.needs_sign_in)
         connection = Connection(transport, self._service, session, self._space)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))

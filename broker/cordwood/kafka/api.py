@@ -9,7 +9,7 @@ from cordwood.protocol.messages import layout_of
 from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.access import AclOperation, Principal, Resource, is_authorized
-from cordwood.service.fetch import FileRegion
+from cordwood.service.fetched import FileRegion
 from cordwood_client.errors import CordwoodError
 
 API_VERSIONS_KEY = 18
@@ -24,12 +24,14 @@ class Call(NamedTuple):
 
     @property
     def principal(self) -> Principal:
-        return Principal(self.session.account, self.session.host, self.client_id)
+        return self.session.principal(self.client_id)
 
     def authorized(self, resource: Resource, operations: Iterable[AclOperation] = AclOperation) -> int:
         """What the caller may do there, as a bit for each operation (KIP-430)."""
         principal = self.principal
-        return sum(1 << each for each in operations if is_authorized(principal, each, resource))
+        return sum(
+            1 << each for each in operations if is_authorized(principal, each, resource, directly=True)
+        )
 
 
 class FileRecords:
@@ -99,6 +101,15 @@ def handles(
         return handler
 
     return declare
+
+
+async def outcome_of(work: Awaitable[object]) -> Message:
+    """The fields for its error, if it has one."""
+    try:
+        await work
+    except CordwoodError as error:
+        return error_fields(error)
+    return {}
 
 
 def error_text(error: CordwoodError) -> str:

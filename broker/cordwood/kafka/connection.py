@@ -17,7 +17,6 @@ from cordwood.kafka.send_queue import SendQueue
 from cordwood.kafka.session import Session
 from cordwood.protocol.wire import BadRequest
 from cordwood.service import Service
-from cordwood.service.access import Principal
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +54,7 @@ class Connection(asyncio.BufferedProtocol):
         self._hold: asyncio.Task[None] | None = None
         """What the first request of the backlog waits for. It stays set until that request starts."""
         self._next_turn: asyncio.Handle | None = None
+        self._unmuting: asyncio.Handle | None = None
         self._reading = True
         self._closing = False
         self._lost = False
@@ -109,6 +109,9 @@ class Connection(asyncio.BufferedProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = self._send_queue.is_writable = True
         self._timer.cancel()
+        if self._unmuting:
+            self._unmuting.cancel()
+        self._session.end_fetches()
         self._send_queue.clear()
         self._service.buffers.forget(self._transport)
         if self._owed and self._owed[0].only_waits:
@@ -116,12 +119,23 @@ class Connection(asyncio.BufferedProtocol):
         self._settle()
 
     def _may_start(self, frame: bytearray | memoryview) -> bool:
-        if self._hold and not self._hold.done():
+        if (self._hold and not self._hold.done()) or (self._session.muted_until and self._is_muted()):
             return False
         if not (ahead := self._gathered or self._owed):
             return self._send_queue.is_writable
         has_room = self._send_queue.is_writable and len(self._gathered) + len(self._owed) < MAX_OWED_REPLIES
         return has_room and ahead[-1].pipelined and produce.is_produce(frame)
+
+    def _is_muted(self) -> bool:
+        if (seconds := self._session.muted_until - self._monotonic()) <= 0 or self._lost:
+            self._session.muted_until = 0
+        elif self._unmuting is None:
+            self._unmuting = self._loop.call_later(seconds + 0.001, self._unmute)
+        return bool(self._session.muted_until)
+
+    def _unmute(self) -> None:
+        self._unmuting, self._active_at = None, self._monotonic()
+        self._settle()
 
     def _backlog_may_start(self) -> bool:
         return bool(self._backlog) and self._may_start(self._backlog.peek(produce.KEY_BYTES))
@@ -175,9 +189,7 @@ class Connection(asyncio.BufferedProtocol):
     def _start_gathered(self) -> None:
         if requests := self._gathered:
             self._gathered = []
-            for request, reply in produce.start_all(
-                self._service, Principal(self._session.account), requests
-            ):
+            for request, reply in produce.start_all(self._service, self._session, requests):
                 self._answer(request.correlation_id, reply, request.pipelined, only_waits=True)
 
     def _answer(

@@ -26,10 +26,10 @@ class Started(NamedTuple):
 def start(frame: memoryview, service: Service, session: Session) -> Started | produce.ProduceRequest:
     """A produce request is only read. It is for the caller to start, with any that follow it."""
     if session.bare_tokens:
-        return Started(None, answer_bare_token(session, bytes(frame)))
+        return Started(None, answer_bare_token(service, session, bytes(frame)))
     reader = Reader(frame)
     key, version, correlation_id = reader.unpack(_HEADER)
-    api = _permitted_api(key, session)
+    api = _permitted_api(key, service, session)
     if version not in api.versions:
         if key == API_VERSIONS_KEY:
             return Started(correlation_id, too_new_reply())
@@ -39,20 +39,26 @@ def start(frame: memoryview, service: Service, session: Session) -> Started | pr
     try:
         client_id = reader.nullable_string() or ""
         if api.start is None:
-            return produce.read_request(reader, version, correlation_id)
+            request = produce.read_request(reader, version, correlation_id, client_id)
+            return produce.with_names(request, service) if version >= produce.IDS_SINCE else request
         reply = api.start(Call(service, session, version, client_id), reader)
     except BadRequest as flaw:
         raise BadRequest(f"{flaw} ({api.title} v{version})") from None
     return Started(correlation_id, reply, only_waits=api.long_poll)
 
 
-def _permitted_api(key: int, session: Session) -> Api:
+def _permitted_api(key: int, service: Service, session: Session) -> Api:
     if (api := APIS.get(key)) is None:
         raise BadRequest(f"API key {key} is not supported")
     if session.must_sign_in and not api.before_sign_in:
         raise BadRequest(
             f"{api.title} came before a sign-in. Set the client's security.protocol to a SASL one"
         )
+    if session.has_sasl and not api.before_sign_in:
+        if session.sign_in_step:
+            raise BadRequest(f"{api.title} came in the middle of a sign-in")
+        if service.env.clock.monotonic() > session.expires_at:
+            raise BadRequest("it did not sign in again within connections.max.reauth.ms")
     if session.revoked:
         raise BadRequest("its user has been removed, or has a new password")
     return api

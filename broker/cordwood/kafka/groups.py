@@ -1,11 +1,14 @@
-"""The APIs of consumer groups."""
+"""The APIs of groups: finding, listing and deleting them, and the classic protocol."""
 
-from collections.abc import Awaitable
-
-from cordwood.coordinator.machine import Partition
-from cordwood.groups.coordinator import Refusals
-from cordwood.groups.messages import NO_GENERATION, Commit, IdOffer, JoinRequest, MemberIdentity, SyncRequest
-from cordwood.kafka.api import Call, error_fields, handles
+from cordwood.groups.messages import (
+    NO_GENERATION,
+    ConsumerGroupView,
+    IdOffer,
+    JoinRequest,
+    MemberIdentity,
+    SyncRequest,
+)
+from cordwood.kafka.api import Call, error_fields, handles, outcome_of
 from cordwood.protocol.codec import Message
 from cordwood.service.access import AclOperation, Resource
 from cordwood_client.errors import (
@@ -13,27 +16,31 @@ from cordwood_client.errors import (
     GroupIdNotFound,
     InconsistentGroupProtocol,
     InvalidRequest,
-    InvalidTopic,
     MemberIdRequired,
     UnknownMemberId,
-    UnknownTopicOrPartition,
-    UnstableOffsetCommit,
 )
 
 _GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE = 0, 1
 _ID_FIRST_SINCE, _SKIP_ASSIGNMENT_SINCE, _NOT_FOUND_SINCE = 4, 9, 6
-_GROUP_OPERATIONS = AclOperation.READ, AclOperation.DELETE, AclOperation.DESCRIBE
-_CLASSIC = "classic"
+_GROUP_OPERATIONS = [each for each in AclOperation if each is not AclOperation.WRITE]
 
 
-@handles("find_coordinator", key=10, versions=(0, 3))
+@handles("find_coordinator", key=10, versions=(0, 6))
 async def find_coordinator(call: Call, request: Message) -> Message:
-    service, kind = call.service, request.get("key_type", _GROUP_KEY_TYPE)
+    kind = request.get("key_type", _GROUP_KEY_TYPE)
+    if "key" in request:
+        return await _coordinator(call, kind, request["key"])
+    keys = call.service.yielding(request["coordinator_keys"])
+    return {"coordinators": [{"key": each, **await _coordinator(call, kind, each)} async for each in keys]}
+
+
+async def _coordinator(call: Call, kind: int, key: str) -> Message:
+    service = call.service
     try:
         if kind not in (_GROUP_KEY_TYPE, _TRANSACTION_KEY_TYPE):
             raise InvalidRequest("This broker coordinates only consumer groups and transactions.")
         find = service.groups.coordinator if kind == _GROUP_KEY_TYPE else service.transactions.coordinator
-        node_id, address = await find(call.principal, request["key"], call.session.listener)
+        node_id, address = await find(call.principal, key, call.session.listener)
     except CordwoodError as error:
         return {**error_fields(error), "node_id": -1, "port": -1}
     return {"node_id": node_id, **address._asdict()}
@@ -91,7 +98,7 @@ async def sync_group(call: Call, request: Message) -> Message:
 
 @handles("heartbeat", key=12, versions=(0, 4))
 async def heartbeat(call: Call, request: Message) -> Message:
-    return await _outcome(
+    return await outcome_of(
         call.service.groups.heartbeat(call.principal, request["group_id"], caller_of(request))
     )
 
@@ -107,74 +114,26 @@ async def leave_group(call: Call, request: Message) -> Message:
         errors = [error] * len(members)
     except CordwoodError as error:
         return {"error_code": error.code}
-    outcomes = [{**each, "error_code": _code(error)} for each, error in zip(members, errors, strict=True)]
-    return {"members": outcomes} if "members" in request else outcomes[0]
-
-
-@handles("offset_commit", key=8, versions=(2, 8))
-async def offset_commit(call: Call, request: Message) -> Message:
-    offsets = commits_of(request)
-    caller = caller_of(request)._replace(generation=request["generation_id_or_member_epoch"])
-    try:
-        refusals = await call.service.groups.commit(call.principal, request["group_id"], caller, offsets)
-    except CordwoodError as error:
-        refusals = dict.fromkeys(offsets, error)
-    return partition_codes(request, refusals)
-
-
-@handles("offset_fetch", key=9, versions=(1, 7))
-async def offset_fetch(call: Call, request: Message) -> Message:
-    """`require_stable` holds back an offset that an open transaction may yet change (KIP-447)."""
-    try:
-        (offsets, unstable), code = (
-            await call.service.groups.offsets_and_unstable(call.principal, request["group_id"]),
-            0,
-        )
-    except CordwoodError as error:
-        offsets, unstable, code = {}, set(), error.code
-    asked = [(topic["name"], topic["partition_indexes"]) for topic in request["topics"] or ()]
-    if request["topics"] is None:
-        indexes_of: dict[str, list[int]] = {}
-        for name, index in sorted(offsets):
-            indexes_of.setdefault(name, []).append(index)
-        asked = list(indexes_of.items())
-
-    def entry(name: str, index: int) -> Message:
-        if request.get("require_stable") and (name, index) in unstable:
-            return {
-                "partition_index": index,
-                "committed_offset": -1,
-                "metadata": "",
-                "error_code": UnstableOffsetCommit.code,
-            }
-        offset, leader_epoch, metadata, *_ = offsets.get((name, index)) or Commit(-1)
-        fields = {"committed_offset": offset, "committed_leader_epoch": leader_epoch, "metadata": metadata}
-        return {"partition_index": index, **fields, "error_code": code}
-
-    topics = [
-        {"name": name, "partitions": [entry(name, each) for each in indexes]} for name, indexes in asked
+    outcomes = [
+        {**each, "error_code": error.code if error else 0}
+        for each, error in zip(members, errors, strict=True)
     ]
-    return {"topics": topics, "error_code": code}
-
-
-@handles("offset_delete", key=47, versions=(0, 0))
-async def offset_delete(call: Call, request: Message) -> Message:
-    """Refused for topics that the group is subscribed to (KIP-496)."""
-    try:
-        refusals = await call.service.groups.delete_offsets(
-            call.principal, request["group_id"], _by_partition(request)
-        )
-    except CordwoodError as error:
-        return {"error_code": error.code}
-    return partition_codes(request, refusals)
+    return {"members": outcomes} if "members" in request else outcomes[0]
 
 
 @handles("describe_groups", key=15, versions=(0, 6))
 async def describe_groups(call: Call, request: Message) -> Message:
     groups = [{"group_id": each, **await _described(call, each)} for each in request["groups"]]
+    return {"groups": with_operations(call, request, groups)}
+
+
+def with_operations(call: Call, request: Message, groups: list[Message]) -> list[Message]:
     for group in groups if request.get("include_authorized_operations") else ():
-        group["authorized_operations"] = call.authorized(Resource.group(group["group_id"]), _GROUP_OPERATIONS)
-    return {"groups": groups}
+        if not group.get("error_code"):
+            group["authorized_operations"] = call.authorized(
+                Resource.group(group["group_id"]), _GROUP_OPERATIONS
+            )
+    return groups
 
 
 @handles("list_groups", key=16, versions=(0, 5))
@@ -187,9 +146,9 @@ async def list_groups(call: Call, request: Message) -> Message:
         {each.strip().lower() for each in request.get(name, ())} for name in ("states_filter", "types_filter")
     )
     listed = [
-        {**each._asdict(), "group_state": each.state.value, "group_type": _CLASSIC}
+        {**each._asdict(), "group_state": each.state.value, "group_type": each.type.value}
         for each in groups
-        if (not states or each.state.lower() in states) and (not types or _CLASSIC in types)
+        if (not states or each.state.lower() in states) and (not types or each.type in types)
     ]
     return {"groups": listed}
 
@@ -197,12 +156,16 @@ async def list_groups(call: Call, request: Message) -> Message:
 @handles("delete_groups", key=42, versions=(0, 2))
 async def delete_groups(call: Call, request: Message) -> Message:
     delete, names = call.service.groups.delete, dict.fromkeys(request["groups_names"])
-    return {"results": [{"group_id": each, **await _outcome(delete(call.principal, each))} for each in names]}
+    return {
+        "results": [{"group_id": each, **await outcome_of(delete(call.principal, each))} for each in names]
+    }
 
 
 async def _described(call: Call, group_id: str) -> Message:
     try:
         group = await call.service.groups.describe(call.principal, group_id)
+        if isinstance(group, ConsumerGroupView):
+            raise GroupIdNotFound(f"Group {group_id[:200]} is not a classic group.")
     except GroupIdNotFound as error:
         return {"group_state": "Dead", **(error_fields(error) if call.version >= _NOT_FOUND_SINCE else {})}
     except CordwoodError as error:
@@ -224,49 +187,7 @@ async def _described(call: Call, group_id: str) -> Message:
     }
 
 
-async def _outcome(work: Awaitable[None]) -> Message:
-    try:
-        await work
-    except CordwoodError as error:
-        return {"error_code": error.code}
-    return {}
-
-
 def caller_of(fields: Message) -> MemberIdentity:
     return MemberIdentity(
         fields["member_id"], fields.get("generation_id", NO_GENERATION), fields.get("group_instance_id")
     )
-
-
-def _code(error: CordwoodError | None) -> int:
-    """To Kafka, an illegal name in a commit is just an unknown topic."""
-    return UnknownTopicOrPartition.code if isinstance(error, InvalidTopic) else error.code if error else 0
-
-
-def commits_of(request: Message) -> dict[Partition, Commit]:
-    return {
-        partition: Commit(
-            each["committed_offset"], each.get("committed_leader_epoch", -1), each["committed_metadata"] or ""
-        )
-        for partition, each in _by_partition(request).items()
-    }
-
-
-def _by_partition(request: Message) -> dict[Partition, Message]:
-    return {
-        (topic["name"], each["partition_index"]): each
-        for topic in request["topics"]
-        for each in topic["partitions"]
-    }
-
-
-def partition_codes(request: Message, refusals: Refusals) -> Message:
-    def entry(name: str, index: int) -> Message:
-        return {"partition_index": index, "error_code": _code(refusals.get((name, index)))}
-
-    topics = [
-        {"name": name, "partitions": [entry(name, each["partition_index"]) for each in topic["partitions"]]}
-        for topic in request["topics"]
-        for name in [topic["name"]]
-    ]
-    return {"topics": topics}

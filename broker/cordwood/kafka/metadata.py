@@ -3,18 +3,18 @@
 from collections.abc import Collection
 from itertools import groupby
 
-from cordwood.kafka.api import Call, handles
+from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.protocol.codec import Message
-from cordwood.service.access import CLUSTER, Resource
+from cordwood.service.access import CLUSTER, AclOperation, Resource, may_see, refusal
 from cordwood.service.topics import TopicDescription
-from cordwood_client.errors import CordwoodError, LeaderNotAvailable
+from cordwood_client.errors import CordwoodError, LeaderNotAvailable, TopicAuthorizationFailed
 
 _BROKER_ENDPOINTS = 1
 _MISMATCHED_ENDPOINT_TYPE = 114
 
 
-@handles("metadata", key=3, versions=(0, 12))
+@handles("metadata", key=3, versions=(0, 13))
 async def metadata(call: Call, request: Message) -> Message:
     asked = request["topics"]
     if asked is None or (call.version == 0 and not asked):
@@ -60,9 +60,12 @@ async def describe_cluster(call: Call, request: Message) -> Message:
     return _cluster(call, request, "broker_id")
 
 
-@handles("describe_log_dirs", key=35, versions=(1, 4))
+@handles("describe_log_dirs", key=35, versions=(1, 5))
 async def describe_log_dirs(call: Call, request: Message) -> Message:
-    sizes = await call.service.topics.log_sizes(call.principal)
+    try:
+        sizes = await call.service.topics.log_sizes(call.principal)
+    except CordwoodError as error:
+        return {"error_code": error.code}
     if request["topics"] is not None:
         wanted = {(each["topic"], index) for each in request["topics"] for index in each["partitions"]}
         sizes = [size for size in sizes if (size.topic, size.partition) in wanted]
@@ -81,6 +84,8 @@ async def describe_log_dirs(call: Call, request: Message) -> Message:
 @handles("list_partition_reassignments", key=46, versions=(0, 0))
 async def list_partition_reassignments(call: Call, request: Message) -> Message:
     """Replicas never move, so there are none. `kafka-topics --describe` asks."""
+    if not may_see(call.principal, CLUSTER):
+        return error_fields(refusal(call.principal, AclOperation.DESCRIBE, CLUSTER))
     return {"topics": []}
 
 
@@ -92,7 +97,8 @@ def _cluster(call: Call, request: Message, id_field: str) -> Message:
         "brokers": [{id_field: node_id, **address._asdict()} for node_id, address in cluster.brokers.items()],
     }
     if request.get("include_cluster_authorized_operations"):
-        return {**fields, "cluster_authorized_operations": call.authorized(CLUSTER)}
+        operations = call.authorized(CLUSTER) if may_see(call.principal, CLUSTER) else 0
+        return {**fields, "cluster_authorized_operations": operations}
     return fields
 
 
@@ -134,4 +140,6 @@ def _partition(index: int, state: PartitionState, running: Collection[int]) -> M
 
 
 def _with_operations(call: Call, topic: Message) -> Message:
+    if topic.get("error_code") == TopicAuthorizationFailed.code:
+        return topic
     return {**topic, "topic_authorized_operations": call.authorized(Resource.topic(topic["name"] or ""))}

@@ -16,12 +16,19 @@ from cordwood_client.errors import (
 )
 
 _EARLIEST_LOCAL = -4
-_LATEST_TIERED = -5
-_MARK_SINCE = {Mark.LATEST: 0, Mark.EARLIEST: 0, Mark.MAX_TIMESTAMP: 7, _EARLIEST_LOCAL: 8, _LATEST_TIERED: 9}
+_LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = _TIERED = -5, -6
+_MARK_SINCE = {
+    Mark.LATEST: 0,
+    Mark.EARLIEST: 0,
+    Mark.MAX_TIMESTAMP: 7,
+    _EARLIEST_LOCAL: 8,
+    _LATEST_TIERED: 9,
+    _EARLIEST_PENDING_UPLOAD: 11,
+}
 _OFFSET_NOT_AVAILABLE_SINCE = 5
 
 
-@handles("list_offsets", key=2, versions=(1, 9))
+@handles("list_offsets", key=2, versions=(1, 11))
 async def list_offsets(call: Call, request: Message) -> Message:
     """A new leader gives no offset until its high watermark is current (KIP-207)."""
     mentions = Counter(
@@ -37,12 +44,12 @@ async def list_offsets(call: Call, request: Message) -> Message:
         if when < 0 and (when not in _MARK_SINCE or call.version < _MARK_SINCE[when]):
             return {"error_code": UnsupportedVersion.code}
         try:
-            # Every record is local, so the two marks of tiered storage need only the usual checks.
+            # Every record is local, so the marks of tiered storage need only the usual checks.
             found = await call.service.reads.offset_at(
                 call.principal,
                 topic,
                 index,
-                Mark.EARLIEST if when in (_EARLIEST_LOCAL, _LATEST_TIERED) else when,
+                Mark.EARLIEST if when in (_EARLIEST_LOCAL, *_TIERED) else when,
                 read_committed=request.get("isolation_level") == READ_COMMITTED,
                 leader_epoch=asked.get("current_leader_epoch", -1),
             )
@@ -52,7 +59,7 @@ async def list_offsets(call: Call, request: Message) -> Message:
                 if call.version >= _OFFSET_NOT_AVAILABLE_SINCE
                 else LeaderNotAvailable.code
             }
-        return found._asdict() if found and when != _LATEST_TIERED else {}
+        return found._asdict() if found and when not in _TIERED else {}
 
     return await _each_partition(call, request, "name", "partition_index", look_up)
 

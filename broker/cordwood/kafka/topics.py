@@ -7,7 +7,13 @@ from cordwood.controller.topics import NewTopic
 from cordwood.kafka.api import Call, error_fields, handles
 from cordwood.kafka.configs import entry_fields
 from cordwood.protocol.codec import Message
-from cordwood_client.errors import CordwoodError, InvalidReplicaAssignment, InvalidRequest
+from cordwood.service.access import AclOperation, Resource, is_authorized, may_see
+from cordwood_client.errors import (
+    CordwoodError,
+    InvalidReplicaAssignment,
+    InvalidRequest,
+    TopicAuthorizationFailed,
+)
 
 _AWAITED_LOGS = 10
 """So few open in a moment, and whoever made them then finds their folders and metrics."""
@@ -17,6 +23,7 @@ _AWAITED_LOGS = 10
 async def create_topics(call: Call, request: Message) -> Message:
     """As in Kafka, the reply does not wait for many logs to open. Requests that need one do."""
     topics, validate_only = call.service.topics, request["validate_only"]
+    made: dict[str, int] = {}
 
     async def create(asked: Message) -> Message:
         wanted = NewTopic(
@@ -27,6 +34,13 @@ async def create_topics(call: Call, request: Message) -> Message:
             {each["name"]: each["value"] for each in asked["configs"]},
         )
         topic = (await topics.create(call.principal, wanted, validate_only=validate_only, wait=False)).topic
+        made[topic.name] = len(topic.assignment)
+        if not is_authorized(call.principal, AclOperation.DESCRIBE_CONFIGS, Resource.topic(topic.name)):
+            return {
+                "topic_id": topic.id,
+                "topic_config_error_code": TopicAuthorizationFailed.code,
+                "configs": [],
+            }
         return {
             "topic_id": topic.id,
             "num_partitions": len(topic.assignment),
@@ -35,7 +49,6 @@ async def create_topics(call: Call, request: Message) -> Message:
         }
 
     results = await _each_topic(call, request["topics"], create)
-    made = {each["name"]: each["num_partitions"] for each in results if "error_code" not in each}
     await topics.await_leaders(made)
     if sum(made.values()) <= _AWAITED_LOGS:
         await topics.await_open((name, index) for name, count in made.items() for index in range(count))
@@ -66,6 +79,8 @@ async def delete_topics(call: Call, request: Message) -> Message:
         if name is not None and topic_id is not None:
             raise InvalidRequest("You may not specify both topic name and topic id.")
         name = topics.name_of(topic_id) if topic_id else name
+        if topic_id and not may_see(call.principal, Resource.topic(name)):
+            raise TopicAuthorizationFailed("This caller may not describe or delete the topic with that id.")
         return {"name": name, "topic_id": await topics.delete(call.principal, name)}
 
     asked = request["topics"] if "topics" in request else [{"name": name} for name in request["topic_names"]]

@@ -1,16 +1,20 @@
-"""The APIs of transactions. These versions keep one epoch across transactions: see docs/transactions.md."""
+"""The APIs of transactions. The older versions keep one epoch across them: see docs/transactions.md."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 
-from cordwood.coordinator.machine import ProducerIdAndEpoch
+from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.groups.coordinator import Refusals
+from cordwood.groups.patterns import compile_pattern
 from cordwood.kafka.api import Call, error_fields, handles
-from cordwood.kafka.groups import caller_of, commits_of, partition_codes
+from cordwood.kafka.group_offsets import commits_of, partition_codes
+from cordwood.kafka.groups import caller_of
 from cordwood.metadata.cache import INTERNAL_TOPICS
 from cordwood.protocol.codec import Message
-from cordwood.storage import ProducerState
+from cordwood.service.access import CLUSTER, AclOperation, is_authorized
+from cordwood.service.transactions import Unlisted
 from cordwood.transactions.state import TransactionState
 from cordwood_client.errors import (
+    ClusterAuthorizationFailed,
     CordwoodError,
     InvalidProducerEpoch,
     InvalidRequest,
@@ -20,10 +24,11 @@ from cordwood_client.errors import (
 )
 
 _FENCED_SINCE, _INIT_FENCED_SINCE = 2, 4
+_ABORTABLE_SINCE, _V2_SINCE = 4, 5
 _STATE_NAMES = {*TransactionState, "Dead", "PrepareEpochFence"}
 
 
-@handles("init_producer_id", key=22, versions=(0, 4))
+@handles("init_producer_id", key=22, versions=(0, 5))
 async def init_producer_id(call: Call, request: Message) -> Message:
     """With its present id and epoch, a producer gets the next epoch without being fenced (KIP-360)."""
     claimed = ProducerIdAndEpoch(request.get("producer_id", -1), request.get("producer_epoch", -1))
@@ -41,8 +46,10 @@ async def init_producer_id(call: Call, request: Message) -> Message:
     return {"producer_id": producer.producer_id, "producer_epoch": producer.epoch}
 
 
-@handles("add_partitions_to_txn", key=24, versions=(0, 3))
+@handles("add_partitions_to_txn", key=24, versions=(0, 5))
 async def add_partitions_to_txn(call: Call, request: Message) -> Message:
+    if "transactions" in request:
+        return await _as_a_leader(call, request["transactions"])
     request = {name.removeprefix("v3_and_below_"): value for name, value in request.items()}
     partitions = [(topic["name"], index) for topic in request["topics"] for index in topic["partitions"]]
     try:
@@ -55,7 +62,27 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
     for each, refusal in refusals.items():
         if isinstance(refusal, InvalidTopic) and each[0] not in INTERNAL_TOPICS:
             codes[each] = UnknownTopicOrPartition.code  # As Kafka answers an illegal name here.
-    results = [
+    return {"results_by_topic_v3_and_below": _by_topic(request, codes)}
+
+
+async def _as_a_leader(call: Call, transactions: list[Message]) -> Message:
+    """From version 4 on, only Kafka's brokers send it."""
+    if not is_authorized(call.principal, AclOperation.CLUSTER_ACTION, CLUSTER):
+        return {"error_code": ClusterAuthorizationFailed.code}
+    results = []
+    async for each in call.service.yielding(transactions):
+        codes = {}
+        for where in ((topic["name"], index) for topic in each["topics"] for index in topic["partitions"]):
+            work = call.service.transactions.enlist(
+                call.principal, *_sender(each), where, add=not each["verify_only"]
+            )
+            codes[where] = (await _outcome(call, work)).get("error_code", 0)
+        results.append({**each, "topic_results": _by_topic(each, codes)})
+    return {"results_by_transaction": results}
+
+
+def _by_topic(request: Message, codes: Mapping[Partition, int]) -> list[Message]:
+    return [
         {
             "name": topic["name"],
             "results_by_partition": [
@@ -65,38 +92,44 @@ async def add_partitions_to_txn(call: Call, request: Message) -> Message:
         }
         for topic in request["topics"]
     ]
-    return {"results_by_topic_v3_and_below": results}
 
 
-@handles("add_offsets_to_txn", key=25, versions=(0, 3))
+@handles("add_offsets_to_txn", key=25, versions=(0, 4))
 async def add_offsets_to_txn(call: Call, request: Message) -> Message:
     return await _outcome(
         call, call.service.transactions.add_group(call.principal, *_sender(request), request["group_id"])
     )
 
 
-@handles("end_txn", key=26, versions=(0, 3))
+@handles("end_txn", key=26, versions=(0, 5))
 async def end_txn(call: Call, request: Message) -> Message:
-    ending = call.service.transactions.end(
-        call.principal, *_sender(request), commit=request["committed"], new_epoch=False
-    )
-    return await _outcome(call, ending)
+    is_v2 = call.version >= _V2_SINCE
+    try:
+        successor = await call.service.transactions.end(
+            call.principal, *_sender(request), commit=request["committed"], new_epoch=is_v2, renews_id=is_v2
+        )
+    except CordwoodError as error:
+        return {"error_code": _code(error, call.version >= _FENCED_SINCE)}
+    return {"producer_id": successor.producer_id, "producer_epoch": successor.epoch}
 
 
-@handles("txn_offset_commit", key=28, versions=(0, 3))
+@handles("txn_offset_commit", key=28, versions=(0, 5))
 async def txn_offset_commit(call: Call, request: Message) -> Message:
     """The member's generation fences a producer whose consumer has lost the partitions (KIP-447)."""
     offsets, caller = commits_of(request), caller_of({"member_id": "", **request})
+    unlisted = {_ABORTABLE_SINCE: Unlisted.ABORTABLE, _V2_SINCE: Unlisted.ADDED}.get(
+        call.version, Unlisted.REFUSED
+    )
     try:
         refusals: Refusals = await call.service.transactions.commit_offsets(
-            call.principal, *_sender(request), request["group_id"], caller, offsets
+            call.principal, *_sender(request), request["group_id"], caller, offsets, unlisted
         )
     except CordwoodError as error:
         refusals = dict.fromkeys(offsets, error)
     return partition_codes(request, refusals)
 
 
-@handles("write_txn_markers", key=27, versions=(1, 1))
+@handles("write_txn_markers", key=27, versions=(1, 2))
 async def write_txn_markers(call: Call, request: Message) -> Message:
     """Serves `kafka-transactions abort`. Brokers send each other their markers by another route."""
 
@@ -126,9 +159,10 @@ async def describe_transactions(call: Call, request: Message) -> Message:
     }
 
 
-@handles("list_transactions", key=66, versions=(0, 1))
+@handles("list_transactions", key=66, versions=(0, 2))
 async def list_transactions(call: Call, request: Message) -> Message:
     try:
+        pattern = compile_pattern(request.get("transactional_id_pattern") or "(?s).*")
         known = await call.service.transactions.list_here(call.principal)
     except CordwoodError as error:
         return {"error_code": error.code}
@@ -139,6 +173,7 @@ async def list_transactions(call: Call, request: Message) -> Message:
         for each in known
         if (not states or each.state in states)
         and (not producer_ids or each.producer_id in producer_ids)
+        and pattern.fullmatch(each.transactional_id)
         and (duration_ms < 0 or wall_ms - each.started_ms > duration_ms)
     ]
     return {"transaction_states": listed, "unknown_state_filters": sorted(states - _STATE_NAMES)}
@@ -151,7 +186,10 @@ async def describe_producers(call: Call, request: Message) -> Message:
             producers = call.service.transactions.producers(call.principal, topic, index)
         except CordwoodError as error:
             return {"partition_index": index, **error_fields(error)}
-        return {"partition_index": index, "active_producers": [*map(_active, producers, producers.values())]}
+        return {
+            "partition_index": index,
+            "active_producers": [each.described(key) for key, each in producers.items()],
+        }
 
     topics = []
     for topic in request["topics"]:
@@ -159,17 +197,6 @@ async def describe_producers(call: Call, request: Message) -> Message:
         indexes = call.service.yielding(dict.fromkeys(topic["partition_indexes"]))
         topics.append({**topic, "partitions": [entry(topic["name"], each) async for each in indexes]})
     return {"topics": topics}
-
-
-def _active(producer_id: int, producer: ProducerState) -> Message:
-    return {
-        "producer_id": producer_id,
-        "producer_epoch": producer.epoch,
-        "last_sequence": producer.batches[-1].last_sequence if producer.batches else -1,
-        "last_timestamp": producer.seen_ms,
-        "coordinator_epoch": producer.coordinator_epoch,
-        "current_txn_start_offset": producer.transaction_start,
-    }
 
 
 async def _described(call: Call, name: str) -> Message:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from cordwood.kafka import KafkaDoor
@@ -12,7 +13,7 @@ from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
 from cordwood.platform import Environment
 from cordwood.service import Service
-from cordwood.service.access import Accounts
+from cordwood.service.access.users import read_users
 
 
 class RunningBroker(NamedTuple):
@@ -31,7 +32,8 @@ async def run_broker(
     config = node.static_config
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.stop)
-        accounts = Accounts(config.users_file)
+        if config.users_file:
+            read_users(Path(config.users_file))  # To fail before anything is written.
         listeners = []
         for endpoint in config.listeners:
             listeners.append(listener := Listener(endpoint, config, env.network))
@@ -39,8 +41,8 @@ async def run_broker(
         if config.etcd_endpoints:
             import_http()  # Other brokers call over HTTP, and a failover should not wait for this.
         await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
-        node.tasks.start(accounts.keep_current(env.threads))
-        service = Service(node, accounts)
+        service = Service(node)
+        node.tasks.start(service.accounts.keep_current(env.threads))
         stack.callback(service.stop_waiting)
         limiter = ConnectionLimiter(config.max_connections, env.clock)
         for listener in listeners:

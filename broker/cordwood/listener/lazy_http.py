@@ -5,6 +5,7 @@ import importlib
 import logging
 
 from cordwood.config import Endpoint
+from cordwood.kafka.versions import advertised_apis
 from cordwood.listener.admission import Door
 from cordwood.service import Service
 
@@ -57,9 +58,11 @@ class LazyHttpDoor:
             await self._service.env.threads.run(import_http)
             from cordwood.http import HttpDoor
             from cordwood.http.context import principal_of
+            from cordwood.http.versions import versions_route
             from cordwood.web import web_routes
 
-            door = HttpDoor(self._service, self._endpoint, web_routes(self._service, principal_of))
+            routes = [*web_routes(self._service, principal_of), versions_route(advertised_apis())]
+            door = HttpDoor(self._service, self._endpoint, routes)
             await door.open()
             self._door = door
         except Exception:

@@ -13,8 +13,11 @@ from cordwood.metadata.similar_names import SimilarNames
 from cordwood.metadata.store import MetadataStore
 from cordwood.metadata.undoables import Undoable
 from cordwood.platform.waiting import Waiter, Watchers
-from cordwood_client.errors import PolicyViolation, UnknownTopicOrPartition
+from cordwood_client.errors import PolicyViolation, UnknownTopicId, UnknownTopicOrPartition
 
+GROUP_VERSION = "group.version"
+FEATURES = {GROUP_VERSION: 1, "transaction.version": 2}
+"""The highest levels that this release has, by Kafka's names (KIP-584)."""
 OFFSETS_TOPIC = "__consumer_offsets"
 TRANSACTIONS_TOPIC = "__transaction_state"
 INTERNAL_TOPICS = frozenset((OFFSETS_TOPIC, TRANSACTIONS_TOPIC))
@@ -65,6 +68,7 @@ class MetadataDelta:
     arrivals: list[PartitionId] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)
     """The first part of each key that changed."""
+    keys: Collection[str] = ()
 
 
 class _MissingTopic(UnknownTopicOrPartition):
@@ -103,7 +107,7 @@ class MetadataCache:
         """By id, those that some broker has yet to carry out."""
         self.erasures_ended = 0
         self._watchers = Watchers()
-        self._topic_names = SimilarNames(self.topics)
+        self._topic_names = SimilarNames(())
         self._configs: dict[str, TopicConfig] = {}
         self._keeping: dict[str, list[Undoable]] = {}
         self._states: dict[PartitionId, PartitionState] = {}
@@ -141,6 +145,12 @@ class MetadataCache:
                 f"{feature} needs a newer release than broker {old[0]} last ran. Upgrade every broker first."
             )
 
+    @property
+    def features(self) -> dict[str, int]:
+        """The level of each that every broker has, running or not."""
+        nodes = [self.store.get(keys.node(each)).get("features", {}) for each in self.known_nodes]
+        return {name: min((most, *(each.get(name, 0) for each in nodes))) for name, most in FEATURES.items()}
+
     def has_erased(self, erasure_id: str, node_id: int) -> bool:
         return bool(self.store.get(keys.erased(erasure_id, node_id), {}).get("done"))
 
@@ -157,6 +167,11 @@ class MetadataCache:
         if topic := self.topics.get(name):
             return topic
         raise _MissingTopic(name[:_MAX_QUOTED], self._topic_names)
+
+    def name_of(self, topic_id: str) -> str:
+        if (topic := self.topics_by_id.get(topic_id)) and not topic.former_name:
+            return topic.name
+        raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
 
     def partition(self, name: str, index: int) -> PartitionId:
         topic = self.topic(name)
@@ -235,7 +250,7 @@ class MetadataCache:
                 await waiter.wait(None)
 
     def _apply(self, changed: Collection[str]) -> None:
-        change = MetadataDelta()
+        change = MetadataDelta(keys=changed)
         per_partition: dict[str, Callable[[PartitionId], None]] = {
             keys.STARTS: change.starts.append,
             keys.ARRIVALS: change.arrivals.append,
@@ -263,7 +278,9 @@ class MetadataCache:
             change.partitions.update(self._load_undoables(changed))
         for partition in change.partitions:
             self._states.pop(partition, None)
-        if keys.TOPICS in change.kinds:
+        if (
+            keys.TOPICS in change.kinds and not self.broker_config.authorizer_class_name
+        ):  # It would tell names.
             self._topic_names = SimilarNames(self.topics)
         if keys.SETTINGS in change.kinds:
             cluster, broker = (self.store.get(keys.settings(node), {}) for node in (None, self.node_id))

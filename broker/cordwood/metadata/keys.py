@@ -21,6 +21,7 @@ NODES, CLAIMS, READY = "nodes", "claims", "ready"
 FULL = "full"
 HISTORY, CHANGES, DESTRUCTIONS = "history", "changes", "destructions"
 ERASURES, ERASED = "erasures", "erased"
+ACLS, USERS, QUOTAS, GROUPS = "acls", "users", "quotas", "groups"
 UNDO, KEPT, ARRIVALS = "undo", "kept", "arrivals"
 PER_PARTITION = (PARTITIONS, STARTS, HISTORY, CLEANED, KEPT, ARRIVALS)
 

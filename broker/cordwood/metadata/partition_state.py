@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cordwood.config import TopicConfig
+from cordwood_client.errors import ElectionNotNeeded, EligibleLeadersNotAvailable, PreferredLeaderNotAvailable
 
 
 class Offer(NamedTuple):
@@ -126,6 +127,22 @@ def elect(
         return _elected(unclean, [last_resort], live, config)
     # The sets stay as they are: they say whom to wait for.
     return replace(state, leader=None)
+
+
+def elect_on_request(
+    state: PartitionState, live: Mapping[int, int], config: TopicConfig, *, unclean: bool
+) -> PartitionState:
+    """An operator asks for the preferred leader, or for any leader where there is none."""
+    if state.leader is not None if unclean else state.leader == state.replicas[0]:
+        raise ElectionNotNeeded(f"Broker {state.leader} leads it already.")
+    elected = elect(state, live, replace(config, unclean_leader_election_enable=unclean), rebalance=True)
+    if unclean and elected.leader is None:
+        raise EligibleLeadersNotAvailable(f"None of its brokers runs. Start one of {state.replicas}.")
+    if not unclean and elected.leader != state.replicas[0]:
+        raise PreferredLeaderNotAvailable(
+            f"Broker {state.replicas[0]} is away or behind. Wait until it is in sync."
+        )
+    return elected
 
 
 def _elected(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cordwood.config import BrokerConfig
 from cordwood.metadata import keys
-from cordwood.metadata.cache import BrokerAddress, MetadataCache, MetadataDelta
+from cordwood.metadata.cache import FEATURES, BrokerAddress, MetadataCache, MetadataDelta
 from cordwood.metadata.store import ABSENT, MetadataStore
 from cordwood.platform.tasks import Reconciler
 from cordwood.storage import MetaProperties
@@ -71,6 +71,7 @@ class BrokerRegistration:
         record = {
             "directory_id": identity.directory_id,
             "format": FORMAT_VERSION,
+            "features": FEATURES,
             "listeners": {name: list(address) for name, address in advertised.items()},
             "peer_listener": self._metadata.broker_config.inter_broker_listener_name
             or next(iter(advertised)),

@@ -53,6 +53,7 @@ class Node:
     budget: BudgetKeeper
     topic_caps: TopicCaps
     set_aside: SetAsideKeeper
+    controller: Controller
     holds: HoldKeeper
     arrivals: ArrivalKeeper
     undo: UndoKeeper
@@ -113,7 +114,7 @@ class Node:
             await levels.measure(env.threads)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
         self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
-        self._controller = Controller(self.metadata, env.clock)
+        self.controller = Controller(self.metadata, env.clock)
         self._keep_disk(levels)
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
@@ -128,7 +129,7 @@ class Node:
             await self._catch_up_with_erasures()  # Before it can be elected.
         await retry_while_etcd_is_down(lambda: storage.membership.announce(self.identity, advertised))
         self.tasks.start(storage.membership.reconciler.run())
-        self.tasks.start(self._controller.run())
+        self.tasks.start(self.controller.run())
         self.tasks.start(self.disk.run())
         self.tasks.start(self.set_aside.run())
         await self.settled()
@@ -161,7 +162,7 @@ class Node:
 
     async def settled(self) -> None:
         """Wait until this broker has acted on the metadata as it is now."""
-        await self._controller.reconciler.done()
+        await self.controller.reconciler.done()
         await self.replicas.reconciler.done()
 
     async def catch_up_with_clock(self) -> None:

@@ -233,8 +233,10 @@ COMMITS = PeerCall[CommitsRequest, list[Commits]]("commits")
 """For groups that the broker coordinates. It fails unless it is sure of all of them."""
 LAPSED_GROUPS = PeerCall[str, list[str]]("lapsed-groups")
 """Those whose positions in a topic are only remembered, since their offsets have expired."""
-LIST_GROUPS = PeerCall[list[int], Sequence[tuple[str, str, str]]]("list-groups")
+LIST_GROUPS = PeerCall[list[int], Sequence[Sequence[str]]]("list-groups")
 LIST_TRANSACTIONS = PeerCall[list[int], Sequence[tuple[str, int, str, int]]]("list-transactions")
 VERIFY_TRANSACTION = PeerCall[VerifyRequest, Pair]("verify-transaction")
 """Gives the point in the coordinator's log at which the partition was in the transaction (KIP-890)."""
+ADD_TO_TRANSACTION = PeerCall[VerifyRequest, Pair]("add-to-transaction")
+"""The same, after adding the partition to it."""
 WRITE_MARKERS = PeerCall[MarkersRequest, list[Failure | None]]("write-markers")

@@ -5,6 +5,7 @@ sent, and an unknown tag is passed over. Ids are text, as Kafka prints them.
 """
 
 import base64
+import functools
 from collections.abc import Callable, Sequence
 from struct import Struct
 from typing import Any, NamedTuple, TypeAlias
@@ -16,6 +17,7 @@ Message: TypeAlias = dict[str, Any]
 _CODES = {"bool": "?", "int8": "b", "int16": "h", "uint16": "H", "int32": "i", "int64": "q", "float64": "d"}
 NUMBERS = {name: Struct(f">{code}") for name, code in _CODES.items()}
 _NO_ID = bytes(16)
+_CACHED_IDS = 4096
 
 
 class Codec(NamedTuple):
@@ -76,7 +78,7 @@ def _field(field: Field, version: int, encoding: Encoding) -> Codec:
     if kind in ("bytes", "records"):
         return _bytes(nullable, encoding)
     if kind == "uuid":
-        return Codec(read_id, lambda text: base64.urlsafe_b64decode(f"{text}==") if text else _NO_ID)
+        return Codec(read_id, id_bytes)
     number = NUMBERS[kind]
     return Codec(lambda reader: reader.unpack(number)[0], number.pack)
 
@@ -115,5 +117,14 @@ def _bytes(nullable: bool, encoding: Encoding) -> Codec:
 
 
 def read_id(reader: Reader) -> str | None:
-    data = reader.take(len(_NO_ID))
+    return _id_text(bytes(reader.take(len(_NO_ID))))
+
+
+@functools.lru_cache(_CACHED_IDS)
+def id_bytes(text: str | None) -> bytes:
+    return base64.urlsafe_b64decode(f"{text}==") if text else _NO_ID
+
+
+@functools.lru_cache(_CACHED_IDS)
+def _id_text(data: bytes) -> str | None:
     return None if data == _NO_ID else base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -116,3 +116,61 @@ ASSIGNMENT = Versioned(
     range(1),
     [Field("assignedPartitions", _PARTITIONS, is_array=True), Field("userData", "bytes", nullable=True)],
 )
+
+
+def _group_key(record_type: int, *names: str) -> Versioned:
+    return Versioned(
+        range(record_type, record_type + 1), [Field(each, "string") for each in ("groupId", *names)]
+    )
+
+
+def _flexible(*fields: Field) -> Versioned:
+    return Versioned(range(1), fields, flexible_since=0)
+
+
+_BY_ID = [Field("topicId", "uuid"), Field("partitions", "int32", is_array=True)]
+_WITH_EPOCHS = [*_BY_ID, Field("assignmentEpochs", "int32", is_array=True, nullable=True, tag=0)]
+_CLASSIC_MEMBER = [
+    Field("sessionTimeoutMs", "int32"),
+    Field("supportedProtocols", [Field("name", "string"), Field("metadata", "bytes")], is_array=True),
+]
+# The five kinds of record of a group under the consumer protocol (KIP-848).
+EPOCH_KEY, EPOCH_VALUE = (
+    _group_key(3),
+    _flexible(Field("epoch", "int32"), Field("metadataHash", "int64", tag=0)),
+)
+MEMBER_KEY = _group_key(5, "memberId")
+MEMBER_VALUE = _flexible(
+    Field("instanceId", "string", nullable=True),
+    Field("rackId", "string", nullable=True),
+    Field("clientId", "string"),
+    Field("clientHost", "string"),
+    Field("subscribedTopicNames", "string", is_array=True),
+    Field("subscribedTopicRegex", "string", nullable=True),
+    Field("rebalanceTimeoutMs", "int32"),
+    Field("serverAssignor", "string", nullable=True),
+    Field("classicMemberMetadata", _CLASSIC_MEMBER, nullable=True, tag=0),
+)
+TARGET_EPOCH_KEY = _group_key(6)
+TARGET_EPOCH_VALUE = _flexible(
+    Field("assignmentEpoch", "int32"), Field("assignmentTimestamp", "int64", tag=0)
+)
+TARGET_KEY, TARGET_VALUE = (
+    _group_key(7, "memberId"),
+    _flexible(Field("topicPartitions", _BY_ID, is_array=True)),
+)
+CURRENT_KEY = _group_key(8, "memberId")
+CURRENT_VALUE = _flexible(
+    Field("memberEpoch", "int32"),
+    Field("previousMemberEpoch", "int32"),
+    Field("state", "int8"),
+    Field("assignedPartitions", _WITH_EPOCHS, is_array=True),
+    Field("partitionsPendingRevocation", _WITH_EPOCHS, is_array=True),
+)
+CONSUMER_GROUP_RECORDS = (
+    (EPOCH_KEY, EPOCH_VALUE),
+    (MEMBER_KEY, MEMBER_VALUE),
+    (TARGET_EPOCH_KEY, TARGET_EPOCH_VALUE),
+    (TARGET_KEY, TARGET_VALUE),
+    (CURRENT_KEY, CURRENT_VALUE),
+)

@@ -1,5 +1,6 @@
 """The checks that a client's batch must pass, in Kafka's order and with its error codes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
@@ -14,14 +15,23 @@ from cordwood.records.header import (
     LOG_APPEND_TIME,
     MAGIC,
     MAGIC_AT,
+    NO_TIMESTAMP,
     BatchHeader,
     inflated_as_by_kafka,
     read_header,
     write_header,
 )
-from cordwood.records.record import wrap_int64
-from cordwood_client.errors import CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge
+from cordwood.records.record import parse_records, wrap_int64
+from cordwood_client.errors import (
+    CordwoodError,
+    CorruptMessage,
+    InvalidRecord,
+    InvalidTimestamp,
+    MessageTooLarge,
+)
 
+MAX_BLAMED_RECORDS = 10_000
+"""A larger batch is refused as a whole."""
 _INT64_MIN = -INT64_MAX - 1
 _LZ4_REMEDY = "Send one LZ4 frame of independent blocks (block_linked=False in python-lz4)."
 
@@ -159,16 +169,33 @@ def _check_records(plain: Buffer, header: BatchHeader, rules: AdmissionRules, no
         raise InvalidTimestamp(
             f"The batch for {rules.partition} claims LogAppendTime, which only the broker may set."
         )
+    error: CordwoodError
     if not rules.log_append_time and found.first_untimely >= 0:
         side = "before" if found.untimely_timestamp < earliest else "after"
-        raise InvalidTimestamp(
+        error = InvalidTimestamp(
             f"Timestamp {found.untimely_timestamp} of record {found.first_untimely} for {rules.partition} "
             f"is out of range: it must be within [{earliest}, {latest}]. "
             f"Check the producer's clock, or raise message.timestamp.{side}.max.ms."
         )
-    if rules.require_keys and found.first_keyless >= 0:
-        raise InvalidRecord(
-            f"Compacted topic cannot accept message without key in topic partition {rules.partition}. "
-            f"Give record {found.first_keyless} a key."
-        )
-    return found.max_timestamp
+    elif rules.require_keys and found.first_keyless >= 0:
+        error = InvalidRecord(f"{_keyless(rules)} Give record {found.first_keyless} a key.")
+    else:
+        return found.max_timestamp
+    if header.record_count <= MAX_BLAMED_RECORDS:
+        error.record_errors = list(_bad_records(plain, rules, range(earliest, latest + 1)))
+    raise error
+
+
+def _bad_records(plain: Buffer, rules: AdmissionRules, timely: range) -> Iterator[tuple[int, str]]:
+    for place, record in enumerate(parse_records(plain, 0, read_header(plain))):
+        if rules.require_keys and record.key is None:
+            yield place, _keyless(rules)
+        elif not (rules.log_append_time or record.timestamp in timely or record.timestamp == NO_TIMESTAMP):
+            yield (
+                place,
+                f"Timestamp {record.timestamp} is not within [{timely[0]}, {timely[-1]}].",
+            )
+
+
+def _keyless(rules: AdmissionRules) -> str:
+    return f"Compacted topic cannot accept message without key in topic partition {rules.partition}."

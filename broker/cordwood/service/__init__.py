@@ -7,6 +7,7 @@ from typing import TypeVar
 from cordwood.config import NEVER
 from cordwood.node.node import Node
 from cordwood.service.access import Accounts
+from cordwood.service.access_lists import Acls
 from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
 from cordwood.service.erasure import Erasures
@@ -15,11 +16,13 @@ from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.monitor import Monitor
 from cordwood.service.produce import Writes
+from cordwood.service.quotas import Quotas
 from cordwood.service.removal import Removals
 from cordwood.service.settings import Settings
 from cordwood.service.topics import Topics
 from cordwood.service.transactions import Transactions
 from cordwood.service.undo import Undo
+from cordwood.service.users import Users
 from cordwood_client.errors import BrokerNotAvailable
 
 T = TypeVar("T")
@@ -30,11 +33,14 @@ _TURN_SECONDS = 0.002
 class Service:
     """All that a door may use. It does not give out its node."""
 
-    def __init__(self, node: Node, accounts: Accounts | None = None) -> None:
+    def __init__(self, node: Node) -> None:
         self._node = node
         self.env, self.config, self.log_dir = node.env, node.static_config, node.path
         self.peer_handler = node.peers.handler_for
-        self.accounts = accounts or Accounts(None)
+        self.acls = Acls(node)
+        self.accounts = Accounts(self.config, self.acls.lists)
+        self.users = Users(node, self.accounts)
+        self.quotas = Quotas(node)
         limit_bytes = self.config.queued_max_request_bytes
         self.buffers = Buffers(limit_bytes if limit_bytes > 0 else NEVER)
         self.settings = Settings(node)
@@ -49,6 +55,11 @@ class Service:
         self.transactions = Transactions(node, self.writes, self.groups)
         self.clock = ClockControl(node, self.groups)
         self.monitor = Monitor(node, self.insight)
+
+    @property
+    def features(self) -> dict[str, int]:
+        """The level of each that the whole cluster has."""
+        return self._node.metadata.features
 
     def require_ready(self) -> None:
         if reason := self._node.unready_because:

@@ -10,7 +10,7 @@ from cordwood.node.node import Node
 from cordwood.peers.abandonment import note_connection, require_caller
 from cordwood.peers.calls import CATCH_UP_WITH_CLOCK, COMMIT_WRITES, FINISH_CLOCK_JUMP, PeerCall
 from cordwood.replica.replica import await_commits
-from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize
+from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize, require_sign_in
 from cordwood.service.groups import Groups
 from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, RequestTimedOut
 
@@ -36,7 +36,7 @@ class ClockControl:
         node.peers.serve(FINISH_CLOCK_JUMP, lambda _: groups.expire())
 
     def now(self, principal: Principal) -> ClockReading:
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
         clock = self._node.clock
         return ClockReading(clock.now_ms(), clock.offset_ms, self._node.simulated_clock)
 

@@ -5,16 +5,17 @@ from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
-from cordwood.cleaner.transactions import TransactionFilter
+from cordwood.cleaner import PartitionId
 from cordwood.node.node import Node
-from cordwood.platform import Readable
 from cordwood.platform.waiting import Waiter
-from cordwood.records import HEADER_SIZE, Row, Skip, decode_batches, pack_batches, without_erased
+from cordwood.records import HEADER_SIZE, without_erased
 from cordwood.replica.replica import Replica
 from cordwood.service.access import AclOperation, Principal, Resource, authorize
 from cordwood.service.buffers import Buffers
+from cordwood.service.fetch_session import FetchSession, SessionRoom
+from cordwood.service.fetched import Fetched, FetchResult, FetchTarget, FileRegion
 from cordwood.service.monitoring.traffic import Traffic
-from cordwood.storage import AbortedTransaction, Chunk, LogView, TimedOffset, aborted_between
+from cordwood.storage import Chunk, LogView, TimedOffset, aborted_between
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequest,
@@ -39,48 +40,6 @@ class Mark(IntEnum):
     MAX_TIMESTAMP = -3
 
 
-class FetchTarget(NamedTuple):
-    topic: str
-    partition: int
-    offset: int
-    max_bytes: int
-    leader_epoch: int = -1
-
-
-class FileRegion(NamedTuple):
-    """Where the same bytes lie in the page cache, never to change."""
-
-    file: Readable
-    position: int
-
-
-class Fetched(NamedTuple):
-    data: memoryview
-    """Whole batches as stored. The first may hold records before `offset`."""
-    offset: int
-    next_offset: int
-    log_start_offset: int
-    high_watermark: int
-    last_stable_offset: int
-    aborted: Sequence[AbortedTransaction]
-    """Only for `read_committed`: the aborted transactions that overlap the data."""
-    has_more: bool
-    source: FileRegion | None = None
-
-    def decode(self) -> tuple[list[Row], int]:
-        """The records from `offset` on, without those of `aborted`, and the offset to read next."""
-        return decode_batches(self.data, self.offset, self._skip_aborted())
-
-    def pack(self) -> tuple[bytearray, int]:
-        """Like `decode`, with the records as a msgpack array."""
-        return pack_batches(self.data, self.offset, self._skip_aborted())
-
-    def _skip_aborted(self) -> Skip | None:
-        if not self.aborted:
-            return None
-        return TransactionFilter(self.aborted, self.next_offset, sees_whole_log=False).is_aborted
-
-
 class _Position(NamedTuple):
     """How far a waiting fetch has counted the data of one target."""
 
@@ -97,6 +56,7 @@ class Reads:
         self._buffers = buffers
         self.traffic = Traffic(node.metadata, node.env.clock)
         """Counts the reads of a partition that returned data."""
+        self._session_room = SessionRoom()
         self._closing = False
         self._waiters: dict[Waiter, None] = {}
 
@@ -114,19 +74,47 @@ class Reads:
 
         Before its next `await` the caller must count the data in `Buffers`, or let it go.
         """
+        return (await self.fetch_in(None, principal, targets, max_bytes, min_bytes, wait_ms, read_committed))[
+            1
+        ]
+
+    def new_session(self, *, by_id: bool) -> FetchSession:
+        """Its user must close it."""
+        return FetchSession(self._node.env.random.randrange(1, 2**31), self._session_room, by_id=by_id)
+
+    async def fetch_in(
+        self,
+        session: FetchSession | None,
+        principal: Principal,
+        targets: Sequence[FetchTarget],
+        max_bytes: int,
+        min_bytes: int,
+        wait_ms: int,
+        read_committed: bool,
+    ) -> tuple[Sequence[FetchTarget], list[FetchResult]]:
+        """Like `fetch`, but a session's partitions that are due take the place of `targets`."""
         node = self._node
         deadline = self._monotonic() + wait_ms / 1000
         max_bytes = min(max_bytes, node.metadata.broker_config.fetch_max_bytes)
         if not node.replicas.is_settled:
-            await node.replicas.await_open(node.metadata.known(each[:2] for each in targets))
+            await node.replicas.await_open(filter(None, map(self._find, targets)))
         while True:
+            targets = session.due if session else targets
             began = self.traffic.latency.wants_sample and self._monotonic()
             results, served = await self._read_all(principal, targets, max_bytes, read_committed)
             size = sum(len(fetched.data) for fetched in results if isinstance(fetched, Fetched))
             urgent = any(isinstance(each, CordwoodError) or each.has_more for each in results)
-            if urgent or not targets or size >= min_bytes or self._closing or self._monotonic() >= deadline:
+            if session:
+                session.rest(targets, results, served)
+            if (
+                urgent
+                or not (targets or session)
+                or size >= min_bytes
+                or self._closing
+                or self._monotonic() >= deadline
+            ):
                 self._count(served, results, began)
-                return results
+                return targets, results
             positions = [
                 _Position(served[at], each.next_offset, len(each.data), each.high_watermark)
                 for at, each in enumerate(results)
@@ -134,7 +122,8 @@ class Reads:
             ]
             del results  # They hold records, and perhaps files that retention will want to free.
             missing = min(min_bytes, max_bytes + 1) - size
-            await self._await_data(targets, positions, missing, read_committed, deadline)
+            if not session or {*session.due} <= {*targets}:  # Or more became due during the reads.
+                await self._await_data(targets, positions, missing, read_committed, deadline, session)
 
     def stop_waiting(self) -> None:
         """Answer all long polls now, and later ones at once."""
@@ -203,6 +192,11 @@ class Reads:
         if began and has_data:
             self.traffic.latency.sample(began)
 
+    def _find(self, target: FetchTarget) -> PartitionId | None:
+        if target.by_id:
+            return PartitionId(*target[:2])
+        return next(self._node.metadata.known([target[:2]]), None)
+
     def _leader(self, topic: str, partition: int, leader_epoch: int) -> Replica:
         return self._node.replicas.leader(self._node.metadata.partition(topic, partition), leader_epoch)
 
@@ -213,6 +207,7 @@ class Reads:
         missing: int,
         read_committed: bool,
         deadline: float,
+        session: FetchSession | None,
     ) -> None:
         """Return when the fetch may be due. A commit costs only a look at what it added."""
         changed: set[int] = set()
@@ -222,6 +217,8 @@ class Reads:
             waiter.wake()
 
         with Waiter() as waiter:
+            if session:
+                waiter.watch(session.news, partial(note, -1))
             for at, (replica, _, _, high_watermark) in enumerate(positions):
                 waiter.watch(replica.commit_watchers, partial(note, at))
                 if replica.log.high_watermark != high_watermark or not replica.leadership:
@@ -232,6 +229,8 @@ class Reads:
                     await waiter.wait(left)
                     waiter.reset()
                     while changed:
+                        if -1 in changed:
+                            return
                         before = positions[at := changed.pop()]
                         after = await self._count_on(targets[at], before, missing, read_committed)
                         if after is None or (missing := missing - after.size + before.size) <= 0:
@@ -275,8 +274,9 @@ class Reads:
             while (at := len(results)) < len(targets):
                 target = targets[at]
                 try:
-                    authorize(principal, AclOperation.READ, Resource.topic(target.topic))
-                    replica = self._leader(target.topic, target.partition, target.leader_epoch)
+                    topic = self._node.metadata.name_of(target.topic) if target.by_id else target.topic
+                    authorize(principal, AclOperation.READ, Resource.topic(topic))
+                    replica = self._leader(topic, target.partition, target.leader_epoch)
                     room = min(target.max_bytes, max_bytes - size)
                     inline = target.offset >= replica.log.high_watermark or replica.is_cached(
                         target.offset, room

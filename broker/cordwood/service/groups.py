@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeVar
 
 from cordwood.controller.topics import NewTopic
@@ -10,22 +11,29 @@ from cordwood.coordinator.machine import Partition, Step
 from cordwood.coordinator.replay import Contents
 from cordwood.coordinator.runtime import CoordinatorRuntime, segment_size
 from cordwood.coordinator.shard import Shard
+from cordwood.groups.consumer.requests import check_heartbeat
 from cordwood.groups.coordinator import FIND_ENDS, GroupCoordinator, Refusals
 from cordwood.groups.messages import (
+    JOINING,
     Commit,
     Committed,
+    ConsumerGroupView,
     GroupState,
     GroupSummary,
+    GroupType,
     GroupView,
+    HeartbeatRequest,
+    HeartbeatResult,
     IdOffer,
     JoinRequest,
     JoinResult,
     MemberIdentity,
+    PartitionById,
     SyncRequest,
     SyncResult,
 )
 from cordwood.metadata import keys
-from cordwood.metadata.cache import OFFSETS_TOPIC, BrokerAddress, MetadataDelta
+from cordwood.metadata.cache import GROUP_VERSION, OFFSETS_TOPIC, BrokerAddress, MetadataDelta
 from cordwood.node.group_positions import POSITIONS_SECONDS
 from cordwood.node.node import Node
 from cordwood.peers.calls import (
@@ -39,9 +47,25 @@ from cordwood.peers.calls import (
     GroupPosition,
     PositionsRequest,
 )
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood.service.access import (
+    CLUSTER,
+    AclOperation,
+    Principal,
+    Resource,
+    authorize,
+    is_authorized,
+    may_see,
+    refusal,
+    require_sign_in,
+)
 from cordwood.service.group_catalog import TopicCatalog
-from cordwood_client.errors import CoordinatorNotAvailable, CordwoodError
+from cordwood.service.group_settings import GroupSettings
+from cordwood_client.errors import (
+    CoordinatorNotAvailable,
+    CordwoodError,
+    TopicAuthorizationFailed,
+    UnsupportedVersion,
+)
 
 T = TypeVar("T")
 
@@ -63,7 +87,8 @@ class Groups:
             config.offsets_topic_replication_factor,
             config=settings,
         )
-        self._catalog = TopicCatalog(node.metadata)
+        self.settings = GroupSettings(node)
+        self._catalog = TopicCatalog(node.metadata, self.settings)
         self._shards = CoordinatorRuntime(
             node,
             topic,
@@ -76,7 +101,7 @@ class Groups:
         node.peers.serve(GROUP_POSITIONS, self._positions_here)
         node.peers.serve(COMMITS, self._commits_here)
         node.peers.serve(LAPSED_GROUPS, self._lapsed_here)
-        node.peers.serve(LIST_GROUPS, self._list_of)
+        node.peers.serve(LIST_GROUPS, self._rows_here)
 
     def stop_waiting(self) -> None:
         self._shards.stop()
@@ -115,6 +140,36 @@ class Groups:
         shard = await self._shards.serving(group_id)
         shard.apply(lambda groups, step: groups.heartbeat(step, group_id, caller))
 
+    async def consumer_heartbeat(
+        self, principal: Principal, group_id: str, request: HeartbeatRequest
+    ) -> HeartbeatResult:
+        authorize(principal, AclOperation.READ, Resource.group(group_id))
+        for topic in request.topics or ():
+            authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
+        if request.epoch == JOINING and not self._node.metadata.features[GROUP_VERSION]:
+            raise UnsupportedVersion(
+                "The consumer protocol is off until every broker is upgraded. Use group.protocol=classic."
+            )
+        check_heartbeat(group_id, request, self._catalog.config(group_id))
+        await self._learn_of((topic, 0) for topic in request.topics or ())
+        match = partial(self._catalog.matching, principal)
+        return await self._decide(
+            group_id, lambda groups, step: groups.consumer_heartbeat(step, group_id, request, match)
+        )
+
+    def by_name(self, partitions: Iterable[PartitionById]) -> list[Partition]:
+        """Without those of topics that are gone."""
+        return sorted((name, index) for each, index in partitions if (name := self._catalog.name_of(each)))
+
+    def by_id(self, partitions: Iterable[Partition]) -> set[PartitionById]:
+        return {(topic_id, each[1]) for each in partitions if (topic_id := self._catalog.topic_id(each))}
+
+    async def topic_names(self, topic_ids: Collection[str]) -> dict[str, str]:
+        """Of those that exist."""
+        if not all(map(self._catalog.name_of, topic_ids)):
+            await self._node.refresh()
+        return {each: name for each in topic_ids if (name := self._catalog.name_of(each))}
+
     async def leave(
         self, principal: Principal, group_id: str, callers: Sequence[MemberIdentity]
     ) -> list[CordwoodError | None]:
@@ -127,8 +182,11 @@ class Groups:
         """Returns once the offsets are durable, with the reason for each that was not stored."""
         operation = AclOperation.WRITE if caller.generation < 0 else AclOperation.READ
         authorize(principal, operation, Resource.group(group_id))
+        offsets, forbidden = readable_part(principal, offsets)
         shard = await self.shard_for_commit(group_id, offsets)
-        return await shard.decide(lambda groups, step: groups.commit(step, group_id, caller, offsets))
+        return forbidden | await shard.decide(
+            lambda groups, step: groups.commit(step, group_id, caller, offsets)
+        )
 
     async def shard_for_commit(
         self, group_id: str, partitions: Iterable[Partition]
@@ -150,17 +208,31 @@ class Groups:
         (await self._shards.at(index)).apply(end)
 
     async def offsets_and_unstable(
-        self, principal: Principal, group_id: str
+        self, principal: Principal, group_id: str, caller: MemberIdentity | None = None
     ) -> tuple[dict[Partition, Committed], set[Partition]]:
         """The offsets, and the partitions in which an open transaction may yet set one."""
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
         shard = await self._shards.serving(group_id)
         await shard.confirm_leadership()
-        return await shard.decide(lambda groups, _: (groups.offsets(group_id), groups.unstable(group_id)))
+        offsets, unstable = await shard.decide(
+            lambda groups, _: (groups.offsets(group_id, caller), groups.unstable(group_id))
+        )
+        visible = {name for name, _ in (*offsets, *unstable)}
+        visible = {name for name in visible if may_see(principal, Resource.topic(name))}
+        return {at: each for at, each in offsets.items() if at[0] in visible}, {
+            at for at in unstable if at[0] in visible
+        }
 
-    async def describe(self, principal: Principal, group_id: str) -> GroupView:
+    async def describe(self, principal: Principal, group_id: str) -> GroupView | ConsumerGroupView:
         authorize(principal, AclOperation.DESCRIBE, Resource.group(group_id))
-        return await self._decide(group_id, lambda groups, _: groups.describe(group_id))
+        view = await self._decide(group_id, lambda groups, _: groups.describe(group_id))
+        if isinstance(view, ConsumerGroupView):
+            read = self.by_name(
+                {(topic, 0) for each in view.members for topic, _ in (*each.assignment, *each.target)}
+            )
+            if not all(may_see(principal, Resource.topic(name)) for name, _ in read):
+                raise TopicAuthorizationFailed("The group reads topics that this caller may not describe.")
+        return view
 
     async def delete(self, principal: Principal, group_id: str) -> None:
         authorize(principal, AclOperation.DELETE, Resource.group(group_id))
@@ -170,21 +242,26 @@ class Groups:
         self, principal: Principal, group_id: str, partitions: Collection[Partition]
     ) -> Refusals:
         authorize(principal, AclOperation.DELETE, Resource.group(group_id))
-        await self._learn_of(partitions)
-        return await self._decide(
-            group_id, lambda groups, step: groups.delete_offsets(step, group_id, partitions)
+        readable, forbidden = readable_part(principal, dict.fromkeys(partitions))
+        await self._learn_of(readable)
+        return forbidden | await self._decide(
+            group_id, lambda groups, step: groups.delete_offsets(step, group_id, readable)
         )
 
     async def list_here(self, principal: Principal) -> list[GroupSummary]:
         """The groups that this broker coordinates."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
-        return await self._list_of(self._shards.led_here())
+        require_sign_in(principal)
+        return _visible(principal, await self._list_of(self._shards.led_here()))
 
     async def list_all(self, principal: Principal) -> list[GroupSummary]:
         """Every group of the cluster. It fails rather than leave some out."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
         rows = await self._shards.ask_leaders(LIST_GROUPS, _LIST_SECONDS)
-        return sorted(GroupSummary(name, kind, GroupState(state)) for name, kind, state in rows)
+        found = (
+            GroupSummary(name, kind, GroupState(state), *map(GroupType, rest))
+            for name, kind, state, *rest in rows
+        )
+        return _visible(principal, sorted(found))
 
     async def _positions_here(self, request: PositionsRequest) -> list[GroupPosition | None]:
         topic, named = request
@@ -242,6 +319,10 @@ class Groups:
                 ends |= {(topic_id, index): offset for topic_id, index, _, offset in found}
             shard.apply(lambda groups, step: groups.note_ends(step, ends))
 
+    async def _rows_here(self, indexes: list[int]) -> list[Sequence[str]]:
+        """The first release reads rows of three, and is never in a cluster that has the other type."""
+        return [each[: 3 if each.type is GroupType.CLASSIC else 4] for each in await self._list_of(indexes)]
+
     async def _list_of(self, indexes: list[int]) -> list[GroupSummary]:
         return await self._shards.collect(indexes, GroupCoordinator.listing)
 
@@ -282,3 +363,20 @@ class Groups:
             lambda: str(self._node.env.new_uuid()),
             contents.undecided,
         )
+
+
+def _visible(principal: Principal, groups: list[GroupSummary]) -> list[GroupSummary]:
+    sees_all = may_see(principal, CLUSTER)
+    return [each for each in groups if sees_all or may_see(principal, Resource.group(each.group_id))]
+
+
+def readable_part(principal: Principal, named: Mapping[Partition, T]) -> tuple[dict[Partition, T], Refusals]:
+    """Those of topics that the caller may read, and a refusal for each of the others."""
+    topics = [Resource.topic(name) for name in {name for name, _ in named}]
+    errors = {
+        each.name: refusal(principal, AclOperation.READ, each)
+        for each in topics
+        if not is_authorized(principal, AclOperation.READ, each)
+    }
+    readable = {each: value for each, value in named.items() if each[0] not in errors}
+    return readable, {each: errors[each[0]] for each in named if each[0] in errors}

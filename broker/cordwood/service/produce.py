@@ -15,7 +15,14 @@ from cordwood.records import HEADER_SIZE, Buffer, Writable, admit, read_header, 
 from cordwood.records.header import CHECKSUMMED_FROM, TRANSACTIONAL
 from cordwood.replica.replica import Replica
 from cordwood.replica.room import take_room
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood.service.access import (
+    CLUSTER,
+    AclOperation,
+    Principal,
+    Resource,
+    authorize,
+    authorize_auto_creation,
+)
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import Appended, admission_rules
 from cordwood_client.errors import (
@@ -181,6 +188,7 @@ class Writes:
         check_name(topic)
         _check_request(principal, topic, acks)
         if broker.auto_create_topics_enable and 0 <= partition < broker.num_partitions:
+            authorize_auto_creation(principal, topic)
             rules = admission_rules(f"{topic}-{partition}", resolve_topic({}, metadata.layers))
             admit(bytes(batch), rules, self._node.clock.now_ms())
             await ensure_topic(self._node, NewTopic(topic))

@@ -126,7 +126,7 @@ class Settings:
     def check_topic_edit(self, name: str, edit: Edit) -> Checked:
         """The overrides that the topic would have. As in Kafka, a bad value comes before a missing topic."""
         known = self._metadata.topics.get(name)
-        wanted = _edited(known.overrides if known else {}, edit, topic=True)
+        wanted = edited(known.overrides if known else {}, edit, topic=True)
         checked = check_topic(wanted, self._metadata.layers, internal=bool(known and known.internal))
         self._metadata.topic(name)
         require_known_everywhere(self._node, checked.values)
@@ -135,7 +135,7 @@ class Settings:
     def check_broker_edit(self, node_id: int | None, edit: Edit) -> Checked:
         self._require_self(node_id)
         layers = self._metadata.layers
-        wanted = _edited(layers.cluster if node_id is None else layers.broker, edit, topic=False)
+        wanted = edited(layers.cluster if node_id is None else layers.broker, edit, topic=False)
         checked = check_broker(wanted, layers, cluster_wide=node_id is None)
         require_known_everywhere(self._node, checked.values)
         altered = self._layers_with(node_id, checked.values)
@@ -255,5 +255,5 @@ def _shown(value: str | None, is_known: bool) -> str | None:
     return value and (value[:_MAX_NOTED_LENGTH] if is_known else "(hidden)")
 
 
-def _edited(current: Mapping[str, str], edit: Edit, *, topic: bool) -> Mapping[str, str | None]:
+def edited(current: Mapping[str, str], edit: Edit, *, topic: bool) -> Mapping[str, str | None]:
     return edit if isinstance(edit, Mapping) else apply_changes(current, edit, topic=topic)

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from cordwood import forecast
 from cordwood.controller.topics import KAFKAS_METADATA_LOG, NewTopic, check_name
+from cordwood.coordinator.machine import Partition
 from cordwood.forecast import Reply
 from cordwood.metadata.cache import INTERNAL_TOPICS, BrokerAddress, TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
@@ -14,14 +15,23 @@ from cordwood.node import topics as catalog
 from cordwood.node.disk_monitor import DiskReading
 from cordwood.node.node import Node
 from cordwood.node.topics import Created
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize, is_authorized
+from cordwood.service.access import (
+    CLUSTER,
+    AclOperation,
+    Principal,
+    Resource,
+    Role,
+    authorize,
+    authorize_auto_creation,
+    is_authorized,
+)
 from cordwood.service.insight import Insight
 from cordwood.storage import SetAside
 from cordwood_client.errors import (
     CordwoodError,
+    ElectionNotNeeded,
     InvalidTopic,
     TopicDeletionDisabled,
-    UnknownTopicId,
 )
 
 _HOLDINGS_SECONDS = 2
@@ -40,6 +50,12 @@ class ClusterDescription(NamedTuple):
     brokers: dict[int, BrokerAddress]
     stale: bool
     """This broker has lost touch with etcd, so another may know better."""
+
+
+class Leader(NamedTuple):
+    node_id: int
+    epoch: int
+    address: BrokerAddress
 
 
 class LogSize(NamedTuple):
@@ -88,20 +104,51 @@ class Topics:
         metadata = self._metadata
         if name not in metadata.topics:
             check_name(name)
-            auto_create &= is_authorized(principal, AclOperation.WRITE, Resource.topic(name))
+            auto_create &= bool(principal.account and principal.account.role >= Role.READ_WRITE)
             if (
                 auto_create
                 and metadata.broker_config.auto_create_topics_enable
                 and name not in (*INTERNAL_TOPICS, KAFKAS_METADATA_LOG)
             ):
+                await self._node.refresh()
+                if name not in metadata.topics:
+                    authorize_auto_creation(principal, name)
                 return self.description_of(await catalog.ensure_topic(self._node, NewTopic(name)))
             return self.description_of(await self._node.refreshed_topic(name))
         return self.description_of(metadata.topic(name))
 
     def name_of(self, topic_id: str) -> str:
-        with contextlib.suppress(KeyError):
-            return self._metadata.topics[self._metadata.topics_by_id[topic_id].name].name
-        raise UnknownTopicId(f"No topic has the id {topic_id!r}. It may have been deleted.")
+        return self._metadata.name_of(topic_id)
+
+    def leader_of(self, topic: str, index: int, listener: str) -> Leader | None:
+        """For a client that asked the wrong broker (KIP-951)."""
+        metadata = self._metadata
+        for state in map(metadata.state, metadata.known([(topic, index)])):
+            if state.leader in metadata.running_nodes and (
+                address := metadata.address(state.leader, listener)
+            ):
+                return Leader(state.leader, state.epoch, address)
+        return None
+
+    async def elect(
+        self, principal: Principal, partitions: Collection[Partition] | None, *, unclean: bool
+    ) -> dict[Partition, CordwoodError | None]:
+        """Give each its preferred leader, or with `unclean` any. None is all that need it."""
+        authorize(principal, AclOperation.ALTER, CLUSTER)
+        metadata = self._metadata
+        await metadata.store.catch_up()
+        named = partitions
+        if named is None:
+            named = [
+                (name, each.partition) for name, topic in metadata.topics.items() for each in topic.partitions
+            ]
+        outcomes = await self._node.controller.elect_on_request(named, unclean=unclean)
+        await self._node.settled()
+        return {
+            each: error
+            for each, error in outcomes.items()
+            if partitions or not isinstance(error, ElectionNotNeeded)
+        }
 
     async def create(
         self, principal: Principal, request: NewTopic, *, validate_only: bool = False, wait: bool = True

@@ -18,7 +18,15 @@ from cordwood.metadata.undoables import Undoable, UndoKind
 from cordwood.node import topics as catalog
 from cordwood.node.node import Node
 from cordwood.peers.calls import SETTLE
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood.service.access import (
+    CLUSTER,
+    AclOperation,
+    Principal,
+    Resource,
+    authorize,
+    may_see_change,
+    require_sign_in,
+)
 from cordwood.service.insight import Insight
 from cordwood.service.settings import Affected, Settings, require_unprotected, shown_changes
 from cordwood_client.errors import CordwoodError, InvalidRequest, PolicyViolation, TopicAlreadyExists
@@ -34,10 +42,14 @@ class Undo:
 
     async def listing(self, principal: Principal, topic: str | None) -> Reply:
         """A topic's list includes the changes of broker settings that keep records of it."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
+        if topic is not None:
+            authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         await self._node.refresh()
         return forecast.undo_listing(
-            self._node.clock.now_ms(), topic, [self._row(each) for each in self._open(topic)]
+            self._node.clock.now_ms(),
+            topic,
+            [self._row(each) for each in self._open(topic) if may_see_change(principal, each.topic)],
         )
 
     async def take_back(self, principal: Principal, topic: str | None, undo_id: str | None = None) -> Reply:
@@ -98,9 +110,9 @@ class Undo:
         return forecast.undo_discarded(rows)
 
     def _authorize(self, principal: Principal, topic: str | None) -> None:
-        if topic is not None:
-            authorize(principal, AclOperation.ALTER_CONFIGS, Resource.topic(topic))
-        authorize(principal, AclOperation.ALTER_CONFIGS, CLUSTER)
+        authorize(principal, AclOperation.ALTER_CONFIGS, CLUSTER if topic is None else Resource.topic(topic))
+        if topic is not None:  # What it brings back, or gives up, may have been deleted.
+            authorize(principal, AclOperation.DELETE, Resource.topic(topic))
 
     def _ids_of(self, topic: str | None) -> set[str]:
         topics = self._metadata.topics_by_id.values()

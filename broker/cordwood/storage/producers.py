@@ -36,6 +36,17 @@ class ProducerState(NamedTuple):
     transaction_start: int = -1
     coordinator_epoch: int = -1
 
+    def described(self, producer_id: int) -> dict[str, int]:
+        """With the fields of DescribeProducers."""
+        return {
+            "producer_id": producer_id,
+            "producer_epoch": self.epoch,
+            "last_sequence": self.batches[-1].last_sequence if self.batches else -1,
+            "last_timestamp": self.seen_ms,
+            "coordinator_epoch": self.coordinator_epoch,
+            "current_txn_start_offset": self.transaction_start,
+        }
+
 
 class AbortedTransaction(NamedTuple):
     producer_id: int

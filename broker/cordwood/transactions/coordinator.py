@@ -59,7 +59,7 @@ class TransactionCoordinator:
         known = self._known.get(name)
         producer = ProducerIdAndEpoch(spare_id, 0)
         if known:
-            if claimed and claimed not in (known.producer, known.previous):
+            if claimed and claimed not in (known.producer, known.previous, known.successor):
                 raise _fenced(name, known, claimed)
             if claimed and claimed == known.previous and known.state is TransactionState.EMPTY:
                 return known.producer  # The first reply was lost.
@@ -108,9 +108,19 @@ class TransactionCoordinator:
             )
 
     def end(
-        self, step: Step, name: str, producer: ProducerIdAndEpoch, *, commit: bool, new_epoch: bool
+        self,
+        step: Step,
+        name: str,
+        producer: ProducerIdAndEpoch,
+        *,
+        commit: bool,
+        new_epoch: bool,
+        spare_id: int | None = None,
     ) -> ProducerIdAndEpoch:
-        """Decide the outcome. `new_epoch` shuts out whatever of this transaction is still on its way."""
+        """Decide the outcome. `new_epoch` shuts out whatever of this transaction is still on its way.
+
+        If that epoch is the last, the producer goes on with `spare_id`.
+        """
         known = self._known.get(name)
         if new_epoch and known and producer == known.previous and known.state is not TransactionState.EMPTY:
             return _repeated(name, known, commit=commit)
@@ -125,14 +135,19 @@ class TransactionCoordinator:
         else:  # An abort needs no open transaction: the request that would open it may be late.
             _require_spare_epoch(name, producer)
             known = _in_next_epoch(known, producer)
+            known = known._replace(next_id=spare_id if known.producer.epoch == LAST_EPOCH else None)
         self._decide(step, name, known, commit=commit)
-        return known.producer
+        return known.successor
 
     def complete(self, step: Step, name: str) -> None:
         """Every partition has committed its marker."""
         known = self._known[name]
         state = TransactionState.COMPLETE_COMMIT if known.state.committed else TransactionState.COMPLETE_ABORT
-        self._store(step, name, known._replace(state=state, partitions=frozenset()))
+        self._store(
+            step,
+            name,
+            known._replace(state=state, partitions=frozenset(), producer=known.successor, next_id=None),
+        )
 
     def describe(self, name: str) -> TransactionMetadata:
         if known := self._known.get(name):
@@ -149,6 +164,8 @@ class TransactionCoordinator:
 
     def _owned(self, name: str, producer: ProducerIdAndEpoch) -> TransactionMetadata:
         known = self._known.get(name)
+        if known and known.next_id == producer.producer_id:
+            raise _still_ending(name)
         if known is None or known.producer.producer_id != producer.producer_id:
             raise InvalidProducerIdMapping(
                 f"The transactional id {name[:200]!r} does not belong to producer {producer.producer_id}: "
@@ -193,7 +210,7 @@ def _repeated(name: str, known: TransactionMetadata, *, commit: bool) -> Produce
     if known.state.committed != commit:
         outcome = "aborted, by its producer or its timeout" if commit else "committed"
         raise InvalidTxnState(f"The transaction of {name[:200]!r} was already {outcome}. Begin another.")
-    return known.producer
+    return known.successor
 
 
 def _require_spare_epoch(name: str, producer: ProducerIdAndEpoch) -> None:

@@ -47,6 +47,13 @@ class TransactionMetadata(NamedTuple):
     started_ms: int = -1
     previous: ProducerIdAndEpoch | None = None
     """What the producer may still go by, since it was not replaced but has not learnt of its new epoch."""
+    next_id: int | None = None
+    """Takes the place of an id whose epochs are used up, once the last transaction is complete."""
+
+    @property
+    def successor(self) -> ProducerIdAndEpoch:
+        """What the producer's next transaction goes by."""
+        return self.producer if self.next_id is None else ProducerIdAndEpoch(self.next_id, 0)
 
     @property
     def indexes_by_topic(self) -> dict[str, list[int]]:

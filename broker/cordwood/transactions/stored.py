@@ -38,6 +38,7 @@ def value(transaction: TransactionMetadata) -> bytes:
         "transactionPartitions": [{"topic": topic, "partitionIds": indexes} for topic, indexes in topics],
         "transactionLastUpdateTimestampMs": transaction.updated_ms,
         "transactionStartTimestampMs": transaction.started_ms,
+        "nextProducerId": transaction.next_id,
         "previous": transaction.previous,
     }
     return _VALUE.encode(_VERSION, fields)
@@ -68,4 +69,5 @@ def _transaction(data: bytes) -> TransactionMetadata:
         fields["transactionLastUpdateTimestampMs"],
         fields["transactionStartTimestampMs"],
         fields.get("previous"),
+        fields.get("nextProducerId"),
     )

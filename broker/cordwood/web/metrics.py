@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from cordwood.service import Service
-from cordwood.service.access import Principal
+from cordwood.service.access import CLUSTER, Principal, may_see
 from cordwood.service.monitoring.monitor import GroupReading, LogReading, ReplicaReading, StartReading
 from cordwood.service.monitoring.removals import CAUSES, Removed
 from cordwood.service.monitoring.traffic import LATENCY_BOUNDS, Latency, Volume
@@ -131,7 +131,8 @@ _TOPIC_COUNTERS: Table[_TopicTotals] = (
 async def scrape(service: Service, principal: Principal) -> bytes:
     """Only the readings are taken on the event loop. The series, which grow with them, are built off it."""
     readings = await service.monitor.replicas(principal)
-    disk = _families(GaugeMetricFamily, _DISK_GAUGES, (), [((), await service.topics.log_dir(principal))])
+    log_dirs = [((), await service.topics.log_dir(principal))] if may_see(principal, CLUSTER) else []
+    disk = _families(GaugeMetricFamily, _DISK_GAUGES, (), log_dirs)
     scraped = _Scrape(
         [*_broker_metrics(service, principal), *disk], _topic_totals(service, principal), readings
     )
@@ -225,6 +226,12 @@ def _broker_metrics(service: Service, principal: Principal) -> Iterator[Metric]:
     yield _gauge("disk_full", "Whether the disk refused a write and still lacks room.", broker.disk_full)
     yield _gauge("erasures_pending", "Erasures that some broker has yet to carry out.", broker.erasures)
     yield _gauge("undoable_changes", "Changes that can still be undone.", broker.undoables)
+    throttled = CounterMetricFamily(
+        "cordwood_throttled_seconds", "Pauses that quotas imposed on clients.", labels=("quota",)
+    )
+    for quota, seconds in service.quotas.throttled_seconds.items():
+        throttled.add_metric((quota,), seconds)
+    yield throttled
     yield _gauge("cleaner_up", "Whether the cleaner's thread runs.", broker.cleaner_up)
     yield CounterMetricFamily(
         "cordwood_cleaner_failures", "Failed attempts to clean.", broker.cleaner_failures

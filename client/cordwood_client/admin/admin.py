@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from cordwood_client.admin.access import AccessOperations
 from cordwood_client.admin.erasure import ErasureOperations
 from cordwood_client.admin.groups import GroupAdmin
 from cordwood_client.admin.insight import broker_config_path, config_changes
+from cordwood_client.admin.transactions import TransactionAdmin
 from cordwood_client.admin.undo import UndoOperations
 from cordwood_client.client import Servers
-from cordwood_client.errors import InvalidRequest
+from cordwood_client.errors import CordwoodError, InvalidRequest
 from cordwood_client.model import (
     Broker,
     CleanResult,
@@ -21,6 +23,8 @@ from cordwood_client.model import (
     from_fields,
 )
 from cordwood_client.settings import AdminSettings, Properties, PropertyValue
+from cordwood_client.transport.coordinator import path_of
+from cordwood_client.transport.group_coordinator import partition_in
 from cordwood_client.transport.http import WHILE_ALIVE, Request, error_in, topic_path
 
 logger = logging.getLogger(__name__)
@@ -29,7 +33,7 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(GroupAdmin, ErasureOperations, UndoOperations):
+class Admin(GroupAdmin, TransactionAdmin, AccessOperations, ErasureOperations, UndoOperations):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
@@ -126,6 +130,34 @@ class Admin(GroupAdmin, ErasureOperations, UndoOperations):
         body = config_changes(config, delete, append, subtract) | {"validate_only": validate_only}
         reply = await self._call(Request("PATCH", broker_config_path(broker_id), body), broker_id)
         return dict(reply["overrides"])
+
+    async def groups_with_config(self) -> list[str]:
+        """The groups that have settings of their own."""
+        return list((await self._call(Request("GET", "/v1/group-configs")))["groups"])
+
+    async def describe_group_config(self, group_id: str) -> list[ConfigEntry]:
+        return _entries(await self._call(Request("GET", f"{path_of('groups', group_id)}/config")))
+
+    async def alter_group_config(
+        self, group_id: str, config: Properties | None = None, *, delete: Iterable[str] = ()
+    ) -> dict[str, str]:
+        """Returns the overrides that the group then has."""
+        request = Request(
+            "PATCH", f"{path_of('groups', group_id)}/config", config_changes(config, delete, None, None)
+        )
+        return dict((await self._call(request))["overrides"])
+
+    async def elect_leaders(
+        self, partitions: Iterable[tuple[str, int]] | None = None, *, unclean: bool = False
+    ) -> dict[TopicPartition, CordwoodError | None]:
+        """Give these, or all that need it, their preferred leader; with `unclean`, any. Returns why not."""
+        named = None if partitions is None else [TopicPartition(*each)._asdict() for each in partitions]
+        reply = await self._call(Request("POST", "/v1/elections", {"partitions": named, "unclean": unclean}))
+        return {partition_in(each): error_in(each) for each in reply["partitions"]}
+
+    async def api_versions(self, broker_id: int) -> dict[str, Any]:
+        """The Kafka `apis` that a broker serves, and the `features` that the whole cluster has."""
+        return dict(await self._call(Request("GET", "/v1/api-versions"), broker_id))
 
     async def offset(
         self, topic: str, partition: int, at: Literal["earliest", "latest", "max-timestamp"] | int

@@ -22,7 +22,17 @@ class GroupAdmin(Client):
     async def describe_group(self, group_id: str) -> Group:
         reply = await GroupCoordinatorLink(self._cluster, group_id).call("GET", "")
         members = tuple(
-            from_fields(GroupMember, {**entry, "partitions": tuple(map(partition_in, entry["partitions"]))})
+            from_fields(
+                GroupMember,
+                {
+                    **entry,
+                    **{
+                        name: tuple(map(partition_in, entry[name]))
+                        for name in ("partitions", "target")
+                        if name in entry
+                    },
+                },
+            )
             for entry in reply["members"]
         )
         coordinator = from_fields(Broker, reply["coordinator"])

@@ -13,6 +13,7 @@ from typing import Any, Self
 from cordwood_client.client import Client, Servers, cancel_and_wait, gather
 from cordwood_client.consumer.coordinator import Callback, Callbacks, ConsumerCoordinator, ConsumerHooks
 from cordwood_client.consumer.fetcher import Fetcher
+from cordwood_client.consumer.incremental import IncrementalCoordinator
 from cordwood_client.consumer.subscription import Subscription
 from cordwood_client.errors import CordwoodError, OffsetOutOfRange, UnknownTopicOrPartition
 from cordwood_client.local_errors import IllegalState, NoOffsetForPartition
@@ -51,7 +52,10 @@ class Consumer(Client):
             reader = ConsumerHooks(
                 lambda: self._fetcher.buffer.positions, self._read_share, self._fetcher.wake
             )
-            self._group = ConsumerCoordinator(self._cluster, self._settings, reader)
+            is_classic = self._settings.group_protocol == "classic"
+            self._group = (ConsumerCoordinator if is_classic else IncrementalCoordinator)(
+                self._cluster, self._settings, reader
+            )
 
     async def assign(self, partitions: Partitions) -> None:
         """Read exactly these partitions. New ones start at the group's offset, or at `auto.offset.reset`."""

@@ -19,7 +19,7 @@ from cordwood_client.errors import (
     UnknownTopicOrPartition,
 )
 from cordwood_client.model import TopicPartition
-from cordwood_client.settings import ConsumerSettings
+from cordwood_client.settings import INT_MAX, ConsumerSettings
 from cordwood_client.transport.cluster import Cluster, backoff_delays
 from cordwood_client.transport.coordinator import Body
 from cordwood_client.transport.group_coordinator import GroupCoordinatorLink, Offsets
@@ -49,6 +49,10 @@ class ConsumerHooks(NamedTuple):
 
 
 class ConsumerCoordinator:
+    """Under the classic protocol, in which a member gives up all its partitions in each rebalance."""
+
+    _membership_type = Membership
+
     def __init__(self, cluster: Cluster, settings: ConsumerSettings, reader: ConsumerHooks) -> None:
         self.link = GroupCoordinatorLink(cluster, settings.group_id)
         self.turns = PollQueue(self._wake)
@@ -57,7 +61,7 @@ class ConsumerCoordinator:
         """No records may be handed out meanwhile."""
         self._settings = settings
         self._reader = reader
-        self._membership = Membership(cluster, self.link, settings)
+        self._membership = self._membership_type(cluster, self.link, settings)
         self._topics: frozenset[str] | None = None
         """None for a consumer that was assigned its partitions, and only keeps its offsets in the group."""
         self._announced: list[TopicPartition] | None = None
@@ -65,6 +69,7 @@ class ConsumerCoordinator:
         self._processed: dict[TopicPartition, int] = {}
         self._fenced: FencedInstanceId | None = None
         self._must_join = asyncio.Event()
+        self._beat_now = asyncio.Event()
         self._changed = asyncio.Event()
         self._committing = asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
@@ -122,6 +127,10 @@ class ConsumerCoordinator:
     def _wake(self) -> None:
         self._changed.set()
         self._reader.wake()
+
+    def _has_news(self) -> bool:
+        """After a heartbeat that raised nothing."""
+        return False
 
     def _ask_to_join(self) -> None:
         self.is_rebalancing = True
@@ -193,10 +202,13 @@ class ConsumerCoordinator:
 
     async def _keep_alive(self) -> None:
         settings, membership = self._settings, self._membership
-        pause = interval = settings.heartbeat_interval_ms / 1000
+        pause_ms = INT_MAX
         while True:
-            await asyncio.sleep(pause)
-            pause = interval
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(pause_ms, membership.heartbeat_interval_ms) / 1000):
+                    await self._beat_now.wait()
+            self._beat_now.clear()
+            pause_ms = INT_MAX
             if not membership.is_current:
                 continue
             if self.turns.seconds_since_poll * 1000 > settings.max_poll_interval_ms:
@@ -210,12 +222,14 @@ class ConsumerCoordinator:
                 continue
             try:
                 await membership.heartbeat()
+                if self._has_news():
+                    self._ask_to_join()
             except CordwoodError as error:
                 if isinstance(error, FencedInstanceId):
                     self._fenced = error
                     membership.lapse()
                 if error.retriable:
-                    pause = min(interval, max(settings.retry_backoff_ms, 1) / 1000)
+                    pause_ms = max(settings.retry_backoff_ms, 1)
                 else:
                     self._ask_to_join()
 

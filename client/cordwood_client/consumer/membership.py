@@ -1,4 +1,4 @@
-"""One member's side of the group protocol: joining, assigning when it leads, heartbeats and leaving."""
+"""One member's side of the classic protocol: joining, assigning when it leads, heartbeats and leaving."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -17,6 +17,7 @@ _NO_GENERATION = -1
 
 class Membership:
     def __init__(self, cluster: Cluster, link: GroupCoordinatorLink, settings: ConsumerSettings) -> None:
+        self.heartbeat_interval_ms = settings.heartbeat_interval_ms
         self._cluster = cluster
         self._link = link
         self._settings = settings
@@ -53,11 +54,9 @@ class Membership:
 
     async def heartbeat(self) -> None:
         """Raises what the coordinator says, unless this member has moved on since it asked."""
-        caller, settings = self.caller, self._settings
-        # A broker that hangs must leave time to find its successor.
-        timeout_ms = min(settings.request_timeout_ms, settings.session_timeout_ms / 3)
+        caller = self.caller
         try:
-            await self._link.send("POST", "/heartbeat", caller, timeout_ms)
+            await self._link.send("POST", "/heartbeat", caller, self._heartbeat_timeout_ms)
         except CordwoodError as error:
             if caller == self.caller:
                 if isinstance(error, UnknownMemberId | IllegalGeneration):
@@ -82,6 +81,11 @@ class Membership:
             self._member_id = ""
             with suppress(CordwoodError):  # The session will run out instead.
                 await self._link.send("POST", "/leave", caller, PROBE_TIMEOUT_MS)
+
+    @property
+    def _heartbeat_timeout_ms(self) -> float:
+        """A broker that hangs must leave time to find its successor."""
+        return min(self._settings.request_timeout_ms, self._settings.session_timeout_ms / 3)
 
     @property
     def _round_timeout_ms(self) -> int:

@@ -99,6 +99,9 @@ def with_plain_numbers(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def bootstrap_servers(arguments: argparse.Namespace) -> str | None:
     """The brokers that the flags name, or None to leave it to the client's properties and default."""
+    if (controller := getattr(arguments, "bootstrap_controller", None)) and not arguments.bootstrap_server:
+        arguments.bootstrap_server = beside = str(broker_beside(controller))
+        notice(f"Note: Cordwood's brokers take these requests; using --bootstrap-server {beside} instead.")
     if arguments.zookeeper is None:
         servers: str | None = arguments.bootstrap_server
         return servers

@@ -1,34 +1,36 @@
-"""`cordwood configs`: describe and alter the settings of topics and brokers."""
+"""`cordwood configs`: describe and alter the settings of topics, brokers, groups, users and clients."""
 
 import argparse
 import contextlib
 import re
+from collections.abc import Callable
 from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cordwood_client.errors import InvalidConfig, InvalidRequest, UnknownTopicOrPartition
 from cordwood_client.model import ConfigEntry
 from cordwood_client.properties import read_properties
-from cordwood_client.tools import connect
-from cordwood_client.tools.arguments import Parser, broker_beside, notice, with_plain_numbers
+from cordwood_client.tools import client_configs, connect
+from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.losses import tell_of_change, tell_of_undo
 from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
 from cordwood_client.tools.runner import run
+from cordwood_client.tools.tables import printable
 
 if TYPE_CHECKING:
     from cordwood_client.blocking import Admin
 
 # Kafka's other entity types, by the flag that names one. Cordwood has no settings for them.
-_IDLE_TYPES = {
-    "broker-logger": "broker-loggers", "client": "clients", "client-metrics": "client-metrics",
-    "group": "groups", "ip": "ips", "user": "users",
-}  # fmt: skip
+_IDLE_TYPES = {"broker-logger": "broker-loggers", "client-metrics": "client-metrics", "ip": "ips"}
+_CLIENT_TYPES = {"users": "user", "clients": "client-id"}
+_IDLE_GROUP_KEYS = ("share.", "streams.", "errors.")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
 
 class Entity(NamedTuple):
-    """A topic or a broker. No name means all of them or, with `default`, the defaults for all brokers."""
+    """A topic, broker or group. No name is all of them or, with `default`, the defaults for all brokers."""
 
     type: str
     name: str | None = None
@@ -41,9 +43,7 @@ class Entity(NamedTuple):
     @property
     def own_source(self) -> str:
         """The source of the settings that were made on this entity itself."""
-        if self.type == "topic":
-            return "DYNAMIC_TOPIC_CONFIG"
-        return "DYNAMIC_DEFAULT_BROKER_CONFIG" if self.default else "DYNAMIC_BROKER_CONFIG"
+        return f"DYNAMIC_{'DEFAULT_' * self.default}{self.type.upper()}_CONFIG"
 
 
 def main(argv: list[str]) -> int:
@@ -64,36 +64,42 @@ def main(argv: list[str]) -> int:
         if len(idle) < len(arguments.entity_type) or arguments.topic or arguments.broker:
             parser.error(f"The settings of {idle[0]} cannot be named together with others")
         return run(lambda: _pass_over(idle, arguments))
-    entity = _entity(parser, arguments)
-    if arguments.alter and entity.name is None and not entity.default:
-        parser.error("--alter needs --entity-name, or for brokers --entity-default")
-    action = _dry_run if arguments.dry_run else _alter if arguments.alter else _describe
+    action: Callable[[argparse.Namespace], int | None]
+    if clients := _clients(parser, arguments):
+        action = partial(_for_clients, clients)
+    else:
+        entity = _entity(parser, arguments)
+        if arguments.alter and entity.name is None and not entity.default:
+            parser.error("--alter needs --entity-name, or for brokers --entity-default")
+        action = partial(_dry_run if arguments.dry_run else _alter if arguments.alter else _describe, entity)
     if arguments.bootstrap_controller and (arguments.bootstrap_server or arguments.zookeeper):
         parser.error("Only one of --bootstrap-server or --bootstrap-controller can be specified")
 
-    def act() -> int | None:
-        if arguments.bootstrap_controller:
-            arguments.bootstrap_server = broker = str(broker_beside(arguments.bootstrap_controller))
-            notice(
-                f"Note: Cordwood's brokers take these requests; using --bootstrap-server {broker} instead."
-            )
-        return action(entity, arguments)
-
-    return run(act)
+    return run(lambda: action(arguments))
 
 
 def _parser() -> Parser:
-    parser = Parser("configs", "Describe or alter the settings of topics and brokers.")
+    parser = Parser("configs", "Describe or alter settings, quotas and passwords.")
     parser.add_connection_options()
     add = parser.add_argument
     add("--describe", action="store_true", help="show the settings that were made on the entity")
     add("--all", action="store_true", help="with --describe: also those that it inherits")
     add("--alter", action="store_true", help="change settings, all or nothing")
-    add("--entity-type", action="append", default=[], metavar="topics|brokers")
-    add("--entity-name", metavar="NAME", help="a topic's name or a broker's id")
-    add("--entity-default", action="store_true", help="the defaults for all brokers")
+    add("--entity-type", action="append", default=[], metavar="topics|brokers|groups|users|clients")
+    names: dict[str, Any] = {"dest": "names", "default": []}
+    add("--entity-name", action="append", metavar="NAME", help="one for each --entity-type", **names)
+    add("--entity-default", action="append_const", const=None, help="the defaults of that type", **names)
+    for flag in ("user", "client"):
+        either = parser.add_mutually_exclusive_group().add_argument
+        either(f"--{flag}", metavar="NAME", help=f"short for --entity-type {flag}s --entity-name NAME")
+        either(
+            f"--{flag}-defaults",
+            action="store_true",
+            help=f"short for --entity-type {flag}s --entity-default",
+        )
     which = parser.add_mutually_exclusive_group().add_argument
     which("--topic", metavar="NAME", help="short for --entity-type topics --entity-name NAME")
+    which("--group", metavar="ID", help="short for --entity-type groups --entity-name ID")
     which("--broker", metavar="ID", help="short for --entity-type brokers --entity-name ID")
     which("--broker-defaults", action="store_true", help="short for --entity-type brokers --entity-default")
     source = parser.add_mutually_exclusive_group().add_argument
@@ -111,14 +117,7 @@ def _parser() -> Parser:
             type=partial(_type_of, kind),
             help=argparse.SUPPRESS,
         )
-    for flag in ("client", "ip", "user"):
-        add(
-            f"--{flag}-defaults",
-            dest="entity_type",
-            action="append_const",
-            const=f"{flag}s",
-            help=argparse.SUPPRESS,
-        )
+    add("--ip-defaults", dest="entity_type", action="append_const", const="ips", help=argparse.SUPPRESS)
     add("--bootstrap-controller", help=argparse.SUPPRESS)
     add_idle_flags(parser, "--zk-tls-config-file=")
     return parser
@@ -130,31 +129,64 @@ def _type_of(kind: str, _name: str) -> str:
 
 def _pass_over(kinds: list[str], arguments: argparse.Namespace) -> None:
     if arguments.alter:
-        config, delete = _edits(arguments)
-        if any(key.upper().startswith("SCRAM-") for key in (*config, *delete)):
-            raise InvalidConfig("Passwords are in the broker's users file. Change them with: cordwood users")
+        _edits(arguments)
     notice(f"Note: Cordwood has no settings for {' and '.join(kinds)}, so this command has no effect.")
+
+
+def _clients(parser: Parser, arguments: argparse.Namespace) -> dict[str, str | None]:
+    """The user and the client id that are named, if any."""
+    kinds = [_CLIENT_TYPES[each] for each in arguments.entity_type if each in _CLIENT_TYPES]
+    named: dict[str, str | None] = dict(
+        zip(kinds, chain(arguments.names, repeat(client_configs.ALL)), strict=False)
+    )
+    for flag, kind in (("user", "user"), ("client", "client-id")):
+        if (name := getattr(arguments, flag)) is not None or getattr(arguments, f"{flag}_defaults"):
+            named[kind] = name
+    others = arguments.topic, arguments.broker, arguments.group, arguments.broker_defaults
+    if named and (any(others) or len(kinds) < max(len(arguments.entity_type), len(arguments.names))):
+        parser.error("Users and clients cannot be named together with others, and take one name each")
+    if named and arguments.alter and (arguments.dry_run or client_configs.ALL in named.values()):
+        parser.error(
+            "--alter needs --entity-name or --entity-default for each of those, and has no --dry-run"
+        )
+    return named
+
+
+def _for_clients(entity: dict[str, str | None], arguments: argparse.Namespace) -> int | None:
+    with connect.admin(arguments) as admin:
+        if arguments.alter:
+            client_configs.alter(admin, entity, *_edits(arguments))
+        else:
+            client_configs.describe(admin, entity)
+    return None
 
 
 def _entity(parser: Parser, arguments: argparse.Namespace) -> Entity:
     kind = arguments.entity_type[-1] if arguments.entity_type else ""
-    names = (arguments.entity_name, arguments.topic, arguments.broker)
-    if sum(name is not None for name in names) + arguments.entity_default + arguments.broker_defaults > 1:
+    name = next((each for each in reversed(arguments.names) if each is not None), None)
+    is_default = None in arguments.names
+    names = (name, arguments.topic, arguments.broker, arguments.group)
+    if sum(each is not None for each in names) + is_default + arguments.broker_defaults > 1:
         parser.error(
-            "Give only one of --entity-name, --entity-default, --topic, --broker and --broker-defaults"
+            "Give only one of --entity-name, --entity-default, --topic, --broker and --broker-defaults, "
+            "or --group"
         )
     if arguments.topic is not None:
         entity = Entity("topic", arguments.topic)
     elif arguments.broker is not None or arguments.broker_defaults:
         entity = Entity("broker", arguments.broker, arguments.broker_defaults)
-    elif kind in ("topics", "brokers"):
-        entity = Entity(kind[:-1], arguments.entity_name, arguments.entity_default)
+    elif arguments.group is not None:
+        entity = Entity("group", arguments.group)
+    elif kind in ("topics", "brokers", "groups"):
+        entity = Entity(kind[:-1], name, is_default)
     else:
         parser.error("Give --entity-type topics or --entity-type brokers, or else --topic or --broker")
     if kind not in ("", f"{entity.type}s"):
         parser.error(f"--entity-type {kind} cannot be used with --{entity.type}")
-    if entity.type == "topic" and entity.default:
-        parser.error("Topics take their defaults from the brokers: use --broker-defaults")
+    if entity.type != "broker" and entity.default:
+        parser.error(f"{entity.type.title()}s take their defaults from the brokers: use --broker-defaults")
+    if entity.type == "group" and arguments.dry_run:
+        parser.error("The settings of a group remove nothing, and have no --dry-run")
     if entity.type == "broker" and entity.name is not None and not entity.name.isdecimal():
         parser.error(f"The entity name for brokers must be a valid integer broker id, found: {entity.name}")
     return entity
@@ -208,6 +240,9 @@ def _dry_run(entity: Entity, arguments: argparse.Namespace) -> int:
 
 def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
     config, delete = _edits(arguments)
+    if entity.type == "group" and entity.name is not None:
+        _alter_group(entity.name, config, delete, arguments)
+        return
     with connect.admin(arguments) as admin:
         topic, foreseen = entity.name if entity.type == "topic" else None, {}
         with contextlib.suppress(InvalidConfig, InvalidRequest, UnknownTopicOrPartition):  # The change tells.
@@ -227,17 +262,31 @@ def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
         print(f"Completed updating config for {entity.type} {entity.name}.")
 
 
+def _alter_group(
+    group_id: str, config: dict[str, str], delete: list[str], arguments: argparse.Namespace
+) -> None:
+    for key in [each for each in config if each.startswith(_IDLE_GROUP_KEYS)]:
+        notice(f"Note: Cordwood has no {key}, so that has no effect.")
+        del config[key]
+    with connect.admin(arguments) as admin:
+        admin.alter_group_config(group_id, config, delete=delete)
+    print(f"Completed updating config for group {printable(group_id)}.")
+
+
 def _describe(selected: Entity, arguments: argparse.Namespace) -> None:
     with connect.admin(arguments) as admin:
         for entity in _each(admin, selected):
             if entity.type == "topic" and entity.name is not None:
                 entries = admin.describe_topic_config(entity.name)
+            elif entity.type == "group" and entity.name is not None:
+                entries = admin.describe_group_config(entity.name)
             else:
                 entries = admin.describe_broker_config(entity.broker_id)
             if entity.default:
                 print("Default configs for brokers in the cluster are:")
             else:
-                print(f"{'All' if arguments.all else 'Dynamic'} configs for {entity.type} {entity.name} are:")
+                which = "All" if arguments.all else "Dynamic"
+                print(printable(f"{which} configs for {entity.type} {entity.name} are:"))
             for entry in entries:
                 if arguments.all or entry.source == entity.own_source:
                     print(_entry_line(entry))
@@ -246,6 +295,9 @@ def _describe(selected: Entity, arguments: argparse.Namespace) -> None:
 def _each(admin: "Admin", entity: Entity) -> list[Entity]:
     if entity.name is not None or entity.default:
         return [entity]
+    if entity.type == "group":
+        names = {*admin.groups_with_config(), *(each.group_id for each in admin.list_groups())}
+        return [Entity("group", name) for name in sorted(names) if name]
     if entity.type == "topic":
         return [Entity("topic", topic.name) for topic in admin.describe_topics()]
     return [*(Entity("broker", str(broker.id)) for broker in admin.brokers()), Entity("broker", default=True)]

@@ -2,7 +2,6 @@
 
 import argparse
 import csv
-import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -93,11 +92,17 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _validate(pattern: str) -> None:
+    """As the broker would."""
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.log_errors = False
     try:
-        re.compile(pattern)
+        re2.compile(pattern, options)
         verdict = "valid"
-    except (re.error, OverflowError, RecursionError) as error:
-        verdict = f"invalid: {error}"
+    except (re2.error, UnicodeError) as error:
+        why = error.args[0].decode(errors="replace") if isinstance(error, re2.error) else str(error)
+        verdict = f"invalid: {printable(why)}"
     print(f"The regular expression `{printable(pattern)}` is {verdict}.")
 
 
@@ -141,7 +146,7 @@ def _list(admin: "Admin", arguments: argparse.Namespace) -> bool:
     states, types = _names(arguments.state), _names(arguments.type)
     groups = [group for group in _consumer_groups(admin) if not states or group.state.lower() in states]
     group_reports.print_listing(
-        groups if not types or "classic" in types else [],
+        [group for group in groups if not types or group.type in types],
         with_state=arguments.state is not None,
         with_type=arguments.type is not None,
     )

@@ -27,6 +27,7 @@ class Kind(NamedTuple):
 
 OFFSET = Kind(stored.OFFSET_KEY, stored.OFFSET_VALUE)
 GROUP = Kind(stored.GROUP_KEY, stored.GROUP_VALUE)
+CONSUMER_GROUP = tuple(map(Kind._make, stored.CONSUMER_GROUP_RECORDS))
 TRANSACTION = Kind(stored.TRANSACTION_KEY, stored.TRANSACTION_VALUE)
 
 

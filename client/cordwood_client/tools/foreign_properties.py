@@ -11,7 +11,7 @@ _JAVA_ONLY = (
     "auto.include.jmx.reporter", "bootstrap.controllers", "bootstrap.resolve.", "buffer.memory.allocation.",
     "check.crcs", "client.dns.lookup", "client.rack", "compression.gzip.", "compression.lz4.",
     "compression.zstd.", "config.providers", "connections.max.idle.ms", "enable.metrics.push",
-    "exclude.internal.topics", "group.remote.assignor", "interceptor.classes", "internal.",
+    "exclude.internal.topics", "interceptor.classes", "internal.",
     "key.deserializer", "key.serializer", "metadata.cluster.", "metadata.max.idle.ms", "metadata.recovery.",
     "metric.reporters", "metrics.", "partitioner.adaptive.", "partitioner.availability.", "partitioner.rack.",
     "receive.buffer.bytes", "reconnect.backoff.", "sasl.client.", "sasl.kerberos.", "sasl.login.",
@@ -71,7 +71,7 @@ def _is_used(name: str, texts: Mapping[str, str]) -> bool:
         return protocol.endswith("ssl") and (store == name or bool(texts.get(f"{store}.location")))
     if name.startswith("sasl."):
         return protocol.startswith("sasl")
-    return (name, texts[name].lower()) != ("group.protocol", "consumer")
+    return True
 
 
 def _refuse_if_unsafe(

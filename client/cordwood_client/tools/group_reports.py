@@ -25,7 +25,8 @@ def print_listing(groups: Sequence[GroupListing], *, with_state: bool, with_type
     columns = [Column("GROUP", max(15, longest) + 10)]
     columns += [Column("TYPE", 20)] * with_type + [Column("STATE", 20)] * with_state
     print_table(
-        columns, ([each.group_id, *["Classic"] * with_type, *[each.state] * with_state] for each in groups)
+        columns,
+        ([each.group_id, *[each.type.title()] * with_type, *[each.state] * with_state] for each in groups),
     )
 
 
@@ -59,12 +60,16 @@ def print_members(group: Group, *, verbose: bool) -> None:
     columns += [Column("CLIENT-ID", grows=True), Column("#PARTITIONS", 15 if verbose else 16)]
     if verbose:
         columns += [Column("CURRENT-EPOCH"), Column("CURRENT-ASSIGNMENT", 20, grows=True)]
-        columns += [Column("TARGET-EPOCH"), Column("TARGET-ASSIGNMENT", 20)]
+        columns += [Column("TARGET-EPOCH"), Column("TARGET-ASSIGNMENT", 20, grows=True)]
+    is_changing = verbose and len({member.type for member in group.members}) > 1
+    columns += [Column("UPGRADED", 8)] * is_changing
     rows = [
         [
             *(group.group_id, member.member_id, *[member.instance_id or " "] * static),
             *(member.client_host, member.client_id, len(member.partitions)),
-            *[None, _assignment_text(member.partitions), None, None] * verbose,
+            *[member.epoch, _assignment_text(member.partitions)] * verbose,
+            *[group.assignment_epoch, _assignment_text(member.target or ())] * verbose,
+            *[str(member.type == "consumer").lower()] * is_changing,
         ]
         for member in group.members
     ]
@@ -84,7 +89,7 @@ def print_state(group: Group, *, verbose: bool) -> None:
         coordinator,
         group.strategy,
         group.state,
-        *[None, None] * verbose,
+        *[group.generation if group.type == "consumer" else None, group.assignment_epoch] * verbose,
         len(group.members),
     ]
     print()

@@ -31,7 +31,7 @@ def add_subject_options(parser: Parser) -> None:
 
 def print_report(report: Mapping[str, Any], arguments: argparse.Namespace) -> None:
     if arguments.json:
-        print(json.dumps({name: value for name, value in report.items() if name != "text"}))
+        print_json({name: value for name, value in report.items() if name != "text"})
         return
     options = connection_options(arguments) if _COMMAND.search(report["text"]) else ""
     print(_COMMAND.sub(lambda line: line[1] + options, report["text"]))
@@ -67,3 +67,7 @@ def hex_key(text: str) -> bytes:
         return bytes.fromhex(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not pairs of hexadecimal digits") from None
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value))

@@ -10,6 +10,8 @@ from cordwood_client.tools.arguments import Parser
 from cordwood_client.tools.runner import run
 
 KAFKA_TOOLS = (
+    "acls",
+    "broker-api-versions",
     "configs",
     "console-consumer",
     "console-producer",
@@ -17,8 +19,10 @@ KAFKA_TOOLS = (
     "delete-records",
     "dump-log",
     "get-offsets",
+    "leader-election",
     "log-dirs",
     "topics",
+    "transactions",
 )
 _HEADER = b"#!/bin/sh\n# Written by 'cordwood shims'.\n"
 

@@ -25,3 +25,11 @@ def print_table(columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> 
     ]
     for row in [[column.title for column in columns], *texts]:
         print(" ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)))
+
+
+def print_tabbed(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The other kind of table: each cell is padded to its column's widest, and followed by a tab."""
+    texts = [list(titles), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        print("".join(f"{cell:<{width}}\t" for cell, width in zip(row, widths, strict=True)))

@@ -14,11 +14,15 @@ _LOOKUP_TIMEOUT_MS = 2 * PROBE_TIMEOUT_MS
 """The first lookup in a cluster has a topic created."""
 
 
+def path_of(collection: str, name: str) -> str:
+    """Dots are escaped too, or a proxy would take the names "." and ".." for steps in the path."""
+    return f"/v1/{collection}/" + quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
 class CoordinatorLink:
     def __init__(self, cluster: Cluster, collection: str, name: str) -> None:
         self._cluster = cluster
-        # Dots are escaped too, or a proxy would take the ids "." and ".." for steps in the path.
-        self._path = f"/v1/{collection}/" + quote(name, safe="", errors="replace").replace(".", "%2E")
+        self._path = path_of(collection, name)
         self._node_id: int | None = None
 
     async def send(

@@ -48,7 +48,7 @@ def test_each_place_beats_all_those_below_it():
         layers = {source: {} for source in ConfigSource}
         for number, (layer, key, _) in reversed(list(enumerate(places, start=1))[first:]):
             layers[layer][key] = str(number)
-        overrides, broker, cluster, static, _ = layers.values()
+        overrides, broker, cluster, static, *_ = layers.values()
         topic = resolve_topic(overrides, BrokerLayers(static, cluster, broker))
         assert topic.retention_ms == (first + 1) * unit_ms
         assert topic.origin("retention.ms") == Origin(name, str(first + 1), source)

@@ -6,6 +6,7 @@ from cordwood.config import BrokerLayers, Endpoint, Mode, check_static, check_to
 from cordwood.config.table import BROKER, BROKER_ALIASES, TOPIC
 from cordwood_client.errors import InvalidConfig
 from support import kafka_definitions
+from support.security import AUTHORIZER
 
 # The keys of the server.properties that comes with Kafka 4.
 STOCK = {
@@ -132,7 +133,7 @@ def test_a_mistaken_variable_is_named(variable, meant):
         ({"node.id": "1", "broker.id": "2"}, "Remove broker.id"),
         ({"group.max.session.timeout.ms": "1"}, "group.min.session.timeout.ms (6000) is more than"),
         ({"cordwood.etcd": "localhost:2379"}, "Expected URLs"),
-        ({"authorizer.class.name": "a.B"}, "cannot be honoured: users and their roles"),
+        ({"authorizer.class.name": "a.B"}, "cannot be honoured: Cordwood cannot load Java classes"),
         ({"security.inter.broker.protocol": "SSL"}, "No such listener"),
         ({"security.inter.broker.protocol": "SSL", "inter.broker.listener.name": "PLAINTEXT"}, "Only one"),
         ({"create.topic.policy.class.name": "a.B"}, "cannot load Java classes"),
@@ -143,7 +144,6 @@ def test_a_mistaken_variable_is_named(variable, meant):
         ({"listeners": "PLAINTEXT://:65536"}, "Expected NAME://HOST:PORT"),
         ({"listeners": ""}, "no entry for clients"),
         ({"listeners": "SSL://:1"}, "ssl.keystore.location is not set"),
-        ({"listeners": "SASL_PLAINTEXT://:1"}, "cordwood.users.file is not set"),
         ({"listeners": "A://:1", "listener.security.protocol.map": "A:KERBEROS"}, "No such protocol"),
         ({"cordwood.users.file": "users.json"}, "no listener would use it"),
         (SECURED | {"ssl.keystore.type": "JKS"}, "openssl pkcs12"),
@@ -153,7 +153,10 @@ def test_a_mistaken_variable_is_named(variable, meant):
         (SECURED | {"sasl.enabled.mechanisms": "GSSAPI"}, "GSSAPI"),
         (SECURED | {"sasl.jaas.config": "x"}, "cordwood.users.file"),
         (SECURED | {"principal.builder.class": "a.B"}, "cordwood.users.file"),
-        (SECURED | {"connections.max.reauth.ms": "1"}, "signs in once"),
+        (
+            SECURED | {"authorizer.class.name": AUTHORIZER, "ssl.principal.mapping.rules": "RULE:(/x/"},
+            "bad pattern",
+        ),
         (SECURED | {"listener.name.sasl_ssl.ssl.client.auth": "required"}, "all listeners share"),
         (SECURED | {"listener.name.sasl_ssl.plain.sasl.jaas.config": "x"}, "all listeners share"),
         (

@@ -176,7 +176,7 @@ def test_a_full_group_refuses_newcomers_and_a_lowered_limit_keeps_the_quickest()
     assert isinstance(rig.join().outcome, errors.GroupMaxSizeReached)
     assert rig.view.state is GroupState.STABLE
 
-    rig.config = Rig({"group.max.size": 2}).config
+    rig.settings = Rig({"group.max.size": 2}).settings
     rig.restart()
     joins = [rig.join(each.member_id) for each in reversed(callers)]
     assert isinstance(joins[2].outcome, errors.GroupMaxSizeReached)

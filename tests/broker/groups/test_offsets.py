@@ -24,7 +24,9 @@ def test_a_quiet_member_keeps_its_offset_and_the_timer_starts_when_the_group_emp
     assert rig.offsets == {"t": 5}
     rig.wait(1)
     assert (rig.offsets, rig.machine.listing()) == ({}, [])
-    rig.run(rig.machine.note_ends, {(rig.topics["t"], 0): 5})  # It had read all, so it is not remembered.
+    rig.run(
+        GroupCoordinator.note_ends, {(rig.topics["t"], 0): 5}
+    )  # It had read all, so it is not remembered.
     assert rig.log == {}
 
 

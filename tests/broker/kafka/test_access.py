@@ -8,43 +8,15 @@ from kafka.net.sasl.scram import ScramClient
 
 from cordwood.kafka.api import APIS
 from cordwood.kafka.connection import MAX_SIGN_IN_FRAME_BYTES
+from support.operations import NOT_AUTHORIZED, error_codes, kafka_operations, versions_for_clients
 from support.record_batches import batch
-from support.security import PASSWORDS, Secrets
+from support.security import PASSWORDS, Secrets, authenticate, plain, signed_in
 from support.waiting import eventually
-from support.wire import Wire, fetch_request, framed, produce_request
+from support.wire import Wire, fetch_request, framed
 
 ROLES = ["read-only", "read-write", "admin"]
-NOT_AUTHORIZED = {29, 30, 31, 53}
 RECORD = batch(0, ("k", "v", int(time.time() * 1000)))
-RESOURCES = [{"resource_type": 2, "resource_name": "t"}, {"resource_type": 4, "resource_name": ""}]
-PARTITION = [{"name": "t", "partitions": [{}]}]
-
-# Every API is in one of these two, so that a new one cannot be served without a decision.
-CHANGES = {
-    "produce": ("read-write", produce_request("t", RECORD)),
-    "init_producer_id": ("read-write", {}),
-    "offset_commit": ("read-write", {"group_id": "g", "topics": PARTITION}),
-    "add_partitions_to_txn": ("read-write", {"v3_and_below_topics": [{"name": "t", "partitions": [0]}]}),
-    "add_offsets_to_txn": ("read-write", {"group_id": "g"}),
-    "txn_offset_commit": ("read-write", {"group_id": "g", "topics": PARTITION}),
-    "end_txn": ("read-write", {}),
-    "write_txn_markers": ("admin", {"markers": [{"topics": [{"name": "t", "partition_indexes": [0]}]}]}),
-    "create_topics": ("admin", {"topics": [{"name": "new", "num_partitions": 1, "replication_factor": 1}]}),
-    "create_partitions": ("admin", {"topics": [{"name": "t", "count": 2}]}),
-    "delete_topics": ("admin", {"topics": [{"name": "doomed"}]}),
-    "delete_records": ("admin", {"topics": PARTITION}),
-    "alter_configs": ("admin", {"resources": RESOURCES}),
-    "incremental_alter_configs": ("admin", {"resources": RESOURCES}),
-    "delete_groups": ("admin", {"groups_names": ["g"]}),
-    "offset_delete": ("admin", {"group_id": "g", "topics": PARTITION}),
-}
-FOR_EVERY_ROLE = {
-    *("api_versions", "sasl_handshake", "sasl_authenticate", "metadata", "fetch", "list_offsets"),
-    *("offset_for_leader_epoch", "describe_configs", "describe_log_dirs", "describe_cluster"),
-    *("describe_topic_partitions", "list_partition_reassignments", "describe_groups", "list_groups"),
-    *("find_coordinator", "join_group", "sync_group", "heartbeat", "leave_group", "offset_fetch"),
-    *("describe_transactions", "list_transactions", "describe_producers"),
-}
+OPERATIONS = kafka_operations()
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +30,6 @@ def secured(secrets):
     with secrets.broker("SASL_PLAINTEXT", settings) as broker:
         with signed_in(broker, "admin") as wire:
             wire.create_topic("t")
-            wire.create_topic("doomed")
             assert wire.call("find_coordinator", 3, key="g")["error_code"] == 0
         yield broker
 
@@ -69,30 +40,8 @@ def stranger(secured):
         yield wire
 
 
-def plain(user, password=None, acting_for=""):
-    return f"{acting_for}\0{user}\0{password or PASSWORDS[user]}".encode()
-
-
-def authenticate(wire, token):
-    return wire.call("sasl_authenticate", 2, auth_bytes=token)
-
-
-def signed_in(broker, user):
-    wire = Wire(broker.address)
-    wire.call("sasl_handshake", 1, mechanism="PLAIN")
-    assert authenticate(wire, plain(user))["error_code"] == 0
-    return wire
-
-
-def error_codes(reply):
-    if isinstance(reply, dict):
-        own = {code for name, code in reply.items() if name.endswith("error_code") and code}
-        return own.union(*map(error_codes, reply.values()))
-    return set().union(*map(error_codes, reply)) if isinstance(reply, list) else set()
-
-
 def test_every_api_has_been_given_a_role():
-    assert {api.name for api in APIS.values()} == CHANGES.keys() | FOR_EVERY_ROLE
+    assert {api.name for api in APIS.values()} == OPERATIONS.keys()
 
 
 @pytest.mark.parametrize("api", APIS.values(), ids=lambda api: api.name)
@@ -110,13 +59,16 @@ def test_nothing_else_is_answered_before_the_sign_in_ends(secured, api):
 
 
 @pytest.mark.parametrize(
-    "api", [api for api in APIS.values() if api.name in CHANGES], ids=lambda api: api.name
+    "api",
+    [api for api in APIS.values() if OPERATIONS[api.name].role != "read-only"],
+    ids=lambda api: api.name,
 )
 def test_a_change_takes_its_role(secured, api):
-    needed, request = CHANGES[api.name]
+    needed = OPERATIONS[api.name].role
     for role in ROLES[: ROLES.index(needed) + 1]:
         with signed_in(secured, role) as wire:
-            codes = error_codes(wire.call(api.name, api.versions[-1], **request))
+            request = kafka_operations(wire.topic_id("t"))[api.name].request
+            codes = error_codes(wire.call(api.name, versions_for_clients(api)[-1], **request))
         assert not codes & NOT_AUTHORIZED if role == needed else codes and codes <= NOT_AUTHORIZED
 
 
@@ -188,10 +140,32 @@ def test_sasl_out_of_turn_is_refused(secured, stranger, wire):
     assert authenticate(stranger, plain("admin"))["error_code"] == 34
     assert stranger.is_closed_by_broker()
     with signed_in(secured, "read-only") as reader:
+        assert wire.call("sasl_handshake", 1, mechanism="PLAIN")["error_code"] == 34
         for each in (reader, wire):
-            assert each.call("sasl_handshake", 1, mechanism="PLAIN")["error_code"] == 34
             assert authenticate(each, plain("admin"))["error_code"] == 34
         assert error_codes(reader.call("delete_topics", 6, topics=[{"name": "t"}])) == {29}
+
+
+def test_signing_in_again_cannot_change_the_user(secured):
+    with signed_in(secured, "read-only") as reader:
+        for user, code in (("read-only", 0), ("admin", 58)):
+            assert reader.call("sasl_handshake", 1, mechanism="PLAIN")["error_code"] == 0
+            assert authenticate(reader, plain(user))["error_code"] == code
+        assert reader.is_closed_by_broker()
+
+
+def test_a_sign_in_runs_out_unless_it_is_repeated(tmp_path):
+    with (
+        Secrets(tmp_path).broker("SASL_PLAINTEXT", {"connections.max.reauth.ms": 1000}) as broker,
+        signed_in(broker, "admin") as diligent,
+        signed_in(broker, "admin") as idle,
+    ):
+        time.sleep(1.1)
+        diligent.call("sasl_handshake", 1, mechanism="PLAIN")
+        assert authenticate(diligent, plain("admin"))["session_lifetime"] == 1000
+        assert diligent.call("metadata", 12)["brokers"]
+        idle.send("metadata", 12)
+        assert idle.is_closed_by_broker()
 
 
 def test_frames_are_small_until_the_sign_in(secured, stranger):

@@ -8,7 +8,7 @@ import pytest
 from cordwood.kafka.api import APIS
 from cordwood.records import Codec, decode_batches, read_header
 from support.record_batches import batch, flipped
-from support.wire import fetch_request, framed
+from support.wire import framed
 
 RECORDS = [
     [bytes(range(256)), b"\xff\x00" * 50_000, 0, [["é", b"\x80"], ["twice", None], ["twice", b""]]],
@@ -91,12 +91,6 @@ def test_a_fetch_gives_one_whole_batch_however_small_its_limit(wire, topic):
     assert read_header(reply["records"]).size == len(reply["records"])
     assert (reply["log_start_offset"], reply["last_stable_offset"], reply["high_watermark"]) == (0, 2, 2)
     assert [wire.fetch(topic, offset)["error_code"] for offset in (2, 3, -1)] == [0, 1, 1]
-
-
-def test_fetch_sessions_are_declined(wire, topic):
-    assert wire.call("fetch", 12, **fetch_request(topic), session_epoch=0)["session_id"] == 0
-    reply = wire.call("fetch", 12, **fetch_request(topic), session_id=8, session_epoch=1)
-    assert (reply["error_code"], reply["responses"]) == (70, [])
 
 
 def test_offsets_are_found_by_mark_and_by_time(wire, topic):

@@ -34,6 +34,7 @@ RELEASED = {
     "list-groups": ([0], [["g", "consumer", "Stable"]]),
     "list-transactions": ([0], [["id", 7, "Ongoing", 1000]]),
     "verify-transaction": (["id", [7, 0], ["t", 0]], [1, 20]),
+    "add-to-transaction": (["id", [7, 0], ["t", 0]], [1, 20]),
     "write-markers": ([[7, 0], True, [1, 20], [["t", 0, 3]]], [None, ["NOT_LEADER_OR_FOLLOWER", "why"]]),
 }
 """A request and a reply of each call, as they travel. An upgrade fails if one of these has to change."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import uuid
 from functools import partial
+from types import SimpleNamespace
 from typing import get_args, get_origin
 
 import pytest
@@ -17,9 +18,10 @@ from hypothesis import strategies as st
 from cordwood.kafka import fetch, produce
 from cordwood.kafka.api import APIS
 from cordwood.kafka.frames import Frames, ReadSpace
+from cordwood.kafka.leader_hints import LeaderHints
 from cordwood.protocol.messages import layout_of
 from cordwood.protocol.wire import MAX_ITEMS, BadRequest, Reader
-from cordwood.service.fetch import Fetched, FetchTarget
+from cordwood.service.fetched import Fetched, FetchTarget
 from cordwood.service.produce import Produced
 from cordwood.storage import AbortedTransaction
 from cordwood_client.errors import InvalidRecord, StorageError
@@ -80,11 +82,25 @@ def test_every_version_is_read_and_written_as_kio_does(api):
             assert layout_of(api.name, version).write_reply(message) == data
 
 
+def topic_refs(version):
+    """Both APIs name topics by id from version 13 on."""
+    return [f"{each * 21}A" for each in "abc"] if version >= 13 else ["a", "é", "c"]
+
+
+def named(topic, version):
+    given = uuid.UUID(bytes=base64.urlsafe_b64decode(f"{topic}==")) if version >= 13 else topic
+    return dict.fromkeys(("name", "topic", "topic_id"), given)
+
+
 @pytest.mark.parametrize("version", HAND_WRITTEN["produce"])
 def test_produce_is_read_and_written_as_kio_does(version):
-    batches = [("a", [(3, b"x" * 300), (1, None)]), ("é", []), ("c", [(0, b"")])]
+    a, b, c = topic_refs(version)
+    batches = [(a, [(3, b"x" * 300), (1, None)]), (b, []), (c, [(0, b"")])]
     topics = [
-        {"name": name, "partition_data": [{"index": index, "records": batch} for index, batch in partitions]}
+        {
+            **named(name, version),
+            "partition_data": [{"index": index, "records": batch} for index, batch in partitions],
+        }
         for name, partitions in batches
     ]
     fields = {"transactional_id": "t", "acks": -1, "timeout": 250, "topic_data": topics}
@@ -98,10 +114,18 @@ def test_produce_is_read_and_written_as_kio_does(version):
         InvalidRecord("no"),
         StorageError("ill"),
     ]
-    reply = decoded(
-        "produce", version, produce.write_reply([("a", list(enumerate(outcomes))), ("b", [])], version)
+    request.ids = {a: a, b: b} if version >= 13 else None
+    hints, written = (
+        LeaderHints(None, SimpleNamespace(listener="")),
+        [(a, list(enumerate(outcomes[:2]))), (b, [])],
     )
-    assert [topic["name"] for topic in reply["responses"]] == ["a", "b"]
+    assert produce.write_reply(request, written) == produce.write_failures(request, written, hints)
+    reply = decoded(
+        "produce", version, produce.write_failures(request, [(a, list(enumerate(outcomes))), (b, [])], hints)
+    )
+    assert [each.get("name", each.get("topic_id")) for each in reply["responses"]] == [
+        named(each, version)["name"] for each in (a, b)
+    ]
     expected = {
         "index": [0, 1, 2, 3],
         "error_code": [0, 0, 87, 56 if version > 3 else 6],
@@ -112,7 +136,7 @@ def test_produce_is_read_and_written_as_kio_does(version):
         "error_message": [None, None, "no", "ill"],
     }
     partitions = reply["responses"][0]["partition_responses"]
-    for name in partitions[0]:
+    for name in partitions[0].keys() - {"current_leader"}:
         assert [each[name] for each in partitions] == expected[name]
 
 
@@ -120,16 +144,35 @@ def test_produce_is_read_and_written_as_kio_does(version):
 @pytest.mark.parametrize("version", HAND_WRITTEN["fetch"])
 def test_fetch_is_read_and_written_as_kio_does(version, read_committed):
     epoch = 4 if version >= 9 else -1
-    targets = [FetchTarget(*each, epoch) for each in (("a", 2, 50, 900), ("a", 0, 7, 1), ("b", 1, 2**40, 8))]
+    a, b, c = topic_refs(version)
+    targets = [
+        FetchTarget(*each, epoch, version >= 13) for each in ((a, 2, 50, 900), (a, 0, 7, 1), (b, 1, 2**40, 8))
+    ]
     partitions = [
         {"partition": index, "fetch_offset": offset, "partition_max_bytes": size, "current_leader_epoch": 4}
-        for _, index, offset, size, _ in targets
+        for _, index, offset, size, *_ in targets
     ]
-    topics = [{"topic": "a", "partitions": partitions[:2]}, {"topic": "b", "partitions": partitions[2:]}]
+    topics = [
+        {**named(a, version), "partitions": partitions[:2]},
+        {**named(b, version), "partitions": partitions[2:]},
+    ]
     fields = {"max_wait": 500, "min_bytes": 3, "max_bytes": 70, "isolation_level": int(read_committed)}
-    data = after_client_id("fetch", version, {**fields, "session_epoch": 0, "topics": topics})
+    session = {
+        "session_id": 9,
+        "session_epoch": 2,
+        "forgotten_topics_data": [{**named(c, version), "partitions": [4, 5]}],
+    }
+    data = after_client_id("fetch", version, {**fields, **session, "topics": topics})
     request = fetch.read_request(Reader(memoryview(data)), version)
-    assert request == (targets, 500, 3, 70, read_committed, False)
+    assert request == (
+        version,
+        targets,
+        500,
+        3,
+        70,
+        read_committed,
+        *((9, 2, [(c, 4), (c, 5)]) if version >= 7 else (0, -1, [])),
+    )
 
     records = memoryview(b"r" * 200)
     results = [
@@ -137,10 +180,12 @@ def test_fetch_is_read_and_written_as_kio_does(version, read_committed):
         StorageError("ill"),
         Fetched(records, 5, 9, 2, 30, 20, [AbortedTransaction(11, 6, 8, 6)], has_more=True),
     ]
-    pieces = fetch.write_reply(request, results, version)
+    pieces = fetch.write_reply(request, list(zip(targets, results, strict=True)), fetch.ReplyHead())
     assert any(piece is records for piece in pieces), "the records were copied"
     first, second = decoded("fetch", version, pieces)["responses"]
-    assert (first["topic"], second["topic"]) == ("a", "b")
+    assert [each.get("topic", each.get("topic_id")) for each in (first, second)] == [
+        named(each, version)["name"] for each in (a, b)
+    ]
     aborted = [[], [], [{"producer_id": 11, "first_offset": 6}]]
     expected = {
         "partition_index": [2, 0, 1],

@@ -8,7 +8,7 @@ import pytest
 from cordwood.records import Codec, encode_batch
 from cordwood.service.access import ANONYMOUS
 from cordwood.service.erasure import MAX_KEYS, ErasureRequest
-from cordwood.service.fetch import FetchTarget
+from cordwood.service.fetched import FetchTarget
 from cordwood_client.errors import InvalidRequest, InvalidTopic
 from cordwood_client.key_hash import partition_for_key
 from support.faults import crashes_during

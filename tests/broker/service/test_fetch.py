@@ -6,7 +6,7 @@ import pytest
 
 from cordwood.replica.replica import Replica
 from cordwood.service.access import ANONYMOUS
-from cordwood.service.fetch import Fetched, FetchTarget
+from cordwood.service.fetched import Fetched, FetchTarget
 from cordwood.storage import LogView
 from support.waiting import PATIENCE_SECONDS
 from support.world import World

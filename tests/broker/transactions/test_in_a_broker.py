@@ -12,7 +12,7 @@ from cordwood.coordinator.shard import LogPoint
 from cordwood.groups.messages import Commit, MemberIdentity
 from cordwood.records import encode_batch, iter_headers
 from cordwood.service.access import ANONYMOUS
-from cordwood.service.fetch import FetchTarget
+from cordwood.service.fetched import FetchTarget
 from cordwood.service.produce import Produced
 from cordwood.transactions.verifier import TransactionVerifier
 from cordwood_client import errors

@@ -141,7 +141,7 @@ def test_one_client_file_serves_all_tools(cordwood, shared_broker, vacant_addres
         ("configs --alter --topic absent --add-config retention.ms=1", "absent"),
         ("configs --alter --topic t --add-config-file absent", "Cannot read absent"),
         ("configs --describe --entity-type things", "--entity-type topics"),
-        ("configs --alter --user u --add-config 'SCRAM-SHA-256=[password=p]'", "cordwood users"),
+        ("configs --alter --user u --add-config 'SCRAM-SHA-256=[p]'", "[password=SECRET]"),
         ("configs --alter --user u --topic t --add-config a=b", "together with others"),
         ("configs --describe --topic t --entity-name u", "only one of"),
         ("topics --create --topic t --config cleanup.policy=", "has no value"),

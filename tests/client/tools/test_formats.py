@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from cordwood_client.errors import InvalidConfig, InvalidRecord, InvalidRequest
 from cordwood_client.model import Record, TopicPartition
-from cordwood_client.tools.delete_records import parse_offsets
 from cordwood_client.tools.deserializers import deserializer_for
 from cordwood_client.tools.get_offsets import parse_rules
 from cordwood_client.tools.input_lines import lines_of
 from cordwood_client.tools.line_format import LineReader, RecordFormatter
+from cordwood_client.tools.partition_files import parse_offsets
 
 STREAM = b"\xef\xbb\xbfone\r\n\n\xef\xbb\xbftwo\rhalves\xff\r\r\nlast"
 KEYED = {"parse.key": "true", "key.separator": ":"}

@@ -23,7 +23,8 @@ def settings(kind, properties):
     return kind.from_properties(kept), idle
 
 
-@pytest.mark.parametrize("tool", KAFKA_TOOLS)
+# Kafka's `transactions` has subcommands, whose flags cannot be listed. The parity suite runs them.
+@pytest.mark.parametrize("tool", [each for each in KAFKA_TOOLS if each != "transactions"])
 def test_every_flag_is_known(tool, monkeypatch):
     def stop(parser, _):
         raise LookupError(parser)
@@ -116,12 +117,12 @@ def test_topics_alters_settings_through_zookeeper(cordwood, admin, topic):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--describe --entity-type users",
-        "--alter --user u --client-defaults --add-config producer_byte_rate=1",
-        "--describe --entity-type users --entity-name u --entity-type clients --entity-default",
+        "--describe --entity-type ips",
+        "--alter --ip-defaults --add-config connection_creation_rate=1",
+        "--describe --entity-type broker-loggers --entity-name 1",
     ],
 )
-def test_quotas_get_one_notice(cordwood, flags):
+def test_settings_that_cordwood_lacks_get_one_notice(cordwood, flags):
     result = cordwood(f"configs {flags}")
     assert (result.status, result.out, result.err.count("\n"), "no effect" in result.err) == (0, "", 1, True)
 

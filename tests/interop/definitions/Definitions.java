@@ -18,11 +18,13 @@ public class Definitions {
         "topic", "kafka.log.LogConfig$ org.apache.kafka.storage.internals.log.LogConfig",
         "client", CLIENTS + "producer.ProducerConfig " + CLIENTS + "consumer.ConsumerConfig "
             + CLIENTS + "admin.AdminClientConfig");
-    private static final Map<String, String> TOOLS = Map.of(
-        "configs", "ConfigCommand", "console-consumer", "ConsoleConsumer", "console-producer", "ConsoleProducer",
-        "consumer-groups", "ConsumerGroupCommand", "delete-records", "DeleteRecordsCommand",
-        "dump-log", "DumpLogSegments", "get-offsets", "GetOffsetShell", "log-dirs", "LogDirsCommand",
-        "topics", "TopicCommand");
+    private static final Map<String, String> TOOLS = Map.ofEntries(
+        Map.entry("acls", "AclCommand"), Map.entry("broker-api-versions", "BrokerApiVersionsCommand"),
+        Map.entry("configs", "ConfigCommand"), Map.entry("console-consumer", "ConsoleConsumer"),
+        Map.entry("console-producer", "ConsoleProducer"), Map.entry("consumer-groups", "ConsumerGroupCommand"),
+        Map.entry("delete-records", "DeleteRecordsCommand"), Map.entry("dump-log", "DumpLogSegments"),
+        Map.entry("get-offsets", "GetOffsetShell"), Map.entry("leader-election", "LeaderElectionCommand"),
+        Map.entry("log-dirs", "LogDirsCommand"), Map.entry("topics", "TopicCommand"));
     private static final List<String> TOOL_PACKAGES = List.of(
         "kafka.admin.", "kafka.tools.", "org.apache.kafka.tools.", "org.apache.kafka.tools.consumer.",
         "org.apache.kafka.tools.consumer.group.");

@@ -1,11 +1,15 @@
 """Copies topic "source" to topic "sink" in upper case, exactly once. Its argument is the brokers' address."""
 
+import contextlib
 import itertools
+import os
 import sys
+import threading
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 ABORT_EVERY = 5
+HUNG_SECONDS = 10
 
 
 def persist(call, *arguments):
@@ -15,6 +19,20 @@ def persist(call, *arguments):
         except KafkaException as error:
             if not error.args[0].retriable():
                 raise
+
+
+@contextlib.contextmanager
+def restarting_if_hung():
+    """librdkafka waits for ever, against Kafka too, for a group coordinator that has left the metadata.
+
+    See confluentinc/librdkafka#5511.
+    """
+    timer = threading.Timer(HUNG_SECONDS, os.execv, [sys.executable, [sys.executable, *sys.argv]])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def main(servers):
@@ -33,7 +51,8 @@ def main(servers):
                 producer.produce("sink", record.value().upper(), record.key())
             ends = {each.partition(): each.offset() + 1 for each in records}
             offsets = [TopicPartition("source", *each) for each in ends.items()]
-            persist(producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata())
+            with restarting_if_hung():
+                persist(producer.send_offsets_to_transaction, offsets, consumer.consumer_group_metadata())
             if number % ABORT_EVERY:
                 persist(producer.commit_transaction)
                 continue

@@ -146,17 +146,8 @@ def test_describing_a_topic(side):
     ]
     with side.unrecorded():
         everything = side.describe(topic.resource)
-    assert (
-        len(
-            side.same(
-                {k: v for k, v in everything.items() if k not in ("cordwood.mode", "min.insync.replicas")}
-            )
-        )
-        > 30
-    )
-    side.differs(
-        lambda: everything["min.insync.replicas"][:2], kafka=("1", ON_CLUSTER), cordwood=("1", DEFAULT)
-    )
+    assert len(side.same({k: v for k, v in everything.items() if k != "cordwood.mode"})) > 30
+    assert everything["min.insync.replicas"][:2] == ("1", ON_CLUSTER)
     assert side.describe((TOPIC, "a b")) == "invalid_topic_exception"
     assert side.describe((BROKER, "2")) == "invalid_request"
 

@@ -97,7 +97,7 @@ def test_a_compacted_topic_needs_keys(side):
         for codec in ("none", "lz4"):
             refused = topic.produce("a=1", "null={}", "b=2", "null=3", codec=codec)
             assert refused.error == "invalid_record"
-            side.differs(refused.bad_records, kafka=[1, 3], cordwood=[])
+            assert refused.bad_records == [1, 3]
             assert (
                 f"Compacted topic cannot accept message without key in topic partition {topic.name}-0"
                 in refused.message
@@ -113,11 +113,11 @@ def test_timestamp_limits(side):
     )
     refused = topic.produce("a=1", ("b=2", side.now - DAY - SECOND), at=side.now)
     assert refused.error == "invalid_timestamp"
-    side.differs(refused.bad_records, kafka=[1], cordwood=[])
+    assert refused.bad_records == [1]
     assert topic.produce("a=1", at=side.now + 2 * HOUR).error == "invalid_timestamp"
     both = topic.produce("null=1", ("b=2", 5), at=side.now)
     assert both.error == "invalid_timestamp"
-    side.differs(both.bad_records, kafka=[0, 1], cordwood=[])
+    assert both.bad_records == [0, 1]
     assert [topic.write("a=1", at=at) for at in (side.now - 23 * HOUR, side.now + 59 * MINUTE, -1)] == [
         0,
         1,

@@ -3,7 +3,7 @@
 from interop.parity.batches import HOUR
 from interop.parity.scenario import scenario
 from interop.parity.side import LATEST
-from support.transactions import Transactor
+from support.transactions import Transactor, TransactorV2
 from support.waiting import eventually
 
 FENCED, OLD_EPOCH, BAD_STATE, WRONG_ID = 90, 47, 48, 49
@@ -143,3 +143,47 @@ def test_an_open_transaction_holds_the_cleaner_back(side):
     topic.compact()
     side.settle()
     assert [texts for *_, texts in shape(topic)] == [["a=2"], ["a=3"], ["a=open"], ["a=4"], ["a=5"]]
+
+
+@scenario
+def test_under_version_2_a_late_request_cannot_touch_the_next_transaction(side):
+    topic, producer = side.topic(), TransactorV2(side.wire, side.name())
+    assert producer.init(version=5) == 0
+    producer.write(topic.name, "k=first", at=side.now)
+    late_write, late_end = producer.request(topic.name, "k=late", at=side.now), producer.fields
+    assert (producer.end(commit=False), producer.epoch) == (0, 1)
+    eventually(lambda: producer.state() == "CompleteAbort")
+    assert [producer.end(commit=each, **late_end) for each in (False, True)] == [0, BAD_STATE]
+    producer.write(topic.name, "k=second", at=side.now)
+    assert (producer.deliver(late_write), producer.end(commit=False, **late_end)) == (OLD_EPOCH, FENCED)
+    assert (producer.state(), producer.end(commit=True)) == ("Ongoing", 0)
+    eventually(lambda: producer.state() == "CompleteCommit")
+    assert [texts for *_, texts in shape(topic)] == [["k=first"], ["abort"], ["k=second"], ["commit"]]
+    assert (producer.end(commit=True), producer.end(commit=False), producer.epoch) == (BAD_STATE, 0, 3)
+
+
+@scenario(tools="both")
+def test_the_tool_describes_and_ends_a_transaction(side, tools):
+    topic, producer = side.topic(), transactor(side)
+    producer.write(topic.name, "k=open", at=side.now)
+
+    def table(*arguments, varying):
+        def tidy(out):
+            titles, *rows = (line.split() for line in out.splitlines())
+            return [{k: v for k, v in zip(titles, row, strict=False) if k not in varying} for row in rows]
+
+        return tools.out("transactions", *arguments, tidy=tidy)
+
+    where, ids = ("--topic", topic.name, "--partition", 0), ("ProducerId",)
+    (row,) = table("list", "--transactional-id-pattern", producer.name, varying=ids)
+    assert row["TransactionState"] == "Ongoing"
+    times = ("CurrentTransactionStartTimeMs", "TransactionDurationMs")
+    (row,) = table("describe", "--transactional-id", producer.name, varying=(*ids, *times))
+    assert row["TopicPartitions"] == f"{topic.name}-0"
+    (row,) = table("describe-producers", *where, varying=(*ids, "LastTimestamp"))
+    assert row["CurrentTransactionStartOffset"] == "0"
+    assert table("find-hanging", *where, "--max-transaction-timeout", 0, varying=()) == []
+    tools.out("transactions", "abort", *where, "--start-offset", 0)
+    side.reaches(lambda: topic.offset(LATEST, committed=True)[1], 2)
+    tools.out("transactions", "forceTerminateTransaction", "--transactionalId", producer.name)
+    assert producer.commit() == FENCED

@@ -1,7 +1,7 @@
 """Clients that use a simulated cluster, and check what it gave them. A new feature adds its own here."""
 
 from simulation.workloads.disk_space import Budget, Erasing, Reclaiming
-from simulation.workloads.groups import Commits, ExactlyOnce
+from simulation.workloads.groups import Commits, ExactlyOnce, Rebalancing
 from simulation.workloads.keeping import Backfill, Holding, Undoing, Versions
 from simulation.workloads.records import Compaction, Records, Retention
 from simulation.workloads.topics import Recreation
@@ -22,4 +22,5 @@ WORKLOADS = [
     Backfill,
     Undoing,
     Versions,
+    Rebalancing,
 ]

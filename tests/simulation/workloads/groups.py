@@ -2,12 +2,16 @@
 
 import asyncio
 from collections import Counter, defaultdict
+from itertools import chain
 
 from cordwood_client import Admin, Consumer, Producer
 from simulation.workloads.base import CLIENT, ONE_TRY, READER, Workload, may_fail, until
 from simulation.workloads.transactions import transactional
 from support.history import Violation
 from support.workload import poll_past_damage
+
+CLASSIC = {"session.timeout.ms": 4000, "heartbeat.interval.ms": 1000, "max.poll.interval.ms": 10_000}
+PROTOCOLS = (CLASSIC, {"group.protocol": "consumer", "max.poll.interval.ms": 10_000})
 
 
 class Commits(Workload):
@@ -47,7 +51,7 @@ class Commits(Workload):
 
 
 class ExactlyOnce(Workload):
-    """Two members consume, transform and produce. Each starts afresh after any failure."""
+    """Two members consume, transform and produce. Each starts afresh after any failure, in any protocol."""
 
     async def prepare(self, admin):
         self.sources = await self.create_topic(admin, "source", 2)
@@ -83,12 +87,13 @@ class ExactlyOnce(Workload):
 
     async def _copy(self, name):
         member = {**READER, "group.id": "copier", "enable.auto.commit": False, "default.api.timeout.ms": 5000}
-        member |= {"session.timeout.ms": 4000, "heartbeat.interval.ms": 1000, "max.poll.interval.ms": 10_000}
         while True:
             with may_fail(f"Copier {name}"):
                 async with Producer(self.cluster.servers, transactional(name)) as producer:
                     await producer.init_transactions()
-                    async with Consumer(self.cluster.servers, member) as consumer:
+                    async with Consumer(
+                        self.cluster.servers, member | self.random.choice(PROTOCOLS)
+                    ) as consumer:
                         await consumer.subscribe(["source"])
                         while True:
                             await self._copy_some(consumer, producer)
@@ -109,3 +114,60 @@ class ExactlyOnce(Workload):
             while True:
                 for record in await poll_past_damage(consumer):
                     self.copied[record.partition].append(record.value)
+
+
+class Rebalancing(Workload):
+    """Members come and go. A partition is taken only from one that has let go, or has been removed."""
+
+    async def prepare(self, admin):
+        self.partitions = await self.create_topic(admin, "shared-out", 5)
+        self.found = []
+        self.shares = {}
+        """For each member: its partitions, and for each whether another has been given it since."""
+
+    async def run(self):
+        async with asyncio.TaskGroup() as tasks:
+            members = [tasks.create_task(self._take_part(name)) for name in "abc"]
+            await self.healed.wait()
+            shares = self.shares.values()
+            await until(lambda: all(shares) and sorted(chain(*shares)) == self.partitions)
+            for task in members:
+                task.cancel()
+
+    def violations(self, *, finished):
+        return self.found
+
+    async def _take_part(self, name):
+        config = {
+            **READER,
+            "group.id": "sharers",
+            "enable.auto.commit": False,
+            "default.api.timeout.ms": 5000,
+        }
+        while True:
+            self.shares[name], protocol = {}, self.random.choice((*PROTOCOLS, PROTOCOLS[1], PROTOCOLS[1]))
+            with may_fail(f"Member {name}"):
+                async with Consumer(self.cluster.servers, config | protocol) as consumer:
+                    await consumer.subscribe(["shared-out"], **self._callbacks(consumer, self.shares[name]))
+                    while self.healed.is_set() or self.random.random() < 0.93:
+                        await consumer.poll(0.5)
+            await self.pause(1)
+
+    def _callbacks(self, consumer, share):
+        def on_assign(partitions):
+            for other in self.shares.values():
+                other.update(dict.fromkeys(other.keys() & partitions, True))
+            share.update(dict.fromkeys(partitions, False))
+
+        def on_lost(partitions):
+            for each in partitions:
+                share.pop(each, None)
+
+        async def on_revoke(partitions):
+            if taken := [each for each in partitions if share.get(each)]:
+                with may_fail("A commit by a removed member"):
+                    await consumer.commit(dict.fromkeys(taken, 0))
+                    self.found.append(Violation("two owners", f"{taken} had two members that could commit"))
+            on_lost(partitions)
+
+        return {"on_assign": on_assign, "on_revoke": on_revoke, "on_lost": on_lost}

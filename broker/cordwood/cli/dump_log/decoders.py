@@ -8,7 +8,10 @@ from cordwood_client.tools import coordinator_records as records
 DECODER_CLASSES = {"StringDecoder": None, "DefaultDecoder": None, "IntegerDecoder": 4, "LongDecoder": 8}
 """With the size of the number that each reads."""
 
-_KINDS = {"offsets": (records.OFFSET, records.GROUP), "transaction-log": (records.TRANSACTION,)}
+_KINDS = {
+    "offsets": (records.OFFSET, records.GROUP, *records.CONSUMER_GROUP),
+    "transaction-log": (records.TRANSACTION,),
+}
 
 
 def decoder_name(java_class: str | None) -> str:

@@ -10,12 +10,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cordwood.coordinator.machine import Step, Ticket
-from cordwood.groups import stored
-from cordwood.groups.classic.consumer_protocol import CONSUMER, subscribed_topics
+from cordwood.coordinator.machine import Partition, Step, Ticket
+from cordwood.groups import refusals, stored
 from cordwood.groups.classic.member import Member
+from cordwood.groups.consumer_protocol import CONSUMER, subscribed_topics
 from cordwood.groups.messages import (
     GroupState,
+    GroupSummary,
     GroupView,
     IdOffer,
     JoinRequest,
@@ -25,12 +26,8 @@ from cordwood.groups.messages import (
     SyncResult,
 )
 from cordwood_client.errors import (
-    FencedInstanceId,
-    GroupMaxSizeReached,
     IllegalGeneration,
     InconsistentGroupProtocol,
-    RebalanceInProgress,
-    UnknownMemberId,
 )
 
 _NEW = GroupView(GroupState.EMPTY, "", 0, None, None, -1, ())
@@ -65,13 +62,19 @@ class ClassicGroup:
         sessions = (member.expires_at for member in self.members.values())
         return min(self._round_ends_at, self._gathering_until, *self.offered_ids.values(), *sessions)
 
+    @property
+    def is_unused(self) -> bool:
+        return self.state is GroupState.EMPTY and not self.offered_ids
+
+    def summary(self) -> GroupSummary:
+        return GroupSummary(self.id, self.protocol_type, self.state)
+
     def view(self) -> GroupView:
         members = tuple(member.view(self.protocol) for member in self.members.values())
         fields = self.protocol_type, self.generation, self.protocol, self.leader, self.changed_ms
         return GroupView(self.state, *fields, members)
 
     def subscribed_topics(self) -> set[str] | None:
-        """None if that cannot be told, so that any topic may be in use."""
         topics: set[str] = set()
         for member in self.members.values():
             if (own := self._topics_of(member.terms)) is None:
@@ -80,11 +83,10 @@ class ClassicGroup:
         return topics
 
     def resume(self, step: Step) -> None:
-        """A new coordinator gives every member a whole session in which to find it."""
         for member in self.members.values():
             member.heard_at = step.now
         if len(self.members) > self._limits.max_size:
-            self._rebalance(step)
+            self.rebalance(step)
 
     def join(self, step: Step, request: JoinRequest, new_id: str, ticket: Ticket) -> None:
         """`new_id` is for a member that has none."""
@@ -105,7 +107,7 @@ class ClassicGroup:
             self._add(Member(request.member_id or new_id, request, joining=ticket))
             if self._gathering_until < math.inf:
                 self._gathering_until = step.now + self._limits.initial_delay_ms / 1000
-            self._rebalance(step)
+            self.rebalance(step)
 
     def sync(self, step: Step, request: SyncRequest, ticket: Ticket) -> None:
         member = self._current(request.caller)
@@ -117,8 +119,8 @@ class ClassicGroup:
                 f"Group {self.id!r} uses {self.protocol_type!r} with {self.protocol!r}. Join again."
             )
         if self.state is GroupState.PREPARING:
-            raise self._rebalancing()
-        member.answer_sync(step, self._rebalancing())
+            raise refusals.rebalancing(self.id)
+        member.answer_sync(step, refusals.rebalancing(self.id))
         member.syncing = ticket
         self._unsynced.discard(member.id)
         if not self._unsynced:
@@ -127,7 +129,7 @@ class ClassicGroup:
             for each in self.members.values():
                 each.assignment = request.assignments.get(each.id, b"")
             self._enter(step, GroupState.STABLE)
-            self._save(step)
+            self.save(step)
             self._hand_out(step, self.members.values())
         elif self.state is GroupState.STABLE:
             self._hand_out(step, [member])
@@ -135,7 +137,7 @@ class ClassicGroup:
     def heartbeat(self, step: Step, caller: MemberIdentity) -> None:
         self._current(caller).heard_at = step.now
         if self.state is GroupState.PREPARING:
-            raise self._rebalancing()
+            raise refusals.rebalancing(self.id)
 
     def leave(self, step: Step, caller: MemberIdentity) -> None:
         """An operator may name a static member by its instance id alone."""
@@ -144,25 +146,30 @@ class ClassicGroup:
             return
         by_instance = None if caller.member_id else self._by_instance.get(caller.instance_id or "")
         self._remove(step, by_instance or self._member(caller.member_id, caller.instance_id))
-        self._rebalance(step)
+        self.rebalance(step)
 
-    def admit_commit(self, step: Step, caller: MemberIdentity) -> None:
+    def admit_commit(self, step: Step, caller: MemberIdentity, partitions: Iterable[Partition]) -> None:
         """Members commit for their generation. Anyone else may only while the group is empty."""
-        if caller.generation < 0 and self.state is GroupState.EMPTY:
+        if caller.is_outsider and step.producer:  # Its epoch has fenced any forerunner.
             return
-        if caller.generation < 0 and not caller.member_id and not caller.instance_id:
-            raise UnknownMemberId(
-                f"Group {self.id!r} has members, and only they may commit. Stop them first, or join it."
-            )
+        if caller.generation < 0 and self.state is GroupState.EMPTY and not step.producer:
+            return
+        if caller.is_outsider:
+            raise refusals.outsider(self.id)
         member = self._current(caller)
+        if step.producer:
+            return
         if self.state is GroupState.COMPLETING:
-            raise self._rebalancing()
+            raise refusals.rebalancing(self.id)
         member.heard_at = step.now
 
-    def admit_transactional_commit(self, caller: MemberIdentity) -> None:
-        """A producer that names no member is let in, since its epoch has fenced any forerunner."""
-        if caller.generation >= 0 or caller.member_id or caller.instance_id:
-            self._current(caller)
+    def admit_fetch(self, caller: MemberIdentity) -> None:
+        """Anyone may."""
+
+    def erase(self, step: Step) -> None:
+        for member in self.members.values():
+            member.turn_away(step, refusals.rebalancing(self.id))
+        step.writes.append((stored.group_key(self.id), None))
 
     def tick(self, step: Step) -> None:
         self.offered_ids = {each: lapse for each, lapse in self.offered_ids.items() if lapse > step.now}
@@ -171,16 +178,16 @@ class ClassicGroup:
         for member in gone:
             self._remove(step, member)
         if gone:
-            self._rebalance(step)
+            self.rebalance(step)
         else:
             self._close_join_if_due(step)
 
     def _member(self, member_id: str, instance_id: str | None) -> Member:
         member = self._by_instance.get(instance_id) if instance_id else self.members.get(member_id)
         if member is None:
-            raise self._unknown(member_id or instance_id or "")
+            raise refusals.unknown(self.id, member_id or instance_id or "")
         if member.id != member_id:
-            raise self._fenced(member)
+            raise refusals.fenced(self.id, member.instance_id)
         return member
 
     def _current(self, caller: MemberIdentity) -> Member:
@@ -217,9 +224,7 @@ class ClassicGroup:
             self._remove(step, known)
         self.offered_ids.pop(request.member_id, None)
         self._close_join_if_due(step)
-        raise GroupMaxSizeReached(
-            f"Group {self.id!r} has its {self._limits.max_size} member(s). Raise the broker's group.max.size."
-        )
+        raise refusals.full(self.id, self._limits.max_size, "group.max.size")
 
     def _rejoin(self, step: Step, member: Member, request: JoinRequest, ticket: Ticket) -> None:
         # A leader joins a stable group again when it sees that the partitions have changed.
@@ -230,15 +235,15 @@ class ClassicGroup:
             member.heard_at = step.now
             step.replies.append((ticket, self._joined(member)))
             return
-        member.answer_join(step, self._rebalancing())
+        member.answer_join(step, refusals.rebalancing(self.id))
         member.accept(request)
         member.joining = ticket
-        self._rebalance(step)
+        self.rebalance(step)
 
     def _replace(self, step: Step, old: Member, new: Member, ticket: Ticket) -> None:
         """A static member has restarted. If it wants what it had, it gets that without a rebalance."""
         leader = self.leader
-        old.turn_away(step, self._fenced(old))
+        old.turn_away(step, refusals.fenced(self.id, old.instance_id))
         del self.members[old.id]
         self._add(new)
         if leader == old.id:
@@ -246,11 +251,11 @@ class ClassicGroup:
         same_topics = self._topics_of(old.terms) == self._topics_of(new.terms)
         if self.state is not GroupState.STABLE or not same_topics or self._vote() != self.protocol:
             new.joining = ticket
-            self._rebalance(step)
+            self.rebalance(step)
             return
         if old.id in self._unsynced:
             self._unsynced = self._unsynced - {old.id} | {new.id}
-        self._save(step)
+        self.save(step)
         joined = self._joined(new)
         if new.terms.can_skip_assignment:
             step.replies.append((ticket, joined._replace(skip_assignment=new.id == self.leader)))
@@ -265,11 +270,11 @@ class ClassicGroup:
             self._by_instance[member.instance_id] = member
 
     def _remove(self, step: Step, member: Member) -> None:
-        member.turn_away(step, self._unknown(member.id))
+        member.turn_away(step, refusals.unknown(self.id, member.id))
         del self.members[member.id]
         self._by_instance.pop(member.instance_id or "", None)
 
-    def _rebalance(self, step: Step) -> None:
+    def rebalance(self, step: Step) -> None:
         if self.state is not GroupState.PREPARING:
             if self.state is GroupState.EMPTY and self._limits.initial_delay_ms:
                 self._gathering_until = step.now + self._limits.initial_delay_ms / 1000
@@ -277,7 +282,7 @@ class ClassicGroup:
             self._start_round(step)
             self._unsynced = set()
             for member in self.members.values():
-                member.answer_sync(step, self._rebalancing())
+                member.answer_sync(step, refusals.rebalancing(self.id))
         self._close_join_if_due(step)
 
     def _start_round(self, step: Step) -> None:
@@ -307,7 +312,7 @@ class ClassicGroup:
             self.protocol = self.leader = None
             self._round_ends_at = math.inf
             self._enter(step, GroupState.EMPTY)
-            self._save(step)
+            self.save(step)
 
     def _begin_generation(self, step: Step, present: list[Member]) -> None:
         self.generation += 1
@@ -347,22 +352,8 @@ class ClassicGroup:
     def _enter(self, step: Step, state: GroupState) -> None:
         self.state, self.changed_ms = state, step.now_ms
 
-    def _save(self, step: Step) -> None:
+    def save(self, step: Step) -> None:
         step.writes.append((stored.group_key(self.id), stored.group_value(self.view())))
-
-    def _rebalancing(self) -> RebalanceInProgress:
-        return RebalanceInProgress(f"Group {self.id!r} is rebalancing. Join again.")
-
-    def _unknown(self, member_id: str) -> UnknownMemberId:
-        return UnknownMemberId(
-            f"Group {self.id!r} has no member {member_id[:200]!r}: it left or timed out. Join without an id."
-        )
-
-    def _fenced(self, member: Member) -> FencedInstanceId:
-        return FencedInstanceId(
-            f"Another member of group {self.id!r} now has group.instance.id {member.instance_id!r}. "
-            "Give each consumer its own."
-        )
 
 
 def _shared_protocols(members: Iterable[Member]) -> set[str]:

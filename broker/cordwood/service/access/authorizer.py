@@ -1,10 +1,12 @@
-"""The one access check. What the table does not grant is refused."""
+"""The one access check. The caller's role must grant it, and so must any access lists."""
 
+from dataclasses import replace
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from cordwood.service.access.principals import Principal, Role
 from cordwood_client import errors
+from cordwood_client.acl import CLUSTER_NAME
 
 
 class AclOperation(IntEnum):
@@ -46,7 +48,7 @@ class Resource(NamedTuple):
         return Resource(ResourceType.TRANSACTIONAL_ID, name)
 
 
-CLUSTER = Resource(ResourceType.CLUSTER, "kafka-cluster")
+CLUSTER = Resource(ResourceType.CLUSTER, CLUSTER_NAME)
 
 
 def _roles(*added: str) -> dict[AclOperation, Role]:
@@ -60,7 +62,7 @@ _LEAST_ROLE = {
         "READ DESCRIBE DESCRIBE_CONFIGS", "WRITE", "CREATE DELETE ALTER ALTER_CONFIGS"
     ),
     # WRITE is setting a group's offsets from outside it. Kafka lets every reader do that.
-    ResourceType.GROUP: _roles("READ DESCRIBE", "WRITE", "DELETE"),
+    ResourceType.GROUP: _roles("READ DESCRIBE DESCRIBE_CONFIGS", "WRITE", "DELETE ALTER_CONFIGS"),
     ResourceType.TRANSACTIONAL_ID: _roles("DESCRIBE", "WRITE"),
     ResourceType.CLUSTER: _roles(
         "DESCRIBE DESCRIBE_CONFIGS", "IDEMPOTENT_WRITE", "CREATE ALTER ALTER_CONFIGS CLUSTER_ACTION"
@@ -74,18 +76,74 @@ _REFUSALS = {
 }
 
 
-def is_authorized(principal: Principal, operation: AclOperation, resource: Resource) -> bool:
+def is_authorized(
+    principal: Principal, operation: AclOperation, resource: Resource, *, directly: bool = False
+) -> bool:
+    """`directly` leaves out the rights on other resources that will also do."""
     account, needed = principal.account, _LEAST_ROLE[resource.type].get(operation)
-    return account is not None and needed is not None and account.role >= needed
+    if account is None or needed is None or account.role < needed:
+        return False
+    if (lists := account.lists) is None:
+        return True
+    asked: list[tuple[AclOperation, ResourceType, str | None]]
+    asked = [(_listed_as(operation, resource), resource.type, resource.name)]
+    if operation is AclOperation.CREATE and not directly:
+        asked.append((operation, *CLUSTER))
+    elif operation is AclOperation.IDEMPOTENT_WRITE and not directly:
+        # Whoever may write somewhere needs an id (KIP-679).
+        asked.append((AclOperation.WRITE, ResourceType.TOPIC, None))
+    return any(
+        lists.allows(account.name, principal.host, what.name, kind.name, name) for what, kind, name in asked
+    )
+
+
+def may_see(principal: Principal, resource: Resource) -> bool:
+    return is_authorized(principal, AclOperation.DESCRIBE, resource)
+
+
+def may_see_change(principal: Principal, topic: str | None) -> bool:
+    """One without a topic is to the brokers' settings, or to all topics."""
+    if topic is None:
+        return is_authorized(principal, AclOperation.DESCRIBE_CONFIGS, CLUSTER)
+    return may_see(principal, Resource.topic(topic))
+
+
+def authorize_auto_creation(principal: Principal, topic: str) -> None:
+    """A role that may write will do, but access lists must allow the creation, as in Kafka."""
+    if (account := principal.account) and account.role >= Role.READ_WRITE:
+        principal = principal._replace(account=replace(account, role=Role.ADMIN))
+        authorize(principal, AclOperation.CREATE, Resource.topic(topic))
+    else:
+        authorize(principal, AclOperation.WRITE, Resource.topic(topic))
+
+
+def require_sign_in(principal: Principal) -> None:
+    """For a list or a summary, from which what the caller may not see is left out."""
+    if principal.account is None:
+        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
 
 
 def authorize(principal: Principal, operation: AclOperation, resource: Resource) -> None:
-    if is_authorized(principal, operation, resource):
-        return
+    if not is_authorized(principal, operation, resource):
+        raise refusal(principal, operation, resource)
+
+
+def refusal(principal: Principal, operation: AclOperation, resource: Resource) -> errors.CordwoodError:
     account, needed = principal.account, _LEAST_ROLE[resource.type].get(operation)
-    what, refusal = f"{operation.name} on {resource.type} {resource.name[:260]!r}", _REFUSALS[resource.type]
+    where, error = f"on {resource.type} {resource.name[:260]!r}", _REFUSALS[resource.type]
     if account is None or needed is None:
-        raise refusal(f"This caller may not {what}. Sign in as a user who may.")
-    raise refusal(
-        f"User {account.name!r} is {account.role.label}, and it takes the role {needed.label} for {what}."
+        return error(f"This caller may not {operation.name} {where}. Sign in as a user who may.")
+    if account.role < needed:
+        return error(
+            f"User {account.name!r} is {account.role.label}, and it takes the role {needed.label} for "
+            f"{operation.name} {where}."
+        )
+    return error(
+        f"No access list allows user {account.name!r} {_listed_as(operation, resource).name} {where}, or one "
+        "denies it. An admin can change that with `cordwood acls`."
     )
+
+
+def _listed_as(operation: AclOperation, resource: Resource) -> AclOperation:
+    is_reset = resource.type is ResourceType.GROUP and operation is AclOperation.WRITE
+    return AclOperation.READ if is_reset else operation

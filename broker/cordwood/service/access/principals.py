@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from cordwood.service.access.acls import AccessLists
+
+ANONYMOUS_NAME = "ANONYMOUS"
 _MAX_ID_LENGTH = 100
 
 
@@ -27,6 +30,8 @@ class Account:
     role: Role
     revoked: bool = False
     """The user was removed, or has a new password."""
+    lists: AccessLists | None = None
+    """What binds it beside its role."""
 
 
 class Principal(NamedTuple):
@@ -43,10 +48,10 @@ class Principal(NamedTuple):
         name = "".join(
             each if each.isprintable() else "?" for each in (self.client_id or "")[:_MAX_ID_LENGTH]
         )
-        if self.account and self.account is not ANONYMOUS.account:
+        if self.account and self.account.name != ANONYMOUS_NAME:
             name = f"user {self.account.name} with {name}" if name else f"user {self.account.name}"
         return " at ".join(filter(None, (name, self.host))) or None
 
 
-ANONYMOUS = Principal(Account("ANONYMOUS", Role.ADMIN))
-"""Whoever comes through a listener that asks for no sign-in."""
+ANONYMOUS = Principal(Account(ANONYMOUS_NAME, Role.ADMIN))
+"""For callers inside the process. A door gets its accounts from `Accounts`."""

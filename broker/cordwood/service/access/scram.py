@@ -14,7 +14,9 @@ from typing import NamedTuple
 from cordwood_client.errors import SaslAuthenticationFailed
 
 DIGESTS = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
-ITERATIONS = 8192  # Kafka's clients accept from 4096 to 16384.
+ITERATIONS = 8192
+LEGAL_ITERATIONS = range(4096, 16385)
+"""What Kafka's clients accept."""
 SALT_BYTES = 24
 
 
@@ -24,10 +26,26 @@ class Credential(NamedTuple):
     stored_key: bytes
     server_key: bytes
 
+    def as_text(self) -> str:
+        parts = (base64.b64encode(each).decode() for each in (self.salt, self.stored_key, self.server_key))
+        return ":".join((str(self.iterations), *parts))
+
+    @staticmethod
+    def of(text: str) -> "Credential":
+        iterations, *parts = text.split(":")
+        salt, stored_key, server_key = (base64.b64decode(part, validate=True) for part in parts)
+        if int(iterations) not in LEGAL_ITERATIONS:
+            raise ValueError(iterations)
+        return Credential(salt, int(iterations), stored_key, server_key)
+
 
 def derive(mechanism: str, password: str, salt: bytes, iterations: int = ITERATIONS) -> Credential:
+    salted = hashlib.pbkdf2_hmac(DIGESTS[mechanism], password.encode(), salt, iterations)
+    return from_salted(mechanism, salted, salt, iterations)
+
+
+def from_salted(mechanism: str, salted: bytes, salt: bytes, iterations: int) -> Credential:
     digest = DIGESTS[mechanism]
-    salted = hashlib.pbkdf2_hmac(digest, password.encode(), salt, iterations)
     stored_key = hashlib.new(digest, hmac.digest(salted, b"Client Key", digest)).digest()
     return Credential(salt, iterations, stored_key, hmac.digest(salted, b"Server Key", digest))
 

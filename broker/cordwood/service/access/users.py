@@ -1,6 +1,5 @@
 """The users file: JSON with each user's role and salted hashes, and never a password."""
 
-import base64
 import json
 import secrets
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ from cordwood.service.access.scram import DIGESTS, SALT_BYTES, Credential, deriv
 from cordwood_client.errors import InvalidConfig
 
 ROLES = {role.label: role for role in Role}
-_ITERATIONS = range(4096, 16385)
 _MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -44,16 +42,11 @@ def encode_users(users: Mapping[str, User]) -> str:
     entries = {
         name: {
             "role": user.role.label,
-            **{mechanism: _text(each) for mechanism, each in user.credentials.items()},
+            **{mechanism: each.as_text() for mechanism, each in user.credentials.items()},
         }
         for name, user in sorted(users.items())
     }
     return json.dumps({"users": entries}, indent=2) + "\n"
-
-
-def _text(credential: Credential) -> str:
-    parts = (credential.salt, credential.stored_key, credential.server_key)
-    return ":".join([str(credential.iterations), *(base64.b64encode(part).decode() for part in parts)])
 
 
 def _invalid(path: Path, flaw: str) -> InvalidConfig:
@@ -68,17 +61,6 @@ def _user(path: Path, name: str, entry: Mapping[str, str]) -> User:
     except _MALFORMED:
         raise _invalid(path, f"the role of {name!r} must be one of {', '.join(ROLES)}") from None
     try:
-        return User(role, _credentials(entry))
+        return User(role, {each: Credential.of(entry[each]) for each in DIGESTS})
     except _MALFORMED:
         raise _invalid(path, f"a password hash of {name!r} is missing or damaged") from None
-
-
-def _credentials(entry: Mapping[str, str]) -> dict[str, Credential]:
-    credentials = {}
-    for mechanism in DIGESTS:
-        iterations, *parts = entry[mechanism].split(":")
-        salt, stored_key, server_key = (base64.b64decode(part, validate=True) for part in parts)
-        if int(iterations) not in _ITERATIONS:
-            raise ValueError(iterations)
-        credentials[mechanism] = Credential(salt, int(iterations), stored_key, server_key)
-    return credentials

@@ -22,7 +22,16 @@ from cordwood.node.node import Node
 from cordwood.node.topics import Holdings
 from cordwood.peers.calls import BUDGET_CUTS, LAPSED_GROUPS, SET_ASIDE, BudgetProposal
 from cordwood.replica.replica import Replica
-from cordwood.service.access import CLUSTER, AclOperation, Principal, Resource, authorize
+from cordwood.service.access import (
+    CLUSTER,
+    AclOperation,
+    Principal,
+    Resource,
+    authorize,
+    may_see,
+    may_see_change,
+    require_sign_in,
+)
 from cordwood.service.insight.leaders import Leaders, Question
 from cordwood.service.settings import Affected, Edit, Settings
 from cordwood_client.errors import (
@@ -107,6 +116,8 @@ class Insight:
         authorize(principal, AclOperation.DESCRIBE_CONFIGS, CLUSTER)
         await self._node.refresh()
         checked, metadata = self._settings.check_broker_edit(node_id, edit), self._metadata
+        if not all(may_see(principal, Resource.topic(each)) for each in metadata.topics):
+            authorize(principal, AclOperation.ALTER_CONFIGS, CLUSTER)  # The report names every topic.
         change: dict[str, Any] = {"cluster" if node_id is None else "broker": checked.values}
         layers = replace(metadata.layers, **change)
         # Another broker's own settings may let a default through that this one's override.
@@ -149,7 +160,9 @@ class Insight:
         self, principal: Principal, topic: str | None = None, limit: int = HISTORY_LIMIT
     ) -> Reply:
         """A topic's history includes the changes of broker settings, since it may inherit them."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
+        if topic is not None:
+            authorize(principal, AclOperation.DESCRIBE, Resource.topic(topic))
         if limit < 1:
             raise InvalidRequest("The limit must be 1 or more.")
         await self._node.refresh()
@@ -172,7 +185,7 @@ class Insight:
                 None, [*history.removals(store, partition), history.compaction(store, partition)]
             )
             await asyncio.sleep(0)
-        entries.sort(key=_moment)
+        entries = sorted((each for each in entries if may_see_change(principal, each.topic)), key=_moment)
         return forecast.history_report(
             self._node.clock.now_ms(), entries[-limit:], max(0, len(entries) - limit)
         )

@@ -16,7 +16,7 @@ from cordwood.node.group_positions import group_positions
 from cordwood.node.node import Node
 from cordwood.peers.calls import TOPIC_SIZES
 from cordwood.replica.replica import Replica
-from cordwood.service.access import CLUSTER, AclOperation, Principal, authorize
+from cordwood.service.access import Principal, Resource, may_see, require_sign_in
 from cordwood.service.insight import Insight
 from cordwood.service.monitoring.removals import RemovalTotals
 from cordwood.storage import StaleView
@@ -97,7 +97,7 @@ class Monitor:
         node.peers.serve(TOPIC_SIZES, self._sizes_here)
 
     def broker(self, principal: Principal) -> BrokerReading:
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
         node, metadata = self._node, self._node.metadata
         return BrokerReading(
             metadata.broker_config.mode.value,
@@ -114,8 +114,8 @@ class Monitor:
         )
 
     async def replicas(self, principal: Principal) -> list[ReplicaReading]:
-        """One reading for each replica that is assigned to this broker."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        """One reading for each replica assigned to this broker, of the topics that the caller may see."""
+        require_sign_in(principal)
         metadata, held = self._node.metadata, self._node.replicas.held
         positions: defaultdict[tuple[str, int], dict[str, int]] = defaultdict(dict)
         for group, name, index, offset in (await group_positions(metadata, self._node.peers, None)).rows:
@@ -132,6 +132,7 @@ class Monitor:
                 if (
                     topic
                     and not topic.former_name
+                    and may_see(principal, Resource.topic(topic.name))
                     and metadata.node_id in topic.assignment[partition.partition]
                 ):
                     offsets_of_groups = positions.get((topic.name, partition.partition), {})
@@ -142,7 +143,7 @@ class Monitor:
 
     async def overview(self, principal: Principal) -> dict[str, Any]:
         """The brokers and topics of the whole cluster. Sizes leave out brokers that do not answer."""
-        authorize(principal, AclOperation.DESCRIBE, CLUSTER)
+        require_sign_in(principal)
         node, metadata = self._node, self._node.metadata
         asked = sorted({node.node_id, *metadata.running_nodes})
         replies = dict(zip(asked, await asyncio.gather(*map(self._sizes_on, asked)), strict=True))
@@ -156,7 +157,11 @@ class Monitor:
             "now_ms": node.clock.now_ms(),
             "clock_offset_ms": node.clock.offset_ms if node.simulated_clock else None,
             "brokers": brokers,
-            "topics": [self._summary(topic, sizes[topic.id]) for _, topic in sorted(metadata.topics.items())],
+            "topics": [
+                self._summary(topic, sizes[topic.id])
+                for name, topic in sorted(metadata.topics.items())
+                if may_see(principal, Resource.topic(name))
+            ],
         }
 
     def _summary(self, topic: TopicMetadata, size_bytes: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from cordwood.coordinator.machine import ProducerIdAndEpoch
 from cordwood.groups.messages import MemberIdentity
 from cordwood.service.access import ANONYMOUS, Account, AclOperation, Principal, Resource, Role, authorize
 from cordwood.service.erasure import ErasureRequest
-from cordwood.service.fetch import FetchTarget
+from cordwood.service.fetched import FetchTarget
 from cordwood_client.errors import CordwoodError, GroupAuthorizationFailed, TopicAuthorizationFailed
 from support.world import World
 
@@ -18,6 +18,8 @@ ARGUMENTS = {
     "producer": ProducerIdAndEpoch(0, 0),
     "targets": [FetchTarget("t", 0, 0, 1)],
     "batches": [b""],
+    "operation": AclOperation.ALTER,
+    "session": None,
     **dict.fromkeys(("name", "topic", "group_id"), "t"),
 }
 
@@ -26,6 +28,7 @@ async def test_no_operation_serves_a_caller_who_has_not_signed_in():
     async with World() as world:
         await world.create("t")
         parts = (each for name, each in vars(world.service).items() if not name.startswith("_"))
+        parts = [*parts, world.service.groups.settings]
         operations = [
             (name, method, inspect.signature(method).parameters)
             for part in parts
@@ -43,9 +46,11 @@ async def test_no_operation_serves_a_caller_who_has_not_signed_in():
                 result = await result if inspect.isawaitable(result) else result
             except CordwoodError as error:
                 result = [error]
+            result = result[1] if name == "fetch_in" else result
             if not (isinstance(result, list) and all("AUTHORIZATION_FAILED" in each.name for each in result)):
                 served.append(name)
-        assert served == ["create_if_missing"]  # It does nothing for a topic that exists.
+        # These only count a caller's bytes, and the last does nothing for a topic that exists.
+        assert served == ["await_turn", "charge", "rate_of", "create_if_missing"]
 
 
 def test_a_refusal_names_the_user_the_role_and_the_resource():

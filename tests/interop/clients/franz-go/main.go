@@ -18,6 +18,7 @@ type arguments struct {
 	Codec      string
 	Count      int
 	Group      string
+	Protocol   string
 	Offset     int64
 	FetchBytes int32 `json:"fetch_bytes"`
 	Partitions int32
@@ -70,6 +71,9 @@ func consume(ctx context.Context, given arguments) (rows [][]any) {
 	options := []kgo.Opt{kgo.ConsumePartitions(start)}
 	if given.Group != "" {
 		options = []kgo.Opt{kgo.ConsumerGroup(given.Group), kgo.ConsumeTopics(given.Topic)}
+	}
+	if given.Protocol == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
 	}
 	client := connect(append(options, kgo.FetchMaxPartitionBytes(given.FetchBytes))...)
 	defer client.Close()

@@ -1,8 +1,8 @@
 """The subscriptions and assignments that consumers pass each other through the coordinator."""
 
 from collections.abc import Iterable
-from itertools import groupby
 
+from cordwood.groups.messages import by_topic
 from cordwood.protocol.stored import ASSIGNMENT, SUBSCRIPTION, Versioned
 from cordwood.protocol.wire import BadRequest
 
@@ -25,9 +25,25 @@ def subscribed_topics(subscription: bytes) -> list[str] | None:
         return None
 
 
+def owned_partitions(subscription: bytes) -> list[tuple[str, int]]:
+    """What a cooperative consumer kept when it joined again. An eager one has given up all."""
+    try:
+        topics = SUBSCRIPTION.decode_any(subscription).get("ownedPartitions", ())
+    except BadRequest:
+        return []
+    return [(each["topic"], index) for each in topics for index in each["partitions"]]
+
+
+def has_user_data(assignment: bytes) -> bool:
+    """Only an assignor of the application's own, such as that of Kafka Streams, sends any."""
+    try:
+        return bool(ASSIGNMENT.decode_any(assignment)["userData"])
+    except BadRequest:
+        return bool(assignment)
+
+
 def encode_assignment(partitions: Iterable[tuple[str, int]]) -> bytes:
-    runs = groupby(sorted(set(partitions)), lambda each: each[0])
-    topics = [{"topic": topic, "partitions": [index for _, index in run]} for topic, run in runs]
+    topics = [{"topic": topic, "partitions": indexes} for topic, indexes in by_topic(set(partitions)).items()]
     return ASSIGNMENT.encode(0, {"assignedPartitions": topics})
 
 
