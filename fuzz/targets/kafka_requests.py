@@ -39,12 +39,21 @@ def check(data):
     api, version, schema, write = pick(_REQUESTS, int.from_bytes(choice))
     message = _read(api, version, data)
     if message is not None:
-        assert _read(api, version, b"\0" * schema.__flexible__ + write(message)) == message
+        assert _plain(_read(api, version, b"\0" * schema.__flexible__ + write(message))) == _plain(message)
     if api in _BY_HAND:
         try:
             _BY_HAND[api](Reader(memoryview(data)), version, message)
         except BadRequest:
             assert message is None
+
+
+def _plain(value):
+    """A tagged field that is null reads back as absent, and NaN is unequal to itself."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items() if each is not None}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return repr(value) if isinstance(value, float) else value
 
 
 def _read(api, version, data):

@@ -110,8 +110,10 @@ def read_into(groups: dict[str, Saved], key: bytes, value: bytes) -> None:
             member.target = _epochs(fields["topicPartitions"], 0).keys()
         else:
             number, previous, state, assigned, revoking = fields.values()
+            # From a state that a later release added, the next heartbeat works out the right one.
+            progress = Progress(state) if state in list(Progress) else Progress.AWAITING
             member.current = Assignment(
-                number, previous, Progress(state), _epochs(assigned, number), _epochs(revoking, number)
+                number, previous, progress, _epochs(assigned, number), _epochs(revoking, number)
             )
 
 
