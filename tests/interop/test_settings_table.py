@@ -171,7 +171,8 @@ def assert_same_topic(admin, name, overrides, layers):
 
 def assert_same_broker(admin, layers):
     ours, theirs = summaries(config.describe_broker(layers)), admin.describe((BROKER_RESOURCE, "1"))
-    skipped = {"log.initial.task.delay.ms", *OWN_DEFAULTS}  # Kafka hides its internal settings.
+    # Kafka hides its internal settings, and those of its authorizer.
+    skipped = {"log.initial.task.delay.ms", "super.users", "allow.everyone.if.no.acl.found", *OWN_DEFAULTS}
     for name in ours.keys() - skipped:
         if name.startswith(ALTERED_LIVE_ONLY_BY_KAFKA):
             assert name in theirs
