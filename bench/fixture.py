@@ -9,6 +9,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from confluent_kafka import Producer
+
+from cordwood.testing import TemporaryBroker, TemporaryCluster
+
 RUNS = 7
 LATER_TESTS = 20
 
@@ -73,6 +77,47 @@ def measure_plugin(directory):
     )
 
 
+def timed(work, *arguments):
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def send(producer, count=1):
+    for _ in range(count):
+        producer.produce("t", b"v")
+    assert producer.flush(60) == 0
+
+
+def measure_cluster():
+    def once():
+        began = time.perf_counter()
+        with TemporaryCluster() as cluster:
+            ready = time.perf_counter() - began
+            cluster.create_topic("t")
+            send(producer := Producer({**cluster.client_config(), "log_level": 0}))
+            moved = timed(lambda: (cluster.move_leader("t"), send(producer)))
+            return ready, moved, timed(lambda: (cluster.leader("t").kill(), send(producer)))
+
+    runs = zip(*(once() for _ in range(RUNS)), strict=True)
+    for name, times in zip(("ready", "a write after a move", "a write after a kill"), runs, strict=True):
+        print(f"a cluster, {name}: {statistics.median(times):.2f} s, at worst {max(times):.2f} s")
+
+
+def measure_seeding():
+    with TemporaryBroker() as broker:
+        broker.create_topic("t")
+        ways = {
+            "a new confluent-kafka producer": lambda: send(Producer(broker.client_config()), 300),
+            "produce": lambda: [broker.produce("t", "v") for _ in range(300)],
+            "produce_many": lambda: broker.produce_many("t", ["v"] * 300),
+        }
+        for name, work in ways.items():
+            print(
+                f"300 records by {name}: {statistics.median(timed(work) for _ in range(RUNS)) * 1000:.1f} ms"
+            )
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         # An installed package has its bytecode, which a work tree may lack.
@@ -80,3 +125,5 @@ if __name__ == "__main__":
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(name, "bytecode"))
         measure_plugin(Path(name))
         measure_broker(Path(name))
+        measure_cluster()
+        measure_seeding()

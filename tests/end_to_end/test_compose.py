@@ -17,6 +17,7 @@ import pytest
 
 from cordwood.config import check_static
 from cordwood_client.blocking import Admin
+from cordwood_client.errors import SaslAuthenticationFailed
 from support.broker import CORDWOOD, BrokerProcess
 from support.installing import ROOT, copy_of_source, quick_compiler
 from support.ports import reserve_port
@@ -149,6 +150,48 @@ def test_a_brokers_health_check_ignores_a_proxy(compose, tmp_path):
     with BrokerProcess(tmp_path, port=containers.ports["broker1", 19092]) as broker:
         broker.get("/v1/health")
         eventually(lambda: containers.is_healthy("broker1"))
+
+
+def test_a_service_written_for_kafka_needs_only_the_image(tmp_path):
+    jaas = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="hers";'
+    variables = {
+        "CLUSTER_ID": "MkU3OEVBNTcwNTJENDM2Qk",
+        "KAFKA_NODE_ID": "7",
+        "KAFKA_PROCESS_ROLES": "broker,controller",
+        "KAFKA_CONTROLLER_QUORUM_VOTERS": "7@kafka:29093",
+        "KAFKA_CONTROLLER_LISTENER_NAMES": "CONTROLLER",
+        "KAFKA_LISTENERS": "IN://kafka:29092,CONTROLLER://kafka:29093,OUT://0.0.0.0:9092",
+        "KAFKA_ADVERTISED_LISTENERS": "IN://kafka:29092,OUT://localhost:9092",
+        "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP": "CONTROLLER:PLAINTEXT,IN:PLAINTEXT,OUT:SASL_PLAINTEXT",
+        "KAFKA_INTER_BROKER_LISTENER_NAME": "IN",
+        "KAFKA_SASL_ENABLED_MECHANISMS": "PLAIN",
+        "KAFKA_LISTENER_NAME_OUT_PLAIN_SASL_JAAS_CONFIG": jaas,
+        "KAFKA_JMX_PORT": "9101",
+        "KAFKA_CREATE_TOPICS": "orders:3:1,users:1:1:compact",
+    }
+    service = {
+        "build": {"target": "broker"},
+        "command": json.loads(stage("broker")["CMD"][0]),
+        "environment": variables,
+        "ports": [{"published": 9092, "target": 9092}],
+        "healthcheck": {"test": ["CMD", "kafka-topics.sh", "--bootstrap-server", "kafka:29092", "--list"]},
+    }
+    subprocess.run([CORDWOOD, "shims", tmp_path / "opt/bin"], check=True)
+    (tmp_path / "opt/bin/cordwood").symlink_to(CORDWOOD)
+    ann = {"security.protocol": "SASL_PLAINTEXT", "sasl.username": "ann", "sasl.password": "hers"}
+    for _ in range(2):
+        with Containers({"kafka": service}, tmp_path) as containers:
+            containers.up("kafka")
+            with Admin(from_host := containers.translated(None, "localhost:9092"), ann) as admin:
+                assert len(admin.describe_topic("orders").partitions) == 3
+                assert admin.describe_topic("users").partitions[0].leader == 7
+                assert "compact" in admin.topic_config("users")["cleanup.policy"]
+            with (
+                pytest.raises(SaslAuthenticationFailed),
+                Admin(from_host, {**ann, "sasl.password": "x"}) as guess,
+            ):
+                guess.list_topics()
+    assert f"cluster.id={variables['CLUSTER_ID']}" in (tmp_path / "volume-kafka/meta.properties").read_text()
 
 
 @pytest.mark.slow

@@ -29,35 +29,35 @@ RULES = {
         "replica.flusher", "log.synced_offset if self._must_sync() else log.end_offset", "log.end_offset", 1
     ),
     "join-only-when-caught-up": Rule(
-        "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 6
+        "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 2
     ),
     "count-the-proposed-isr": Rule(
         "replica.leadership",
         "(*state.isr, *self.proposed.isr) if self.proposed else state.isr",
         "self.proposed.isr if self.proposed else state.isr",
-        38,
+        27,
     ),
     "new-leader-waits-for-its-end": Rule(
-        "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 1
+        "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 2
     ),
-    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 6),
+    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 7),
     "change-isr-by-compare-and-swap": Rule(
-        "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 3
+        "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 8
     ),
     "fence-the-controller": Rule(
-        "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 49
+        "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 67
     ),
-    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 6),
+    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 2),
     "answer-only-what-is-committed": Rule(
-        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 3
+        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 20
     ),
     "hide-open-transactions": Rule(
         "service.fetch",
         "view.stable_offset if read_committed else view.high_watermark",
         "view.high_watermark",
-        1,
+        2,
     ),
-    "revoke-before-assigning": Rule("groups.consumer.roster", "partition not in self._owners", "True", 1),
+    "revoke-before-assigning": Rule("groups.consumer.roster", "partition not in self._owners", "True", 4),
 }
 
 

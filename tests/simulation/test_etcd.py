@@ -3,7 +3,7 @@
 import random
 from base64 import b64encode
 
-from simulation.etcd import Store
+from cordwood.testing.etcd import Store
 from support.cluster import Etcd
 from support.programs import require
 

@@ -178,6 +178,8 @@ HTTP_OPERATIONS = {
     "PATCH /v1/users/{user}": admin("ALTER cluster", {}),
     "POST /v1/elections": admin("ALTER cluster", {}),
     f"POST {_PARTITION}/producers/abort": admin("ALTER cluster", _PRODUCER),
+    "POST /v1/faults": admin("ALTER cluster", {"kind": "error"}),
+    **dict.fromkeys(("GET /v1/faults", "DELETE /v1/faults", "GET /v1/requests"), admin("ALTER cluster")),
     "POST /v1/clock/advance": admin("ALTER cluster", {"duration_ms": 1}),
     **dict.fromkeys(("GET /v1/api-versions", "GET /v1/group-configs"), reader("")),
 }

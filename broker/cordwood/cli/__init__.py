@@ -17,6 +17,7 @@ _COMMANDS = {
         (_BROKER, "serve", "start a broker"),
         (_BROKER, "cluster", "start etcd and several brokers on this machine"),
         (_BROKER, "users", "list or change who may sign in"),
+        (_TOOLS, "faults", "make a broker fail on demand, for tests"),
         (_BROKER, "demo", "show retention, compaction and erasure on a throwaway broker"),
     ],
     "See and control what is kept": [

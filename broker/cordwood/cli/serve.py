@@ -8,20 +8,35 @@ import logging
 import os
 import shlex
 import signal
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import uvloop
 
 from cordwood.cli import READY
 from cordwood.config import Checked, check_static, fallback_settings
+from cordwood.config.kafka_env import KafkaEnvironment, WantedTopic, is_kafkas, read_kafka_environment
+from cordwood.controller.topics import NewTopic
 from cordwood.listener import run_broker
 from cordwood.listener.process import prepare_process
 from cordwood.platform import system_environment
-from cordwood_client.errors import CordwoodError, InvalidConfig
-from cordwood_client.properties import read_properties
+from cordwood.service import Service
+from cordwood.service.access import ANONYMOUS, Principal
+from cordwood.service.faults import Tally
+from cordwood_client.errors import CordwoodError, InvalidConfig, TopicAlreadyExists
+from cordwood_client.properties import read_properties, read_text
 from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 
 logger = logging.getLogger("cordwood")
+
+_VOLUMES = (
+    "/var/lib/kafka/data",
+    "/var/lib/kafka",
+    "/bitnami/kafka/data",
+    "/bitnami/kafka",
+    "/bitnami",
+    "/kafka",
+)
 
 
 def main(argv: list[str]) -> int:
@@ -31,14 +46,15 @@ def main(argv: list[str]) -> int:
     audit.addHandler(logging.StreamHandler())
     audit.propagate = False
     try:
-        settings = _settings(arguments)
-        for warning in settings.warnings:
+        kafkas = read_kafka_environment(os.environ if arguments.kafka_env else {}, read_text)
+        settings = _settings(arguments, kafkas.settings)
+        for warning in (*kafkas.warnings, *settings.warnings):
             logger.warning("%s", warning)
         prepare_process()
         if not settings.values.get("cordwood.etcd"):
             # A third of aiohttp's import goes to the system's certificates, and a lone broker calls nobody.
             os.environ["SSL_CERT_FILE"] = os.devnull
-        uvloop.run(_serve(settings, arguments.simulated_clock))
+        uvloop.run(_serve(settings, arguments, kafkas))
     except CordwoodError as error:
         notice(f"Error: {error}")
         return 1
@@ -67,10 +83,12 @@ def _parser() -> Parser:
     parser.add_argument(
         "--simulated-clock", action="store_true", help="allow the broker's clock to be advanced"
     )
+    parser.add_argument("--allow-faults", action="store_true", help="for tests: let clients make it fail")
+    parser.add_argument("--kafka-env", action="store_true", help="also read the variables of Kafka's images")
     return parser
 
 
-def _settings(arguments: argparse.Namespace) -> Checked:
+def _settings(arguments: argparse.Namespace, kafkas: Mapping[str, str]) -> Checked:
     if arguments.listen and ("://" in arguments.listen or ":" not in arguments.listen):
         raise InvalidConfig(f"--listen takes HOST:PORT, as in 127.0.0.1:9092, not {arguments.listen!r}.")
     flags = {
@@ -81,13 +99,27 @@ def _settings(arguments: argparse.Namespace) -> Checked:
     }
     given = [*arguments.override, *((key, value) for key, value in flags.items() if value is not None)]
     file = read_properties(arguments.file) if arguments.file else {}
+    if kafkas:  # As in Kafka's images, the variables beat the file.
+        file = _in_mounted_volume(file | dict(kafkas))
     if arguments.listen:
         # The file's advertised addresses go with the file's listeners.
         file = {key: value for key, value in file.items() if not key.startswith("advertised.")}
-    settings = check_static(file, os.environ, with_plain_numbers(given))
+    variables = {
+        name: text for name, text in os.environ.items() if not (arguments.kafka_env and is_kafkas(name))
+    }
+    settings = check_static(file, variables, with_plain_numbers(given))
     fallback, chosen = fallback_settings(os.environ).get("log.dirs"), settings.values.get("log.dirs")
     if fallback and chosen and chosen in (file.get(name, "").strip() for name in ("log.dirs", "log.dir")):
         _check_directory_of_file(Path(chosen), Path(fallback), insisted=bool(arguments.data_dir))
+    return settings
+
+
+def _in_mounted_volume(settings: dict[str, str]) -> dict[str, str]:
+    """A service that mounts a volume where its old image kept the data expects to find the data there."""
+    if not settings.keys() & {"log.dirs", "log.dir"} and (
+        volume := next(filter(os.path.ismount, _VOLUMES), None)
+    ):
+        return {**settings, "log.dirs": f"{volume}/cordwood"}
     return settings
 
 
@@ -107,7 +139,19 @@ def _check_directory_of_file(chosen: Path, fallback: Path, *, insisted: bool) ->
         )
 
 
-async def _serve(settings: Checked, simulated_clock: bool) -> None:
+async def _create_topics(topics: Iterable[WantedTopic], service: Service) -> None:
+    operator = Principal(ANONYMOUS.account, client_id="KAFKA_CREATE_TOPICS")
+    for name, partitions, factor, policy in topics:
+        try:
+            config = {"cleanup.policy": policy} if policy else {}
+            await service.topics.create(operator, NewTopic(name, partitions, factor, config=config))
+        except TopicAlreadyExists:
+            pass
+        except CordwoodError as error:
+            logger.error("KAFKA_CREATE_TOPICS cannot create %r: %s", name, error)
+
+
+async def _serve(settings: Checked, arguments: argparse.Namespace, kafkas: KafkaEnvironment) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
     signals = (signal.SIGINT, signal.SIGTERM)
@@ -121,7 +165,12 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
         loop.add_signal_handler(number, interrupt)
     with contextlib.suppress(asyncio.CancelledError):
         async with run_broker(
-            settings.values, system_environment(), simulated_clock=simulated_clock
+            settings.values,
+            system_environment(allow_faults=arguments.allow_faults),
+            simulated_clock=arguments.simulated_clock,
+            faults=Tally() if arguments.allow_faults else None,
+            passwords=kafkas.passwords,
+            prepare=lambda _, service: _create_topics(kafkas.topics, service),
         ) as broker:
             node = broker.node
             logger.info(
@@ -130,6 +179,10 @@ async def _serve(settings: Checked, simulated_clock: bool) -> None:
                 node.path,
                 node.metadata.broker_config.mode,
             )
+            if arguments.allow_faults:
+                logger.warning(
+                    "Faults are allowed: any admin can make this broker fail. Use it only for tests"
+                )
             gc.freeze()  # Walking thousands of open logs would make each full collection a pause.
             print(f"{READY}{broker.addresses[0]}", flush=True)
             raise await node.halted

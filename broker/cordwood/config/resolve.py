@@ -175,6 +175,7 @@ class BrokerConfig:
     transaction_state_log_segment_bytes: int
 
     etcd_endpoints: tuple[str, ...]
+    cluster_id: str
     etcd_prefix: str
     etcd_username: str | None
     etcd_password: str | None = field(repr=False)

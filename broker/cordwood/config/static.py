@@ -67,10 +67,10 @@ def check_static(
         names = ", ".join(sorted(set(map(quoted, idle))))
         warnings.insert(0, f"These settings do not apply to Cordwood, and have no effect: {names}.")
     warnings += _overruled(file, variables)
-    if unread := ", ".join(sorted(map(quoted, filter(_is_for_kafka, _set_variables(environment))))):
+    if unread := ", ".join(sorted(map(quoted, filter(_is_for_kafka, set_variables(environment))))):
         warnings.append(
             f"These variables have no effect: {unread}. Cordwood reads those that start with {_PREFIX}, "
-            f"such as {_PREFIX}LOG_RETENTION_HOURS."
+            f"such as {_PREFIX}LOG_RETENTION_HOURS, and Kafka's only with --kafka-env."
         )
     return Checked(values, tuple(warnings))
 
@@ -109,7 +109,7 @@ def _session_for_heartbeat(values: Mapping[str, str]) -> dict[str, str]:
     return {_SESSION: str(min(max(_KAFKA_SESSION_MS, 2 * heartbeat_ms), 2**31 - 1))}
 
 
-def _set_variables(environment: Mapping[str, str]) -> dict[str, str]:
+def set_variables(environment: Mapping[str, str]) -> dict[str, str]:
     # Compose files pass an unset variable on as an empty one.
     return {
         name: text for name, text in environment.items() if text and not _SERVICE_LINK.match(f"{name}={text}")
@@ -125,7 +125,7 @@ def _is_for_kafka(variable: str) -> bool:
 
 def _from_environment(environment: Mapping[str, str], prefix: str) -> dict[str, str]:
     settings = {}
-    for variable, text in _set_variables(environment).items():
+    for variable, text in set_variables(environment).items():
         own_prefix = _FALLBACK_PREFIX if variable.startswith(_FALLBACK_PREFIX) else _PREFIX
         if own_prefix != prefix or not variable.startswith(prefix) or variable in _NOT_SETTINGS:
             continue

@@ -119,6 +119,10 @@ _HEADER_NAME = MatchesPattern(
     r".{0,255}", "up to 255 characters",
     "Invalid value for configuration {name}: Give one line of up to 255 characters.",
 )  # fmt: skip
+_CLUSTER_ID = MatchesPattern(
+    r"[A-Za-z0-9_+/=-]{0,64}", "up to 64 characters",
+    "Invalid value for configuration {name}: Give up to 64 letters, digits, dashes and underscores.",
+)  # fmt: skip
 _NOT_EMPTY = MatchesPattern(r"(?s).+", "not empty", "Configuration '{name}' must not be empty.")
 
 
@@ -256,6 +260,7 @@ _TOPIC_DEFAULT_ROWS = (
 
 _BROKER_ROWS = (
     Setting("node.id", INT, 1, Range(0), "This broker's id. Also spelled broker.id."),
+    Setting("cordwood.cluster.id", STRING, "", _CLUSTER_ID, "The id of a new cluster. Empty is random."),
     Setting("log.dirs", LIST, ("./cordwood-data",), None, "The one data directory. Also spelled log.dir."),
     Setting("listeners", LIST, ("PLAINTEXT://127.0.0.1:9092",), None,
             "Where to listen. An empty host is every interface; port 0 is any free port."),

@@ -34,7 +34,7 @@ class Controller:
         await self.reconciler.run(self._rebalance_seconds)
 
     async def elect_on_request(
-        self, partitions: Iterable[tuple[str, int]], *, unclean: bool
+        self, partitions: Iterable[tuple[str, int]], *, unclean: bool, leader: int | None = None
     ) -> dict[tuple[str, int], CordwoodError | None]:
         """Any broker may, since the commit compares all that the election rests on."""
         metadata, store, waiting = self._metadata, self._store, dict.fromkeys(partitions)
@@ -46,7 +46,7 @@ class Controller:
                     partition, outcomes[named] = metadata.partition(*named), None
                     state, config = metadata.state(partition), metadata.config(partition.topic_id)
                     states[partition] = elect_on_request(
-                        state, metadata.incarnations, config, unclean=unclean
+                        state, metadata.incarnations, config, unclean=unclean, leader=leader
                     )
                 except CordwoodError as error:
                     outcomes[named] = error

@@ -13,6 +13,7 @@ from cordwood.http import (
     access,
     clock,
     erasure,
+    faults,
     fetch,
     groups,
     insight,
@@ -43,6 +44,7 @@ _ROUTES = tuple(
         undo,
         clock,
         access,
+        faults,
     )
 )
 _CLOSING_SECONDS = 1
@@ -69,6 +71,8 @@ class HttpDoor:
             middlewares=[in_slices, as_error_bodies, guard(service, listener)],
             client_max_size=config.socket_request_max_bytes,
         )
+        if service.faults:
+            self.app.middlewares.append(faults.with_faults)
         self.app[SERVICE] = service
         self.app[LISTENER] = listener.name
         for_peers = peers.routes if config.etcd_endpoints and listener == config.peer_listener else ()

@@ -16,6 +16,8 @@ from cordwood_client.errors import CordwoodError, InvalidRequest, MessageTooLarg
 
 INT32 = range(-(1 << 31), 1 << 31)
 INT64 = range(-(1 << 63), 1 << 63)
+BODY = web.RequestKey[bytes]("body")
+"""Set if a middleware has had to read it."""
 _REQUIRED: Any = object()
 _KINDS: dict[type, str] = {
     int: "a whole number",
@@ -70,7 +72,7 @@ class Fields:
 
 
 async def read_fields(request: web.Request, *known: str) -> Fields:
-    data = await read_bytes(request)
+    data = request.get(BODY) or await read_bytes(request)
     return Fields(decode_body(data, request.content_type) if data else {}, known)
 
 

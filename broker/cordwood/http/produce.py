@@ -38,7 +38,14 @@ async def produce(request: web.Request) -> web.Response:
     service, principal = service_of(request), principal_of(request)
     topic, partition = partition_of(request)
     fields = await read_fields(
-        request, "records", "acks", "timeout_ms", "compression", "transactional_id", *_PRODUCER_FIELDS
+        request,
+        "records",
+        "acks",
+        "timeout_ms",
+        "compression",
+        "transactional_id",
+        "keep_timestamps",
+        *_PRODUCER_FIELDS,
     )
     acks = ACKS_ALL if fields.values.get("acks") == "all" else fields.number("acks", ACKS_ALL)
     timeout_ms = fields.number("timeout_ms", _DEFAULT_TIMEOUT_MS, range(1 << 31))
@@ -53,7 +60,8 @@ async def produce(request: web.Request) -> web.Response:
         produced = entered if isinstance(entered, Produced) else await entered
     else:
         await service.writes.create_if_missing(principal, topic, partition, batch, acks)
-        produced = service.writes.append(principal, topic, partition, batch, acks)
+        keep = fields.get("keep_timestamps", bool, False)
+        produced = service.writes.append(principal, topic, partition, batch, acks, keep_timestamps=keep)
     await produced.acknowledged(timeout_ms)
     return reply(
         request,

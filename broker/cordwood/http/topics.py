@@ -139,12 +139,15 @@ def _topic(description: TopicDescription) -> dict[str, object]:
 
 @routes.post("/v1/elections")
 async def elect_leaders(request: web.Request) -> web.Response:
-    fields = await read_fields(request, "partitions", "unclean")
+    fields = await read_fields(request, "partitions", "unclean", "leader")
+    unclean, leader = fields.get("unclean", bool, False), fields.get("leader", int, None)
+    if unclean and leader is not None:
+        raise InvalidRequest("Only a replica that is in sync can be named as leader. Leave out unclean.")
     named = None if fields.values.get("partitions") is None else partitions_in(fields)
     for topic, _ in named or ():
         check_name(topic)
     outcomes = await service_of(request).topics.elect(
-        principal_of(request), named, unclean=fields.get("unclean", bool, False)
+        principal_of(request), named, unclean=unclean, leader=leader
     )
     partitions = [
         {"topic": topic, "partition": index, **(error_fields(error) if error else {})}

@@ -23,6 +23,7 @@ from cordwood.kafka import (  # noqa: F401
     versions,
 )
 from cordwood.kafka.connection import Connection
+from cordwood.kafka.faults import FaultyConnection
 from cordwood.kafka.frames import ReadSpace
 from cordwood.kafka.session import Session
 from cordwood.service import Service
@@ -38,6 +39,7 @@ class KafkaDoor:
         self._endpoint = next(each for each in service.config.listeners if each.name == listener)
         self._space = ReadSpace()
         self._connections: set[Connection] = set()
+        self._connection_type = FaultyConnection if service.faults else Connection
 
     def admit(self, transport: asyncio.Transport, first_bytes: bytes) -> None:
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
@@ -49,7 +51,7 @@ class KafkaDoor:
                 transport.close()
                 return
         session = Session(self._endpoint.name, host, port, account, self._endpoint.needs_sign_in)
-        connection = Connection(transport, self._service, session, self._space)
+        connection = self._connection_type(transport, self._service, session, self._space)
         self._connections.add(connection)
         connection.finished.add_done_callback(lambda _: self._connections.discard(connection))
         # uvloop chooses between plain and buffered reads only when reading starts.

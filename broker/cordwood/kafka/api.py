@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from cordwood.kafka.session import Session
 from cordwood.protocol.codec import Message
-from cordwood.protocol.messages import layout_of
+from cordwood.protocol.messages import Layout, layout_of
 from cordwood.protocol.wire import FLEXIBLE, Reader
 from cordwood.service import Service
 from cordwood.service.access import AclOperation, Principal, Resource, is_authorized
@@ -90,9 +90,7 @@ def handles(
             request = layout.read_request(reader)
 
             async def answer() -> Reply:
-                body = layout.write_reply(await handler(call, request))
-                # A client reads the header of ApiVersions before it knows which versions the broker has.
-                return [FLEXIBLE.end, body] if layout.flexible and key != API_VERSIONS_KEY else [body]
+                return framed_reply(key, layout, await handler(call, request))
 
             return answer
 
@@ -101,6 +99,12 @@ def handles(
         return handler
 
     return declare
+
+
+def framed_reply(key: int, layout: Layout, reply: Message) -> Reply:
+    body = layout.write_reply(reply)
+    # A client reads the header of ApiVersions before it knows which versions the broker has.
+    return [FLEXIBLE.end, body] if layout.flexible and key != API_VERSIONS_KEY else [body]
 
 
 async def outcome_of(work: Awaitable[object]) -> Message:

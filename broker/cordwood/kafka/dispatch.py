@@ -28,10 +28,9 @@ def start(frame: memoryview, service: Service, session: Session) -> Started | pr
     if session.bare_tokens:
         return Started(None, answer_bare_token(service, session, bytes(frame)))
     reader = Reader(frame)
-    key, version, correlation_id = reader.unpack(_HEADER)
-    api = _permitted_api(key, service, session)
+    api, version, correlation_id = read_header(reader, service, session)
     if version not in api.versions:
-        if key == API_VERSIONS_KEY:
+        if api.key == API_VERSIONS_KEY:
             return Started(correlation_id, too_new_reply())
         raise BadRequest(
             f"{api.title} v{version} is not supported, only v{api.versions[0]} to v{api.versions[-1]}"
@@ -47,7 +46,9 @@ def start(frame: memoryview, service: Service, session: Session) -> Started | pr
     return Started(correlation_id, reply, only_waits=api.long_poll)
 
 
-def _permitted_api(key: int, service: Service, session: Session) -> Api:
+def read_header(reader: Reader, service: Service, session: Session) -> tuple[Api, int, int]:
+    """The API, if this connection may use it now, the version and the correlation id."""
+    key, version, correlation_id = reader.unpack(_HEADER)
     if (api := APIS.get(key)) is None:
         raise BadRequest(f"API key {key} is not supported")
     if session.must_sign_in and not api.before_sign_in:
@@ -61,4 +62,4 @@ def _permitted_api(key: int, service: Service, session: Session) -> Api:
             raise BadRequest("it did not sign in again within connections.max.reauth.ms")
     if session.revoked:
         raise BadRequest("its user has been removed, or has a new password")
-    return api
+    return api, version, correlation_id

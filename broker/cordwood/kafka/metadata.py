@@ -28,7 +28,7 @@ async def metadata(call: Call, request: Message) -> Message:
         ]
     if request.get("include_topic_authorized_operations"):
         topics = [_with_operations(call, topic) for topic in topics]
-    return {**_cluster(call, request, "node_id"), "topics": topics}
+    return {**cluster_fields(call, request, "node_id"), "topics": topics}
 
 
 @handles("describe_topic_partitions", key=75, versions=(0, 0))
@@ -57,7 +57,7 @@ async def describe_cluster(call: Call, request: Message) -> Message:
     if request.get("endpoint_type", _BROKER_ENDPOINTS) != _BROKER_ENDPOINTS:
         message = "Cordwood has no controller endpoints. Use --bootstrap-server, not --bootstrap-controller."
         return {"error_code": _MISMATCHED_ENDPOINT_TYPE, "error_message": message}
-    return _cluster(call, request, "broker_id")
+    return cluster_fields(call, request, "broker_id")
 
 
 @handles("describe_log_dirs", key=35, versions=(1, 5))
@@ -89,7 +89,7 @@ async def list_partition_reassignments(call: Call, request: Message) -> Message:
     return {"topics": []}
 
 
-def _cluster(call: Call, request: Message, id_field: str) -> Message:
+def cluster_fields(call: Call, request: Message, id_field: str) -> Message:
     cluster = call.service.topics.cluster(call.session.listener)
     fields = {
         "cluster_id": cluster.cluster_id,

@@ -1,11 +1,12 @@
 """A whole broker: its node, its service, and the listeners that let clients in."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from cordwood.kafka import KafkaDoor
+from cordwood.kafka.api import APIS
 from cordwood.listener.admission import ConnectionLimiter
 from cordwood.listener.lazy_http import LazyHttpDoor, import_http
 from cordwood.listener.listener import Listener
@@ -14,6 +15,7 @@ from cordwood.node.node import Node
 from cordwood.platform import Environment
 from cordwood.service import Service
 from cordwood.service.access.users import read_users
+from cordwood.service.faults import Faults, Tally
 
 
 class RunningBroker(NamedTuple):
@@ -25,9 +27,18 @@ class RunningBroker(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def run_broker(
-    static: Mapping[str, str], env: Environment, *, simulated_clock: bool = False
+    static: Mapping[str, str],
+    env: Environment,
+    *,
+    simulated_clock: bool = False,
+    faults: Tally | None = None,
+    passwords: Mapping[str, str] | None = None,
+    prepare: Callable[[Node, Service], Awaitable[None]] | None = None,
 ) -> AsyncIterator[RunningBroker]:
-    """Serve with these checked settings until the block ends, then stop cleanly."""
+    """Serve with these checked settings until the block ends, then stop cleanly.
+
+    With `faults`, which counts their strikes, they are allowed. `prepare` runs before any client is let in.
+    """
     node = Node(static, env, simulated_clock=simulated_clock)
     config = node.static_config
     async with contextlib.AsyncExitStack() as stack:
@@ -41,7 +52,10 @@ async def run_broker(
         if config.etcd_endpoints:
             import_http()  # Other brokers call over HTTP, and a failover should not wait for this.
         await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
-        service = Service(node)
+        apis = (each.title for each in APIS.values())
+        service = Service(node, Faults(node, apis, faults) if faults else None, passwords)
+        if prepare:
+            await prepare(node, service)
         node.tasks.start(service.accounts.keep_current(env.threads))
         stack.callback(service.stop_waiting)
         limiter = ConnectionLimiter(config.max_connections, env.clock)

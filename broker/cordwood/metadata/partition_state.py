@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cordwood.config import TopicConfig
-from cordwood_client.errors import ElectionNotNeeded, EligibleLeadersNotAvailable, PreferredLeaderNotAvailable
+from cordwood_client.errors import (
+    ElectionNotNeeded,
+    EligibleLeadersNotAvailable,
+    InvalidRequest,
+    PreferredLeaderNotAvailable,
+)
 
 
 class Offer(NamedTuple):
@@ -130,11 +135,26 @@ def elect(
 
 
 def elect_on_request(
-    state: PartitionState, live: Mapping[int, int], config: TopicConfig, *, unclean: bool
+    state: PartitionState,
+    live: Mapping[int, int],
+    config: TopicConfig,
+    *,
+    unclean: bool,
+    leader: int | None = None,
 ) -> PartitionState:
-    """An operator asks for the preferred leader, or for any leader where there is none."""
-    if state.leader is not None if unclean else state.leader == state.replicas[0]:
+    """An operator asks for the preferred leader, for a certain one, or for any where there is none."""
+    if (
+        state.leader is not None
+        if unclean
+        else state.leader == (state.replicas[0] if leader is None else leader)
+    ):
         raise ElectionNotNeeded(f"Broker {state.leader} leads it already.")
+    if leader is not None:
+        if leader not in state.replicas:
+            raise InvalidRequest(f"Broker {leader} has no replica of it. Choose one of {state.replicas}.")
+        if leader not in (in_sync := [node for node in state.isr if node in live]):
+            raise PreferredLeaderNotAvailable(f"Broker {leader} is away or behind. Wait until it is in sync.")
+        return _elected(state, sorted(in_sync, key=lambda node: node != leader), live, config)
     elected = elect(state, live, replace(config, unclean_leader_election_enable=unclean), rebalance=True)
     if unclean and elected.leader is None:
         raise EligibleLeadersNotAvailable(f"None of its brokers runs. Start one of {state.replicas}.")

@@ -62,6 +62,10 @@ class DiskMonitor:
     async def run(self) -> None:
         await self._reconciler.run(lambda: _LOOK_SECONDS if self.is_full else None)
 
+    async def look(self) -> None:
+        """For room, now."""
+        await self._reconciler.done()
+
     def _note(self, change: MetadataDelta) -> None:
         if keys.FULL in change.kinds:  # A commit that timed out may land after the disk has room again.
             self._reconciler.request()

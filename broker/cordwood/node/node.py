@@ -71,6 +71,8 @@ class Node:
         self.path = Path(self.static_config.log_dir).expanduser().absolute()
         self.halted: asyncio.Future[CordwoodError] = asyncio.get_running_loop().create_future()
         """Gets the reason, if the broker finds that it must not go on."""
+        self.hands_over = True
+        """False if the whole cluster stops at once."""
         self._static = static
         self._cleanup = contextlib.AsyncExitStack()
         self._admin_lock = asyncio.Lock()
@@ -143,7 +145,7 @@ class Node:
 
     async def hand_over(self) -> None:
         """Let other brokers take over what this one leads. Call it while the listeners still answer."""
-        if not (self.identity.clustered and self.metadata.store.has_lease):
+        if not (self.hands_over and self.identity.clustered and self.metadata.store.has_lease):
             return
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_HAND_OVER_SECONDS):
@@ -217,9 +219,14 @@ class Node:
             await self._claim_producer_ids()
         return producer_id
 
-    async def _claim_producer_ids(self) -> None:
+    async def skip_producer_ids(self, below: int) -> None:
+        """Producers from before the data was wiped may still use those."""
+        while next(self._producer_ids, -1) < below:
+            await self._claim_producer_ids(below)
+
+    async def _claim_producer_ids(self, least: int = 0) -> None:
         store = self.metadata.store
-        first = store.get(keys.NEXT_PRODUCER_ID, 0)
+        first = max(least, store.get(keys.NEXT_PRODUCER_ID, 0))
         block = {keys.NEXT_PRODUCER_ID: first + _PRODUCER_ID_BLOCK}
         if await store.commit(block, store.unchanged(keys.NEXT_PRODUCER_ID)):
             self._producer_ids = iter(range(first, first + _PRODUCER_ID_BLOCK))

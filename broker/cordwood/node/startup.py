@@ -76,7 +76,7 @@ async def open_storage(
         check_fits(directory.identity, config, path)
     if not config.etcd_endpoints:
         identity = directory.identity or MetaProperties(
-            env.new_id(), config.node_id, env.new_id(), clustered=False
+            config.cluster_id or env.new_id(), config.node_id, env.new_id(), clustered=False
         )
         ledger = await env.threads.run(directory.open_ledger, identity)
         metadata = MetadataCache(LedgerStore(ledger, env.threads), config.node_id, env.new_id(), static)
@@ -88,7 +88,7 @@ async def open_storage(
     cleanup.push_async_callback(store.close)
     await retry_while_etcd_is_down(store.open)
     cluster_id = await retry_while_etcd_is_down(
-        lambda: agree_on_cluster(store, directory.identity, path, env.new_id())
+        lambda: agree_on_cluster(store, directory.identity, path, config.cluster_id or env.new_id())
     )
     remembered = await env.threads.run(directory.ledger_values) if directory.identity else {}
     check_store(store, remembered)

@@ -11,6 +11,7 @@ from uuid import UUID
 from cordwood.platform.clock import Clock, SystemClock
 from cordwood.platform.filesystem import FileSystem, LocalFileSystem
 from cordwood.platform.network import Network, SystemNetwork
+from cordwood.platform.outages import FillableFileSystem
 from cordwood.platform.threads import SystemThreads, Threads
 
 
@@ -33,5 +34,6 @@ class Environment:
         return text
 
 
-def system_environment() -> Environment:
-    return Environment(SystemClock(), LocalFileSystem(), SystemThreads(), SystemRandom(), SystemNetwork())
+def system_environment(*, allow_faults: bool = False) -> Environment:
+    fs = FillableFileSystem() if allow_faults else LocalFileSystem()
+    return Environment(SystemClock(), fs, SystemThreads(), SystemRandom(), SystemNetwork())

@@ -33,6 +33,7 @@ class Layout(NamedTuple):
     flexible: bool
     read_request: Callable[[Reader], Message]
     write_reply: Callable[[Message], bytes]
+    reply_fields: list[Field]
 
 
 @functools.cache
@@ -41,7 +42,15 @@ def layout_of(api: str, version: int) -> Layout:
     _import_kio()
     package = importlib.import_module(f"kio.schema.{api}.v{version}")
     request, reply = (getattr(package, name) for name in sorted(package.__all__))
-    return Layout(request.__flexible__, codec_of(request).read, codec_of(reply).write)
+    return Layout(request.__flexible__, codec_of(request).read, codec_of(reply).write, _fields(reply))
+
+
+@functools.cache
+def kafka_errors() -> dict[str, tuple[int, bool]]:
+    """All of Kafka's, by name: the code, and whether clients retry."""
+    _import_kio()
+    codes = importlib.import_module("kio.schema.errors").ErrorCode
+    return {each.name.upper(): (int(each), each.retriable) for each in codes if each}
 
 
 @functools.cache

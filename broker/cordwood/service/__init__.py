@@ -1,7 +1,7 @@
 """Every operation, once, for all doors. Failures are the typed errors of `cordwood_client.errors`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TypeVar
 
 from cordwood.config import NEVER
@@ -11,6 +11,7 @@ from cordwood.service.access_lists import Acls
 from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
 from cordwood.service.erasure import Erasures
+from cordwood.service.faults import Faults
 from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
@@ -33,12 +34,15 @@ _TURN_SECONDS = 0.002
 class Service:
     """All that a door may use. It does not give out its node."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(
+        self, node: Node, faults: Faults | None = None, passwords: Mapping[str, str] | None = None
+    ) -> None:
+        """`passwords` are of users who exist only while this process runs."""
+        self._node, self.faults = node, faults
         self.env, self.config, self.log_dir = node.env, node.static_config, node.path
         self.peer_handler = node.peers.handler_for
         self.acls = Acls(node)
-        self.accounts = Accounts(self.config, self.acls.lists)
+        self.accounts = Accounts(self.config, self.acls.lists, passwords or {})
         self.users = Users(node, self.accounts)
         self.quotas = Quotas(node)
         limit_bytes = self.config.queued_max_request_bytes

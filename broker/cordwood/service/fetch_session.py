@@ -45,6 +45,10 @@ class FetchSession:
         """Those that may have something to tell. One that was just served comes last."""
         return [self._entries[each].target for each in self._due]
 
+    @property
+    def partitions(self) -> Iterable[_Key]:
+        return self._entries.keys()
+
     def update(self, targets: Sequence[FetchTarget], forgotten: Iterable[_Key]) -> bool:
         """Take in a fetch. False if there is no room for its partitions."""
         for key in forgotten:

@@ -84,9 +84,12 @@ class Writes:
         batch: Buffer,
         acks: int,
         in_transaction: bool = False,
+        keep_timestamps: bool = False,
     ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
-        (outcome,) = self.append_all(principal, topic, partition, [batch], acks, in_transaction)
+        (outcome,) = self.append_all(
+            principal, topic, partition, [batch], acks, in_transaction, keep_timestamps
+        )
         if isinstance(outcome, CordwoodError):
             raise outcome
         return outcome
@@ -99,6 +102,7 @@ class Writes:
         batches: Sequence[Buffer],
         acks: int,
         in_transaction: bool = False,
+        keep_timestamps: bool = False,
     ) -> list[Produced | CordwoodError]:
         """What `append` would return or raise for each in turn, for less work. They share one `commit`.
 
@@ -111,9 +115,10 @@ class Writes:
         began = self.traffic.latency.wants_sample and self._node.clock.monotonic()
         clock, rules = self._node.clock, replica.log.admission_rules
         admitted, refused, now_ms = [], {}, clock.now_ms()
+        shifts = clock.offset_ms and not keep_timestamps
         for place, batch in enumerate(batches):
             try:
-                checked = admit(_in_broker_time(batch, clock) if clock.offset_ms else batch, rules, now_ms)
+                checked = admit(_in_broker_time(batch, clock) if shifts else batch, rules, now_ms)
                 if checked[_FLAGS_AT] & TRANSACTIONAL and not in_transaction:
                     raise TransactionalIdAuthorizationFailed(
                         f"The batch for {rules.partition} is transactional, "

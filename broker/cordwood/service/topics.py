@@ -131,9 +131,14 @@ class Topics:
         return None
 
     async def elect(
-        self, principal: Principal, partitions: Collection[Partition] | None, *, unclean: bool
+        self,
+        principal: Principal,
+        partitions: Collection[Partition] | None,
+        *,
+        unclean: bool,
+        leader: int | None = None,
     ) -> dict[Partition, CordwoodError | None]:
-        """Give each its preferred leader, or with `unclean` any. None is all that need it."""
+        """Give each its preferred leader, `leader`, or with `unclean` any. None is all that need it."""
         authorize(principal, AclOperation.ALTER, CLUSTER)
         metadata = self._metadata
         await metadata.store.catch_up()
@@ -142,7 +147,7 @@ class Topics:
             named = [
                 (name, each.partition) for name, topic in metadata.topics.items() for each in topic.partitions
             ]
-        outcomes = await self._node.controller.elect_on_request(named, unclean=unclean)
+        outcomes = await self._node.controller.elect_on_request(named, unclean=unclean, leader=leader)
         await self._node.settled()
         return {
             each: error

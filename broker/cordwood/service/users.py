@@ -35,7 +35,7 @@ class Users:
         self._table = Table(node.metadata, keys.USERS, MAX_USERS, self._note)
         config = node.static_config
         is_locked = all(each.needs_sign_in for each in config.listeners) and not config.etcd_endpoints
-        if is_locked and not (config.users_file or self._table.rows):
+        if is_locked and not (config.users_file or accounts.given or self._table.rows):
             raise InvalidConfig(
                 f"Listener {config.listeners[0].name} needs sign-in, but cordwood.users.file is not set. "
                 "Make one with: cordwood users FILE --add NAME --role admin"
@@ -79,6 +79,10 @@ class Users:
         if name in self._accounts.in_file and any(changes.values()):
             raise UnacceptableCredential(
                 f"User {name!r} is in cordwood.users.file, which wins. Change it with `cordwood users`."
+            )
+        if name in self._accounts.given and any(changes.values()):
+            raise UnacceptableCredential(
+                f"User {name!r} is in the broker's variables, which win. Change those."
             )
         for mechanism, each in changes.items():
             if mechanism not in DIGESTS:

@@ -12,7 +12,6 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from cordwood_client.errors import BrokerNotAvailable, error_named
 
@@ -21,10 +20,10 @@ _spares: list["HostProcess"] | None = None
 
 
 class HostProcess:
-    """Runs one broker at a time."""
+    """Runs one broker or store at a time."""
 
     def __init__(self, log_path: Path) -> None:
-        self._log_path = log_path
+        self._log_path, self.owes_reply = log_path, False
         with log_path.open("ab") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "cordwood.testing.host"],
@@ -41,33 +40,19 @@ class HostProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def start_broker(self, settings: Mapping[str, str], log_path: Path) -> None:
-        self._log_path = log_path
-        reply = self._ask({"settings": settings, "log": str(log_path)})
-        if "error" in reply:
-            raise error_named(reply["error"], reply["message"])
+    def send(self, request: Mapping[str, object]) -> None:
+        """Then call `receive`. Several processes can work in between."""
+        assert self._process.stdin
+        self._log_path = Path(str(request.get("log", self._log_path)))
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+        self.owes_reply = True
 
-    def stop_broker(self) -> None:
-        self._ask({})
-
-    def release(self) -> None:
-        """Call it when no broker runs."""
-        if _spares is not None and self.is_alive:
-            _spares.append(self)
-        else:
-            self.kill()
-
-    def kill(self) -> None:
-        with self._process:
-            self._process.kill()
-
-    def _ask(self, request: Mapping[str, object]) -> dict[str, Any]:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        line = b""
+    def receive(self) -> None:
+        replies, line = self._process.stdout, b""
+        assert replies
         try:
-            with contextlib.suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
-                requests.write(json.dumps(request).encode() + b"\n")
+            with selectors.DefaultSelector() as selector:
                 selector.register(replies, selectors.EVENT_READ)
                 if selector.select(_REPLY_SECONDS):
                     line = replies.readline()
@@ -77,7 +62,24 @@ class HostProcess:
         if not line:
             log = self._log_path.read_text(errors="replace")
             raise BrokerNotAvailable(f"The broker's process died or hung. This is its log:\n{log}")
-        return dict(json.loads(line))
+        self.owes_reply = False
+        if reply := json.loads(line):
+            raise error_named(reply["error"], reply["message"])
+
+    def ask(self, request: Mapping[str, object]) -> None:
+        self.send(request)
+        self.receive()
+
+    def release(self) -> None:
+        """Call it when it runs nothing."""
+        if _spares is not None and self.is_alive and not self.owes_reply:
+            _spares.append(self)
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        with self._process:
+            self._process.kill()
 
 
 def acquire_host(log_path: Path) -> HostProcess:

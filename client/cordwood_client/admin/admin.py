@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from cordwood_client.admin.access import AccessOperations
 from cordwood_client.admin.erasure import ErasureOperations
+from cordwood_client.admin.faults import FaultOperations
 from cordwood_client.admin.groups import GroupAdmin
 from cordwood_client.admin.insight import broker_config_path, config_changes
 from cordwood_client.admin.transactions import TransactionAdmin
@@ -33,7 +34,9 @@ Assignment = Sequence[Sequence[int]]
 """For each partition, the ids of the brokers that hold it."""
 
 
-class Admin(GroupAdmin, TransactionAdmin, AccessOperations, ErasureOperations, UndoOperations):
+class Admin(
+    GroupAdmin, TransactionAdmin, AccessOperations, FaultOperations, ErasureOperations, UndoOperations
+):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 
     def __init__(self, bootstrap_servers: Servers = None, config: Properties | None = None) -> None:
@@ -148,11 +151,17 @@ class Admin(GroupAdmin, TransactionAdmin, AccessOperations, ErasureOperations, U
         return dict((await self._call(request))["overrides"])
 
     async def elect_leaders(
-        self, partitions: Iterable[tuple[str, int]] | None = None, *, unclean: bool = False
+        self,
+        partitions: Iterable[tuple[str, int]] | None = None,
+        *,
+        unclean: bool = False,
+        leader: int | None = None,
     ) -> dict[TopicPartition, CordwoodError | None]:
-        """Give these, or all that need it, their preferred leader; with `unclean`, any. Returns why not."""
+        """Give these, or all that need it, their preferred leader or `leader`; with `unclean`, any."""
         named = None if partitions is None else [TopicPartition(*each)._asdict() for each in partitions]
-        reply = await self._call(Request("POST", "/v1/elections", {"partitions": named, "unclean": unclean}))
+        reply = await self._call(
+            Request("POST", "/v1/elections", {"partitions": named, "unclean": unclean, "leader": leader})
+        )
         return {partition_in(each): error_in(each) for each in reply["partitions"]}
 
     async def api_versions(self, broker_id: int) -> dict[str, Any]:

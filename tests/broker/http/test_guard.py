@@ -15,7 +15,7 @@ PAGES = {each for each in served_routes() if each.startswith("GET") and "/v1/" n
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     with Secrets(tmp_path_factory.mktemp("guarded")).broker(
-        "SASL_PLAINTEXT", arguments=["--simulated-clock"]
+        "SASL_PLAINTEXT", arguments=["--simulated-clock", "--allow-faults"]
     ) as broker:
         yield broker
         assert not any(password in broker.log for password in PASSWORDS.values())

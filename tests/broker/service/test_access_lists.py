@@ -67,7 +67,7 @@ class Lists:
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     secrets = Secrets(tmp_path_factory.mktemp("lists"))
-    with secrets.broker(PROTOCOL, SETTINGS, ["--simulated-clock"]) as broker:
+    with secrets.broker(PROTOCOL, SETTINGS, ["--simulated-clock", "--allow-faults"]) as broker:
         lists = Lists(broker, secrets)
         with lists.admin:
             lists.admin.set_password(TEAM, PASSWORD)

@@ -76,3 +76,28 @@ def test_wrongly_marked(cordwood_broker):
     (_, log) = output.split("Cordwood broker log")
     assert "Advanced the clock by 1234 ms" in log
     assert "Advanced the clock by 86400000 ms" not in log
+
+
+def test_a_session_broker_reports_each_test_apart_and_an_idle_fault_fails_its_test(run_pytest):
+    output = run_pytest("""
+import pytest
+
+@pytest.fixture(scope="session")
+def cordwood_session_arguments():
+    return {"settings": {"num.partitions": 2}}
+
+def test_first(cordwood_session_broker):
+    cordwood_session_broker.produce("earlier", "x")
+
+def test_accident(cordwood_session_broker):
+    cordwood_session_broker.produce("later", "x", partition=1)
+    cordwood_session_broker.drop_next_reply("Produce")
+
+def test_afterwards(cordwood_session_broker):
+    assert len(cordwood_session_broker.read("earlier")) == 1
+""")
+    assert "1 failed, 2 passed" in output
+    report, state, log = output.replace("Cordwood broker log", "Cordwood topics").split("Cordwood topics")
+    assert "drop-reply for Produce struck 0 of 1" in report
+    assert "Topic 'later': partition 0 is empty at offset 0; partition 1 has offsets 0 to 0." in state
+    assert "Created topic later" in log and "Created topic earlier" not in log

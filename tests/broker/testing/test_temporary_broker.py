@@ -140,7 +140,7 @@ def test_mistakes_raise_typed_errors(cordwood_broker):
 
 def test_a_broker_that_died_is_reported_with_its_log():
     with pytest.raises(errors.BrokerNotAvailable, match="Ready on"), TemporaryBroker() as broker:
-        os.kill(broker._host._process.pid, signal.SIGKILL)
+        os.kill(broker._scope[0].host._process.pid, signal.SIGKILL)
 
 
 def run_python(script, temporary):

@@ -15,7 +15,7 @@ from cordwood.platform import Threads
 from cordwood.service.access.acls import AccessLists
 from cordwood.service.access.principals import ANONYMOUS_NAME, Account, Role
 from cordwood.service.access.scram import DIGESTS, ITERATIONS, SALT_BYTES, Credential, derive, wrong_password
-from cordwood.service.access.users import ROLES, User, read_users
+from cordwood.service.access.users import ROLES, User, new_user, read_users
 from cordwood_client.errors import InvalidConfig
 
 logger = logging.getLogger(__name__)
@@ -24,22 +24,25 @@ _RELOAD_SECONDS = 1
 
 
 class Accounts:
-    def __init__(self, config: BrokerConfig, lists: AccessLists | None) -> None:
+    def __init__(self, config: BrokerConfig, lists: AccessLists | None, passwords: Mapping[str, str]) -> None:
         self._path = Path(config.users_file) if config.users_file else None
         self._lists = lists
         self._mapper = PrincipalMapper(config.ssl_principal_mapping_rules if lists else "")
         self._default_role = ROLES.get(config.users_default_role, Role.ADMIN if lists else Role.READ_WRITE)
         self._anonymous = Account(ANONYMOUS_NAME, Role.ADMIN, lists=lists)
         self.in_file: dict[str, User] = {}
+        self.given = {name: new_user(Role.ADMIN, each) for name, each in passwords.items()}
         self._stored: dict[str, User] = {}
         self._users: dict[str, User] = {}
-        """Of both. The file wins."""
+        """Of all three, in that order of precedence."""
         self._accounts: dict[str, Account] = {}
         self._secret = secrets.token_bytes(32)
         self._proven: dict[str, bytes] = {}
         """A keyed digest of each password that has passed. HTTP sends it with every request."""
         # A thread of its own, so that a flood of guesses cannot hold up reads from the disk.
         self._hashing = ThreadPoolExecutor(1, thread_name_prefix="cordwood-sign-in")
+        for name in self.given:
+            self._update(name)
         if self._path:
             self._adopt(read_users(self._path))
 
@@ -55,6 +58,7 @@ class Accounts:
                     if complaint != str(error):
                         logger.error("The users stay as they were. %s", error)
                     complaint = str(error)
+            await asyncio.Event().wait()  # Users without a file need the thread too.
         finally:
             self._hashing.shutdown(wait=False, cancel_futures=True)
 
@@ -111,7 +115,10 @@ class Accounts:
             self._update(name)
 
     def _update(self, name: str) -> None:
-        before, user = self._users.pop(name, None), self.in_file.get(name) or self._stored.get(name)
+        before, user = (
+            self._users.pop(name, None),
+            self.in_file.get(name) or self.given.get(name) or self._stored.get(name),
+        )
         if before and not (user and before.credentials.items() <= user.credentials.items()):
             self._accounts.pop(name).revoked = True
             self._proven.pop(name, None)
