@@ -21,6 +21,7 @@ from cordwood_client.local_errors import IllegalState
 T = TypeVar("T")
 
 POLL_SECONDS = 0.01
+_ELECTION_SECONDS = 0.5
 _patience = ContextVar("patience", default=30)
 """In seconds."""
 PASSING = (
@@ -137,9 +138,15 @@ class Deployment:
 
     def kill(self, server: Server) -> None:
         if host := self._detach(server, keep_requests=True):
-            host.kill()
-            if self._store:  # The others need not wait for its session to run out.
-                self._store.ask({"expire": f"/cordwood/claims/{server.node_id}"})
+            try:
+                # Its connections break only after the election: a client that is told of the old leader
+                # would wait a second before it asked again.
+                if self._store:
+                    host.freeze()
+                    self._store.ask({"expire": f"/cordwood/claims/{server.node_id}"})
+                    self._await_elections()
+            finally:
+                host.kill()
 
     def answering(self) -> list[Server]:
         return [each for each in self.require_open() if each.answers]
@@ -231,6 +238,17 @@ class Deployment:
         if node_id is None or not (server := self.servers[node_id - 1]).answers:
             raise errors.LeaderNotAvailable(f"No running broker {does}. Start or resume those that hold it.")
         return server
+
+    def _await_elections(self) -> None:
+        running = {each.node_id for each in self.answering()}
+        for server in self.answering():
+            for _ in range(round(_ELECTION_SECONDS / POLL_SECONDS)):
+                states = (
+                    each for topic in server.call("GET", "/topics")["topics"] for each in topic["partitions"]
+                )
+                if all(each["leader"] in running or running.isdisjoint(each["isr"]) for each in states):
+                    break
+                time.sleep(POLL_SECONDS)
 
     def _start_all(self) -> None:
         if self.is_cluster:

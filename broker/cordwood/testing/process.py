@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import selectors
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -76,6 +77,10 @@ class HostProcess:
             _spares.append(self)
         else:
             self.kill()
+
+    def freeze(self) -> None:
+        """Until it is killed."""
+        self._process.send_signal(signal.SIGSTOP)
 
     def kill(self) -> None:
         with self._process:
