@@ -29,6 +29,7 @@ from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 
 logger = logging.getLogger("cordwood")
 
+_MOUNTED_FILE = "/mnt/shared/config/server.properties"
 _VOLUMES = (
     "/var/lib/kafka/data",
     "/var/lib/kafka",
@@ -98,7 +99,8 @@ def _settings(arguments: argparse.Namespace, kafkas: Mapping[str, str]) -> Check
         "cordwood.etcd": arguments.etcd,
     }
     given = [*arguments.override, *((key, value) for key, value in flags.items() if value is not None)]
-    file = read_properties(arguments.file) if arguments.file else {}
+    path = arguments.file or (arguments.kafka_env and os.path.exists(_MOUNTED_FILE) and _MOUNTED_FILE)
+    file = read_properties(path) if path else {}
     if kafkas:  # As in Kafka's images, the variables beat the file.
         file = _in_mounted_volume(file | dict(kafkas))
     if arguments.listen:

@@ -8,7 +8,7 @@ from cordwood.config import foreign
 from cordwood.config.static import set_variables
 from cordwood.config.table import BROKER, BROKER_ALIASES
 from cordwood.config.values import quoted
-from cordwood_client.errors import InvalidConfig
+from cordwood_client.errors import CordwoodError, InvalidConfig
 
 _PREFIXES = ("KAFKA_", "KAFKA_CFG_")
 """The later one wins."""
@@ -97,7 +97,12 @@ def _check_alone(settings: Mapping[str, str]) -> list[str]:
             f"Keep a single service with the roles broker,controller, or {remedy}."
         )
     factors = (text for name, text in settings.items() if name.endswith(".replication.factor"))
-    if "controller" not in roles or any(each != "1" for each in factors):
+    is_a_later_one = "zookeeper.connect" in settings and settings.get("broker.id", "1") not in (
+        "-1",
+        "0",
+        "1",
+    )
+    if is_a_later_one or "controller" not in roles or any(each != "1" for each in factors):
         return [
             f"This broker runs alone, though its variables suggest others. It joins none of them: {remedy}."
         ]
@@ -143,7 +148,12 @@ def _passwords(
         if name.endswith(_JAAS)
     ]
     if path := _JAAS_FILE.search(variables.get("KAFKA_OPTS", "")):
-        texts += _JAAS_SECTION.findall(_JAAS_COMMENT.sub(lambda found: found[1] or "", read_file(path[1])))
+        try:
+            texts += _JAAS_SECTION.findall(
+                _JAAS_COMMENT.sub(lambda found: found[1] or "", read_file(path[1]))
+            )
+        except CordwoodError as error:  # bitnami's image writes that file itself, from the lists.
+            warnings.append(f"No users come from the file in KAFKA_OPTS. {error}")
     sources = [_jaas_users(text) for listener, text in texts if not listener or listener not in controllers]
     if len({frozenset(each) for each in sources if each}) > 1:
         warnings.append("The listeners have different users, but here each user can sign in on all of them.")

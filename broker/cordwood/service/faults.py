@@ -176,7 +176,7 @@ def checked(fault: Fault, apis: Collection[str]) -> Fault:
     if not all(each.isascii() and len(each) <= _MAX_NAME_LENGTH for each in (fault.id, fault.topic or "")):
         raise InvalidRequest(f"A fault's id and topic have up to {_MAX_NAME_LENGTH} ASCII characters.")
     return fault._replace(
-        kind=kind,
+        kind=kind.value,
         api=None if fault.api is None else one_of("API", fault.api, apis),
         error=None if fault.error is None else one_of("error", fault.error, kafka_errors()),
     )

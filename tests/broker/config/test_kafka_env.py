@@ -89,3 +89,9 @@ def test_topics_may_be_listed_on_lines():
 def test_what_cannot_be_honoured_is_refused_plainly(text, said):
     with pytest.raises(InvalidConfig, match=said):
         read(text)
+
+
+@pytest.mark.parametrize("text", ["KAFKA_BROKER_ID=2", "KAFKA_DEFAULT_REPLICATION_FACTOR=3"])
+def test_what_looks_like_one_of_several_brokers_gets_a_warning(text):
+    assert not read("KAFKA_ZOOKEEPER_CONNECT=zk KAFKA_BROKER_ID=1").warnings
+    assert "runs alone" in read(f"KAFKA_ZOOKEEPER_CONNECT=zk {text}").warnings[0]
