@@ -95,7 +95,8 @@ _URLS = MatchesPattern(
     "Invalid value {value} for configuration {name}: Expected URLs such as http://127.0.0.1:2379.",
 )  # fmt: skip
 _AUTHORIZER = MatchesPattern(
-    r"|org\.apache\.kafka\.metadata\.authorizer\.StandardAuthorizer|kafka\.security\.authorizer\.AclAuthorizer",
+    r"|org\.apache\.kafka\.metadata\.authorizer\.StandardAuthorizer"
+    r"|kafka\.security\.(authorizer\.|auth\.Simple)AclAuthorizer",
     "Kafka's class, or empty",
     "{name} cannot be honoured: Cordwood cannot load Java classes. For access lists, use "
     "org.apache.kafka.metadata.authorizer.StandardAuthorizer.",
