@@ -20,6 +20,7 @@ from cordwood_client.errors import UnknownTopicId
 
 _MAX_KEPT_ITEMS = 200
 _TOPIC_RESOURCE = 2
+_GROUP_ERRORS_SINCE = 2
 _BY_PARTITION_ALONE = ("fetch", "metadata")
 """Clients take an error of the whole reply for a broken session or cluster."""
 
@@ -97,6 +98,13 @@ def _refusal(call: Call, api: Api, request: Message, fault: Fault) -> Reply:
     reply = error_reply(layout.reply_fields, request, error.code, str(error))
     if api.name in _BY_PARTITION_ALONE:
         reply["error_code"] = 0
+    elif api.name == "offset_fetch" and call.version >= _GROUP_ERRORS_SINCE:
+        is_of_a_partition = "TOPIC" in error.name or error.name == "UNSTABLE_OFFSET_COMMIT"
+        for group in reply.get("groups", [reply]):
+            if is_of_a_partition:
+                group["error_code"] = 0
+            else:
+                group["topics"] = []
     if api.name == "fetch":
         call.session.end_fetches()
     elif api.name == "metadata":

@@ -88,6 +88,14 @@ def test_an_error_reaches_a_partition_that_rests_in_a_fetch_session(kit, wire):
     assert (reply["error_code"], reply["responses"][0]["topic"], error_codes(reply)) == (0, "t", {1})
 
 
+@pytest.mark.parametrize(("error", "codes"), [("NOT_COORDINATOR", [16]), ("UNSTABLE_OFFSET_COMMIT", [0, 88])])
+def test_an_error_in_fetching_offsets_is_the_groups_or_the_partitions(kit, wire, error, codes):
+    kit.fail_next("OffsetFetch", error)
+    (group,) = wire.call("offset_fetch", 9, **kafka_operations()["offset_fetch"].request)["groups"]
+    partitions = (each for topic in group["topics"] for each in topic["partitions"])
+    assert [each["error_code"] for each in (group, *partitions)] == codes
+
+
 def test_a_dropped_reply_leaves_the_work_done_and_a_delay_holds_up_nobody_else(kit, wire):
     kit.drop_next_reply("Produce", times=2)
     wire.send("produce", 9, **produce_request("t", record()))
