@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 
 
@@ -27,12 +28,25 @@ class Billing:
             consumer.commit(offsets=done, asynchronous=False)
 
 
-def test_a_rebalance_bills_nothing_twice(cordwood_broker):
+@pytest.fixture
+def start_billing(cordwood_broker):
+    started = []
+
+    def start(**more):
+        started.append(Billing(cordwood_broker.client_config(), **more))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.consumer.close()
+
+
+def test_a_rebalance_bills_nothing_twice(cordwood_broker, start_billing):
     cordwood_broker.create_topic("orders", 2)
     cordwood_broker.produce_many("orders", [{"value": "tea", "partition": each} for each in (0, 1)])
-    first = Billing(cordwood_broker.client_config())
+    first = start_billing()
     first.work(2, 10)
-    second = Billing(cordwood_broker.client_config())
+    second = start_billing()
     cordwood_broker.wait_for_members("billing", 2, meanwhile=lambda: (first.work(), second.work()))
     cordwood_broker.produce_many("orders", [{"value": "cake", "partition": each} for each in (0, 1)])
     second.work(1, 10)
@@ -50,25 +64,25 @@ os._exit(0)  # Before it has billed the order.
 """
 
 
-def test_an_order_that_a_crashed_consumer_had_read_is_billed(cordwood_broker):
+def test_an_order_that_a_crashed_consumer_had_read_is_billed(cordwood_broker, start_billing):
     cordwood_broker.produce("orders", "tea")
     subprocess.run([sys.executable, "-c", CRASHING, cordwood_broker.bootstrap_servers], check=True)
     cordwood_broker.expire_members("billing")
-    billing = Billing(cordwood_broker.client_config())
+    billing = start_billing()
     billing.work(1, 5)
     assert billing.billed == [b"tea"]
 
 
-def test_falling_behind_retention_is_noticed(cordwood_broker):
+def test_falling_behind_retention_is_noticed(cordwood_broker, start_billing):
     cordwood_broker.create_topic("orders", config={"retention.ms": "1d"})
     cordwood_broker.produce("orders", "tea")
-    billing = Billing(cordwood_broker.client_config())
+    billing = start_billing()
     billing.work(1, 10)
     billing.consumer.close()
     cordwood_broker.produce("orders", "never billed")
     cordwood_broker.advance("2d")
     cordwood_broker.produce("orders", "cake")
-    billing = Billing(cordwood_broker.client_config(), **{"auto.offset.reset": "error"})
+    billing = start_billing(**{"auto.offset.reset": "error"})
     billing.work(1, 10)
     assert billing.errors == [KafkaError._AUTO_OFFSET_RESET]
 
@@ -85,10 +99,12 @@ def shout(config, *, crashes):
     producer.produce("loud", record.value().upper())
     producer.flush()
     if crashes:
+        consumer.close()
         return
     done = [TopicPartition("orders", 0, record.offset() + 1)]
     producer.send_offsets_to_transaction(done, consumer.consumer_group_metadata())
     producer.commit_transaction()
+    consumer.close()
 
 
 def test_each_order_is_copied_exactly_once(cordwood_broker):

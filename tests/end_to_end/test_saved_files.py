@@ -67,7 +67,7 @@ def topic(shared_broker, admin):
 @each_of(PROPERTIES)
 def test_server_properties(saved):
     path = saved("log.retention.hours=12\n# A note\nlog.cleanup.policy=compact,delete\n")
-    found = serve._settings(serve._parser().parse([path]))
+    found = serve._settings(serve._parser().parse([path]), {})
     assert found.values == {"log.retention.hours": "12", "log.cleanup.policy": "compact,delete"}
 
 

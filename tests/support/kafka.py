@@ -174,7 +174,11 @@ def run_tool(
     tool: str, *args: object, input: str = "", check: bool = True
 ) -> subprocess.CompletedProcess[str]:
     """Run `kafka-<tool>.sh` to its end. Unless `check` is off, a failure raises with the tool's output."""
-    result = subprocess.CompletedProcess(args, *_tool_driver.run(input, TOOLS[tool], *map(str, args)))
+    if tool == "transactions":  # It exits without closing its client, which would go on in a shared JVM.
+        command = tool_command(tool, *args)
+        result = subprocess.run(command, input=input, capture_output=True, text=True, timeout=_PATIENCE_S)
+    else:
+        result = subprocess.CompletedProcess(args, *_tool_driver.run(input, TOOLS[tool], *map(str, args)))
     if check and result.returncode != 0:
         raise RuntimeError(f"kafka-{tool} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
     return result

@@ -86,6 +86,8 @@ class RecordHelpers(Helpers):
 
     def _records(self, topic: str, index: int, offset: int | None, isolation: Isolation) -> Iterator[Record]:
         """Up to the end as it is at the first fetch. An offset outside the log is its start."""
+        if self._deployment.is_cluster:  # A new leader refuses this until it knows all that is committed.
+            self._deployment.call_leader(topic, index, "GET", "/offset?at=latest")
         end = None
         while end is None or (offset or 0) < end:
             query = f"/records?isolation_level={isolation}" + ("" if offset is None else f"&offset={offset}")
