@@ -293,6 +293,7 @@ async def test_the_floor_is_on_disk_before_a_change_is_announced(open_store, tmp
     reader, writer = await open_store(), await open_store()
     reader.own_counter, writer.own_counter = keys.commits("reader"), keys.commits("writer")
     fs, path, mended = LocalFileSystem(), tmp_path / "ledger", threading.Event()
+    turn = threading.Lock()  # A ledger that is read during a commit looks like an old copy.
 
     class LedgerOnThatDisk(Ledger):
         def commit(self, changes):
@@ -300,10 +301,12 @@ async def test_the_floor_is_on_disk_before_a_change_is_announced(open_store, tmp
                 mended.wait(PATIENCE_SECONDS)
             elif disk == "failing" and not mended.is_set():
                 raise StorageError("The disk is broken.")
-            super().commit(changes)
+            with turn:
+                super().commit(changes)
 
     def is_saved():
-        floor = read_ledger(fs, path).values.get(f"floor/{writer.own_counter}")
+        with turn:
+            floor = read_ledger(fs, path).values.get(f"floor/{writer.own_counter}")
         return floor == reader.revision("a")
 
     guard, saved = RestoreGuard(reader, LedgerOnThatDisk(fs, path, create=True), SystemThreads(), print), []
