@@ -12,6 +12,7 @@ from pathlib import Path
 from confluent_kafka import Producer
 
 from cordwood.testing import TemporaryBroker, TemporaryCluster
+from harness.meter import timed
 
 RUNS = 7
 LATER_TESTS = 20
@@ -75,12 +76,6 @@ def measure_plugin(directory):
     print(
         f"a run without a broker: {loaded:.3f} s, or {blocked:.3f} s with no plugin ({loaded / blocked:.2f}x)"
     )
-
-
-def timed(work, *arguments):
-    began = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - began
 
 
 def send(producer, count=1):

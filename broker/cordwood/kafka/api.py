@@ -85,9 +85,7 @@ def handles(
     def declare(handler: Handler) -> Handler:
         def start(call: Call, reader: Reader) -> Later:
             layout = layout_of(name, call.version)
-            reader.flexible = layout.flexible
-            reader.skip_tags()
-            request = layout.read_request(reader)
+            request = request_in(reader, layout)
 
             async def answer() -> Reply:
                 return framed_reply(key, layout, await handler(call, request))
@@ -99,6 +97,13 @@ def handles(
         return handler
 
     return declare
+
+
+def request_in(reader: Reader, layout: Layout) -> Message:
+    """What follows the client id."""
+    reader.flexible = layout.flexible
+    reader.skip_tags()
+    return layout.read_request(reader)
 
 
 def framed_reply(key: int, layout: Layout, reply: Message) -> Reply:

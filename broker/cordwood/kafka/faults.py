@@ -1,11 +1,11 @@
-"""A connection that notes each request and lets faults strike. Other brokers' connections know of neither."""
+"""A connection that notes each request and lets faults strike. Used only under --allow-faults."""
 
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
 from cordwood.kafka import dispatch
-from cordwood.kafka.api import Api, Call, Later, Reply, framed_reply
+from cordwood.kafka.api import Api, Call, Later, Reply, framed_reply, request_in
 from cordwood.kafka.connection import Connection
 from cordwood.kafka.error_replies import error_reply
 from cordwood.kafka.frames import ReadSpace
@@ -45,23 +45,16 @@ class FaultyConnection(Connection):
         if version not in api.versions:
             return False
         try:
-            call, layout = (
-                Call(service, session, version, reader.nullable_string() or ""),
-                layout_of(api.name, version),
-            )
-            reader.flexible = layout.flexible
-            reader.skip_tags()
-            request = layout.read_request(reader)
+            call = Call(service, session, version, reader.nullable_string() or "")
+            request = request_in(reader, layout_of(api.name, version))
         except BadRequest:
             return False
         kept = without_bytes(request) if reader.items <= _MAX_KEPT_ITEMS else {}
         assert isinstance(kept, dict)
         if api.name == "fetch" and request.get("session_epoch", 0) > 0:
             request["topics"] = _in_session(session, request["topics"])
-        topics, user = (
-            sorted({*_topics_in(request, service)}),
-            session.account.name if session.account else None,
-        )
+        topics = sorted({*_topics_in(request, service)})
+        user = session.account.name if session.account else None
         group = next(iter(request.get("groups") or [request]))
         group = group.get("group_id") if isinstance(group, dict) else group
         seen = SeenRequest(api.title, version, call.client_id, user, topics, group, kept)
