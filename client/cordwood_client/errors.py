@@ -319,6 +319,14 @@ class ElectionNotNeeded(CordwoodError, code=84, name="ELECTION_NOT_NEEDED"):
     """The partition already has the leader that was asked for."""
 
 
+class NoReassignmentInProgress(CordwoodError, code=85, name="NO_REASSIGNMENT_IN_PROGRESS"):
+    """The partition's replicas are not being moved."""
+
+
+class ReassignmentInProgress(CordwoodError, code=60, name="REASSIGNMENT_IN_PROGRESS"):
+    """Replicas are being moved already."""
+
+
 class ThrottlingQuotaExceeded(CordwoodError, code=89, name="THROTTLING_QUOTA_EXCEEDED", retriable=True):
     """The client is far over its quota."""
 

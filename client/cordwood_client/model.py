@@ -57,6 +57,16 @@ class Broker:
     id: int
     host: str
     port: int
+    rack: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reassignment:
+    """`replicas` are the target, and then those that it is `removing`."""
+
+    replicas: tuple[int, ...]
+    adding: tuple[int, ...]
+    removing: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,3 +92,10 @@ def expand_units(key: str, value: str) -> str:
     except InvalidConfig as error:
         raise InvalidConfig(f"Invalid value for {key}: {error}") from None
     return value
+
+
+def format_size(size_bytes: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size_bytes >= 1 << power:
+            return f"{size_bytes / (1 << power):,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size_bytes:,} byte{'' if size_bytes == 1 else 's'}"

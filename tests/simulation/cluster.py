@@ -8,6 +8,8 @@ from base64 import b64decode
 from pathlib import Path
 
 from cordwood.listener import run_broker
+from cordwood.node.membership import BrokerForgotten
+from cordwood.node.rebuilding import Joining
 from cordwood_client.errors import CordwoodError
 from simulation import etcd
 from simulation.environment import Clock, Disk, environment
@@ -34,11 +36,14 @@ class Broker:
         self.node = None
         """While it serves."""
         self.was_full = False
+        self.joining = Joining()
+        self.has_left = False
+        """Its cluster has forgotten it, so it is not started again."""
         self.flips = []
         """For each flipped bit: the file, and its bytes up to and with that bit."""
         self._network, self._random = network, random
         self._task = None
-        self._settings = {
+        self.settings = {
             **settings,
             "node.id": node_id,
             "log.dirs": DATA,
@@ -54,7 +59,7 @@ class Broker:
         return self.node is not None
 
     def start(self):
-        if not self.is_running:
+        if not (self.is_running or self.has_left):
             self.disk.sync_seconds = lambda: self._random.expovariate(1 / self.sync_seconds)
             self.process = self._network.scheduler.spawn(self.host)
             self._task = self.process.loop.create_task(self._serve())
@@ -77,7 +82,8 @@ class Broker:
 
     async def _serve(self):
         env = environment(self.process, self.clock, self.disk, self._network, self._random)
-        async with run_broker({name: str(value) for name, value in self._settings.items()}, env) as running:
+        settings = {name: str(value) for name, value in self.settings.items()}
+        async with run_broker(settings, env, joining=self.joining) as running:
             self.node = running.node
             raise await running.node.halted
 
@@ -87,6 +93,7 @@ class Broker:
         if task.cancelled():
             return
         error = task.exception()
+        self.has_left |= isinstance(error, BrokerForgotten)
         logger.warning("Exited: %s", error, exc_info=not isinstance(error, CordwoodError | OSError) and error)
         scheduler = self._network.scheduler
         scheduler.at(scheduler.now + _RESTART_SECONDS, None, lambda: self.process is process and self.start())
@@ -109,8 +116,12 @@ class Cluster:
     async def start(self):
         for broker in self.brokers.values():
             broker.start()
-        while not all(broker.is_serving for broker in self.brokers.values()):
+        while not self.is_serving:
             await asyncio.sleep(0.1)
+
+    @property
+    def is_serving(self):
+        return all(broker.is_serving or broker.has_left for broker in self.brokers.values())
 
     def stored(self, prefix):
         """What etcd holds under a prefix, by the rest of each key."""
@@ -122,9 +133,9 @@ class Cluster:
         """The replicas and the stored state of each (topic, partition) that has had an election."""
         states = self.stored("partitions/")
         return {
-            (name, index): (replicas, state)
+            (name, index): (state["replicas"], state)
             for name, topic in self.stored("topics/").items()
-            for index, replicas in enumerate(topic["assignment"])
+            for index in range(len(topic["assignment"]))
             if (state := states.get(f"{topic['id']}/{index}"))
         }
 
@@ -132,6 +143,7 @@ class Cluster:
         """Whether that broker, or every one, is in sync in all its partitions."""
         return all(
             state["leader"] is not None
+            and (node or not state.keys() & {"target", "retired"})
             and ({node or each for each in replicas} & {*replicas}) <= {*state["isr"]}
             for replicas, state in self.partitions().values()
         )
@@ -141,7 +153,8 @@ class Cluster:
         record = self.stored("topics/")[topic]
         start = self.stored(f"starts/{record['id']}/").get(str(partition), 0)
         logs = {}
-        for node in record["assignment"][partition]:
+        state = self.stored(f"partitions/{record['id']}/").get(str(partition), {})
+        for node in state.get("replicas", record["assignment"][partition]):
             logs[node] = ReplicaLog(start, [])
             if not self.brokers[node].is_serving:  # Until its recovery, a file may have a torn tail.
                 continue

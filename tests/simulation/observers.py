@@ -17,6 +17,10 @@ class MetadataObserver:
         self._undoing = {}
         store.watchers[self._note] = None
 
+    def forget_unsaved(self):
+        """etcd has lost its data. Its last commits may be ones that no broker has seen, or acted on."""
+        self.values = {}
+
     def _note(self, events):
         for path, event in events:
             key = path.removeprefix(ETCD_PREFIX).decode()

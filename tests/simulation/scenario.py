@@ -1,6 +1,7 @@
 """One run: a cluster, workloads and faults, all chosen by a seed. It takes over the process that runs it."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import random
@@ -11,14 +12,17 @@ from typing import NamedTuple
 
 import aiohttp
 
+from cordwood.storage import Damage, StaleView
 from cordwood_client import Admin
+from cordwood_client.errors import StorageError
 from simulation.cluster import Cluster
 from simulation.environment import Clock
 from simulation.nemesis import CLIENT_HOST, Nemesis
 from simulation.network import Connector, Network
 from simulation.observers import LogObserver, MetadataObserver, ReplicaObserver
 from simulation.scheduler import Scheduler
-from simulation.workloads import WORKLOADS
+from simulation.workloads import OPERATIONS, WORKLOADS
+from simulation.workloads.operations import Operation
 from support.history import Violation
 
 logger = logging.getLogger(__name__)
@@ -48,6 +52,7 @@ def simulate(seed, *, verbose=False):
     metadata = MetadataObserver(
         cluster.etcd.store, allows_unclean_election=cluster.settings["cordwood.ack.fsync"] == "false"
     )
+    cluster.etcd.on_loss.append(metadata.forget_unsaved)
     replicas = ReplicaObserver(cluster, metadata)
     violations = scheduler.run_until(scheduler.spawn(CLIENT_HOST).loop.create_task(_run(cluster, chance)))
     replicas.read_all_logs()
@@ -76,6 +81,7 @@ def _settings(chance):
         "leader.imbalance.check.interval.seconds": chance.choice((2, 300)),
         "log.cleaner.backoff.ms": chance.choice((200, 2000)),
         "log.flush.offset.checkpoint.interval.ms": chance.choice((1000, 60_000)),
+        "cordwood.scrub.interval.ms": chance.choice((-1, 5000)),
         "auto.create.topics.enable": "false",
         "group.min.session.timeout.ms": 1000,
         "group.consumer.min.session.timeout.ms": 4000,
@@ -93,10 +99,13 @@ async def _run(cluster, chance):
     healed = asyncio.Event()
     kinds = chance.sample(WORKLOADS, chance.randint(1, 2))
     kinds = [kind for kind in kinds if kind.takes_from_others] or kinds
+    kinds += [kind for kind in [chance.choice(OPERATIONS)] if kind and kind.suits(cluster, kinds)]
     workloads = [kind(cluster, chance, healed) for kind in kinds]
     nemesis = Nemesis(cluster, chance, may_lose_a_copy=cluster.settings["min.insync.replicas"] > 1)
     logger.info("%s with %s", [type(each).__name__ for each in workloads], cluster.settings)
     async with asyncio.timeout(RECOVERY_SECONDS), Admin(cluster.servers) as admin:
+        for workload in workloads:
+            await workload.before_start()
         await cluster.start()
         for workload in workloads:
             await workload.prepare(admin)
@@ -105,7 +114,8 @@ async def _run(cluster, chance):
     await nemesis.run(FAULT_SECONDS)
     logger.info("Healed")
     healed.set()
-    tasks[asyncio.create_task(_until_in_sync(cluster))] = "Replication"
+    operations = [task for task, each in zip(tasks, workloads, strict=True) if isinstance(each, Operation)]
+    tasks[asyncio.create_task(_until_in_sync(cluster, operations))] = "Replication"
     _, stuck = await asyncio.wait(tasks, timeout=RECOVERY_SECONDS)
     finished = not stuck and not any(task.exception() for task in tasks)
     violations = [violation for each in workloads for violation in each.violations(finished=finished)]
@@ -117,6 +127,22 @@ async def _run(cluster, chance):
     return violations
 
 
-async def _until_in_sync(cluster):
-    while not (all(broker.is_serving for broker in cluster.brokers.values()) and cluster.is_in_sync()):
+async def _until_in_sync(cluster, operations):
+    """The scrub must have found every flipped bit by then."""
+    scrubs = cluster.settings["cordwood.scrub.interval.ms"] > 0
+    while not (
+        all(each.done() for each in operations)
+        and cluster.is_serving
+        and cluster.is_in_sync()
+        and not (scrubs and any(map(_serves_a_flipped_bit, cluster.brokers.values())))
+    ):
         await asyncio.sleep(0.2)
+
+
+def _serves_a_flipped_bit(broker):
+    for replica in broker.node.replicas.held.values() if broker.node and broker.flips else ():
+        with contextlib.suppress(StaleView, StorageError):
+            view = replica.log.view()
+            if any(isinstance(each, Damage) for each in view.walk(view.kept_from, view.end_offset)):
+                return True
+    return False

@@ -310,7 +310,8 @@ class Cluster:
         return self._stored("partitions", topic, partition) or {}
 
     def replicas(self, topic, partition=0):
-        return self.etcd.get(f"topics/{topic}")["assignment"][partition]
+        first = self.etcd.get(f"topics/{topic}")["assignment"][partition]
+        return self.state(topic, partition).get("replicas", first)
 
     def await_state(self, topic, partition=0, **expected):
         def matches():

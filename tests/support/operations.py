@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from cordwood.http import _ROUTES
+from cordwood.peers.calls import LogMarks
+from cordwood.service.backup import Held
 from cordwood.web import web_routes
 from support.http_client import request
 from support.record_batches import batch
@@ -94,6 +96,7 @@ def kafka_operations(topic_id=None):
         "delete_groups": admin("DELETE group", {"groups_names": ["g"]}),
         "offset_delete": admin("DELETE group, READ topic", {**group, "topics": topics}),
         "elect_leaders": admin("ALTER cluster", {"topic_partitions": indexes}),
+        "alter_partition_reassignments": admin("ALTER cluster", {"topics": topics}),
         "create_acls": admin("ALTER cluster", {"creations": [{**nobody, "permission_type": 3}]}),
         "delete_acls": admin("ALTER cluster", {"filters": [{**kinds, "principal_filter": "User:x"}]}),
         "alter_user_scram_credentials": admin("ALTER cluster", {"deletions": [{"name": "x"}]}),
@@ -120,6 +123,7 @@ _PRODUCER = {"producer_id": 0, "producer_epoch": 0}
 _PARTITIONS = {"partitions": [{"topic": "t", "partition": 0}]}
 _AT_THE_START = [{"topic": "t", "partition": 0, "offset": 0}]
 _KEYS = {"topic": "t", "keys": ["k"]}
+_MARKS = dict.fromkeys(LogMarks._fields, 0) | {"topic_id": "x", "open_transactions": [], "leader": ""}
 PROBES = ("GET /v1/health", "GET /v1/ready")
 HTTP_OPERATIONS = {
     **dict.fromkeys(("GET /v1/topics", "GET /v1/groups", "GET /v1/transactions"), reader("")),
@@ -176,6 +180,26 @@ HTTP_OPERATIONS = {
     "POST /v1/acls": admin("ALTER cluster", {"acls": []}),
     "POST /v1/acls/delete": admin("ALTER cluster", {"filter": {"principal": "User:x"}}),
     "PATCH /v1/users/{user}": admin("ALTER cluster", {}),
+    **dict.fromkeys(("GET /v1/brokers", "GET /v1/reassignments"), reader("DESCRIBE cluster")),
+    "POST /v1/reassignments/proposal": reader(
+        "DESCRIBE cluster, DESCRIBE topic", {"topics": ["t"], "brokers": [1]}
+    ),
+    "POST /v1/reassignments": admin("ALTER cluster", _PARTITIONS),
+    **dict.fromkeys(
+        ("POST /v1/brokers/{broker}/drain", "POST /v1/brokers/balance"), admin("ALTER cluster", {})
+    ),
+    "DELETE /v1/brokers/{broker}/drain": admin("ALTER cluster"),
+    "POST /v1/backups": admin("ALTER cluster, READ topic", {"topics": ["t"]}),
+    "POST /v1/backups/read": admin("ALTER cluster", {"marks": _MARKS, "offset": 0, "end_offset": 0}),
+    "POST /v1/backups/compare": admin(
+        "ALTER cluster", {"marks": _MARKS, "held": dict.fromkeys(Held._fields, 0)}
+    ),
+    "POST /v1/restores": admin(
+        "ALTER cluster, CREATE topic, WRITE topic", {"name": "t", "first_offsets": [0]}
+    ),
+    **dict.fromkeys(("GET /v1/restores/{id}", "DELETE /v1/restores/{id}"), admin("ALTER cluster")),
+    "POST /v1/restores/{id}/partitions/{partition}": admin("ALTER cluster", {}),
+    "POST /v1/restores/{id}/finish": admin("ALTER cluster", {}),
     "POST /v1/elections": admin("ALTER cluster", {}),
     f"POST {_PARTITION}/producers/abort": admin("ALTER cluster", _PRODUCER),
     "POST /v1/faults": admin("ALTER cluster", {"kind": "error"}),

@@ -88,6 +88,8 @@ class CleanerState:
     """Only the cleaner's thread writes it."""
     requested_below: int = 0
     """For `reclaim`, from the event loop."""
+    compacting_to: int = 0
+    """How far any round has set out to go. Records from there on have superseded none."""
     moving_to: int = 0
     """The start that the cleaner last asked for. Any later one is news to it."""
 

@@ -103,6 +103,10 @@ class Cleaner:
             self.confirm_releases(())
         return future
 
+    def postpone_rounds(self) -> None:
+        """For a few seconds, so that a record which a backup will not hold supersedes none that it should."""
+        self._worker.copied_at_ms = self._clock.now_ms()
+
     def pacing(self, state: CleanerState) -> CompactionState:
         return self._worker.pacing(state)
 

@@ -32,6 +32,7 @@ RETENTION, COMPACTION, RECLAIM = "retention", "compaction", "freeing of disk spa
 _MAX_THROTTLE_SECONDS = 0.1
 _FREEING_SECONDS = 0.1
 _RECHECK_MS = 60_000
+_COPY_MS = 10_000
 
 
 class Cleaned(NamedTuple):
@@ -70,6 +71,8 @@ class CleanerWorker:
         self._busy: list[CleanerState] = []
         """The logs whose segments are being read or rewritten. Other logs' work goes on in their pauses."""
         self.failures = 0
+        self.copied_at_ms = -_COPY_MS
+        """When a backup last read a compacted log."""
 
     def run_waiting_rounds(self) -> None:
         """One turn for each log that waits now. Those that come due meanwhile wait for the next call."""
@@ -181,6 +184,10 @@ class CleanerWorker:
     def _plan_round(self, state: CleanerState, view: LogView, *, forced: bool) -> Round | Wait:
         if state.released:
             return Wait(NotInPolicy())
+        if 0 <= self._clock.now_ms() - self.copied_at_ms < _COPY_MS and not (
+            forced or state.log.config.internal
+        ):
+            return Wait(NotInPolicy(), self.copied_at_ms + _COPY_MS)
         broker, pacing = self._schedule.cadence.broker, self.pacing(state, forced=forced)
         return plan_round(view, state.log.config, broker, pacing, self._clock.now_ms())
 
@@ -203,7 +210,7 @@ class CleanerWorker:
         max_keys = key_map_capacity(self._schedule.cadence.broker)
         pacing = self.pacing(state, forced=forced)
         started, hold = self._clock.monotonic(), state.log.hold
-        self._compacting = state
+        self._compacting, state.compacting_to = state, max(state.compacting_to, verdict.end)
         self._busy.append(state)
         try:
             Compaction(

@@ -16,6 +16,9 @@ _COMMANDS = {
     "Run a broker": [
         (_BROKER, "serve", "start a broker"),
         (_BROKER, "cluster", "start etcd and several brokers on this machine"),
+        (_TOOLS, "brokers", "list the brokers, retire one, or even them out"),
+        (_BROKER, "backup", "copy topics and groups' positions to a directory"),
+        (_BROKER, "restore", "bring topics back from such a directory"),
         (_BROKER, "users", "list or change who may sign in"),
         (_TOOLS, "faults", "make a broker fail on demand, for tests"),
         (_BROKER, "demo", "show retention, compaction and erasure on a throwaway broker"),
@@ -40,6 +43,7 @@ _COMMANDS = {
         (_TOOLS, "get-offsets", "look up offsets"),
         (_TOOLS, "log-dirs", "show the size of each partition"),
         (_TOOLS, "acls", "list, add and remove the entries of access lists"),
+        (_TOOLS, "reassign-partitions", "move chosen replicas, or change their number"),
         (_TOOLS, "leader-election", "give partitions their preferred leader, or any"),
         (_TOOLS, "transactions", "list and describe transactions, and abort those that hang"),
         (_TOOLS, "broker-api-versions", "list the Kafka APIs that each broker serves"),
@@ -77,5 +81,5 @@ def _load(module: str) -> ModuleType:
 def _usage() -> str:
     lines = ["usage: cordwood COMMAND [OPTIONS]    (each command takes --help)"]
     for title, group in _COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {command:<18}{summary}" for _, command, summary in group)]
+        lines += ["", f"{title}:", *(f"  {command:<21}{summary}" for _, command, summary in group)]
     return "\n".join(lines)

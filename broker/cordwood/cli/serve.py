@@ -14,18 +14,24 @@ from pathlib import Path
 import uvloop
 
 from cordwood.cli import READY
-from cordwood.config import Checked, check_static, fallback_settings
+from cordwood.cli.logs import start_logging
+from cordwood.cli.systemd import notify
+from cordwood.config import BrokerLayers, Checked, check_static, fallback_settings, resolve_broker
 from cordwood.config.kafka_env import KafkaEnvironment, WantedTopic, is_kafkas, read_kafka_environment
 from cordwood.controller.topics import NewTopic
 from cordwood.listener import run_broker
 from cordwood.listener.process import prepare_process
+from cordwood.metadata.recovery import PAUSED, RESUME_COMMAND
+from cordwood.node.membership import BrokerForgotten
+from cordwood.node.rebuilding import Joining
 from cordwood.platform import system_environment
+from cordwood.platform.tls import reload_certificates
 from cordwood.service import Service
 from cordwood.service.access import ANONYMOUS, Principal
 from cordwood.service.faults import Tally
 from cordwood_client.errors import CordwoodError, InvalidConfig, TopicAlreadyExists
 from cordwood_client.properties import read_properties, read_text
-from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+from cordwood_client.tools.arguments import Parser, broker_ids, notice, with_plain_numbers
 
 logger = logging.getLogger("cordwood")
 
@@ -41,14 +47,16 @@ _VOLUMES = (
 
 
 def main(argv: list[str]) -> int:
-    arguments = _parser().parse(argv)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    audit = logging.getLogger("cordwood.audit")  # Its lines are JSON from end to end.
-    audit.addHandler(logging.StreamHandler())
-    audit.propagate = False
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    arguments = (parser := _parser()).parse(argv)
+    if arguments.without and not arguments.recover:
+        parser.error("--without goes with --recover")
+    form = arguments.log_format
     try:
         kafkas = read_kafka_environment(os.environ if arguments.kafka_env else {}, read_text)
         settings = _settings(arguments, kafkas.settings)
+        config = resolve_broker(BrokerLayers(settings.values))
+        start_logging(config.log_level, form := config.log_format)
         for warning in (*kafkas.warnings, *settings.warnings):
             logger.warning("%s", warning)
         prepare_process()
@@ -57,12 +65,17 @@ def main(argv: list[str]) -> int:
             os.environ["SSL_CERT_FILE"] = os.devnull
         uvloop.run(_serve(settings, arguments, kafkas))
     except CordwoodError as error:
-        notice(f"Error: {error}")
-        return 1
+        failure = str(error)
     except OSError as error:
-        notice(f"Error: {error.filename or 'The data directory'}: {error.strerror or error}. Check the disk.")
-        return 1
-    return 0
+        failure = f"{error.filename or 'The data directory'}: {error.strerror or error}. Check the disk."
+    else:
+        return 0
+    if form == "json":
+        start_logging("error", form)
+        logger.error("%s", failure)
+    else:
+        notice(f"Error: {failure}")
+    return 1
 
 
 def _parser() -> Parser:
@@ -81,6 +94,16 @@ def _parser() -> Parser:
     parser.add_argument(
         "--etcd", metavar="URL[,URL...]", help="join the cluster whose metadata is in this etcd"
     )
+    once = parser.add_mutually_exclusive_group().add_argument
+    once("--adopt", action="store_true", help="make this lone broker the first member of a new cluster")
+    once("--recover", action="store_true", help="rebuild a lost or outdated etcd from the brokers' copies")
+    parser.add_argument(
+        "--without", type=broker_ids, default=[], metavar="N[,N...]", help="recover without these brokers"
+    )
+    parser.add_argument(
+        "--log-level", type=str.lower, metavar="LEVEL", help="debug, info (default), warning or error"
+    )
+    parser.add_argument("--log-format", type=str.lower, metavar="FORMAT", help="text (default) or json")
     parser.add_argument(
         "--simulated-clock", action="store_true", help="allow the broker's clock to be advanced"
     )
@@ -97,6 +120,8 @@ def _settings(arguments: argparse.Namespace, kafkas: Mapping[str, str]) -> Check
         "listeners": arguments.listen and f"PLAINTEXT://{arguments.listen}",
         "node.id": arguments.node_id,
         "cordwood.etcd": arguments.etcd,
+        "cordwood.log.level": arguments.log_level,
+        "cordwood.log.format": arguments.log_format,
     }
     given = [*arguments.override, *((key, value) for key, value in flags.items() if value is not None)]
     path = arguments.file or (arguments.kafka_env and os.path.exists(_MOUNTED_FILE) and _MOUNTED_FILE)
@@ -112,7 +137,8 @@ def _settings(arguments: argparse.Namespace, kafkas: Mapping[str, str]) -> Check
     settings = check_static(file, variables, with_plain_numbers(given))
     fallback, chosen = fallback_settings(os.environ).get("log.dirs"), settings.values.get("log.dirs")
     if fallback and chosen and chosen in (file.get(name, "").strip() for name in ("log.dirs", "log.dir")):
-        _check_directory_of_file(Path(chosen), Path(fallback), insisted=bool(arguments.data_dir))
+        warnings = _check_directory_of_file(Path(chosen), Path(fallback), insisted=bool(arguments.data_dir))
+        return Checked(settings.values, (*warnings, *settings.warnings))
     return settings
 
 
@@ -125,20 +151,19 @@ def _in_mounted_volume(settings: dict[str, str]) -> dict[str, str]:
     return settings
 
 
-def _check_directory_of_file(chosen: Path, fallback: Path, *, insisted: bool) -> None:
+def _check_directory_of_file(chosen: Path, fallback: Path, *, insisted: bool) -> list[str]:
     """The fallback is an image's volume, and a file from elsewhere often names some other directory."""
     if insisted or chosen == fallback:
-        return
+        return []
     if (fallback / "meta.properties").exists() and not (chosen / "meta.properties").exists():
         keep, leave = (f"--data-dir {shlex.quote(str(each))}" for each in (fallback, chosen))
         raise InvalidConfig(
             f"The file sets log.dirs to {chosen}, but this broker's data is in {fallback}. "
             f"Go on with {keep}, or start empty with {leave}."
         )
-    if not chosen.is_relative_to(fallback):
-        logger.warning(
-            "The file puts the data in %s, not in %s. Make sure that it is kept.", chosen, fallback
-        )
+    if chosen.is_relative_to(fallback):
+        return []
+    return [f"The file puts the data in {chosen}, not in {fallback}. Make sure that it is kept."]
 
 
 async def _create_topics(topics: Iterable[WantedTopic], service: Service) -> None:
@@ -153,6 +178,13 @@ async def _create_topics(topics: Iterable[WantedTopic], service: Service) -> Non
             logger.error("KAFKA_CREATE_TOPICS cannot create %r: %s", name, error)
 
 
+def _reload() -> None:
+    try:
+        logger.info("Reloaded the certificates of %d TLS context(s)", reload_certificates())
+    except InvalidConfig as error:
+        logger.error("%s The certificates from before stay in use.", error)
+
+
 async def _serve(settings: Checked, arguments: argparse.Namespace, kafkas: KafkaEnvironment) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task is not None
@@ -161,10 +193,12 @@ async def _serve(settings: Checked, arguments: argparse.Namespace, kafkas: Kafka
     def interrupt() -> None:
         for number in signals:
             loop.add_signal_handler(number, logger.info, "Still stopping")
+        notify("STOPPING=1")
         task.cancel()
 
     for number in signals:
         loop.add_signal_handler(number, interrupt)
+    loop.add_signal_handler(signal.SIGHUP, _reload)
     with contextlib.suppress(asyncio.CancelledError):
         async with run_broker(
             settings.values,
@@ -172,6 +206,7 @@ async def _serve(settings: Checked, arguments: argparse.Namespace, kafkas: Kafka
             simulated_clock=arguments.simulated_clock,
             faults=Tally() if arguments.allow_faults else None,
             passwords=kafkas.passwords,
+            joining=Joining(arguments.adopt, arguments.recover, arguments.without),
             prepare=lambda _, service: _create_topics(kafkas.topics, service),
         ) as broker:
             node = broker.node
@@ -185,7 +220,20 @@ async def _serve(settings: Checked, arguments: argparse.Namespace, kafkas: Kafka
                 logger.warning(
                     "Faults are allowed: any admin can make this broker fail. Use it only for tests"
                 )
+            if node.metadata.layers.cluster.get(PAUSED) == "true":
+                logger.warning(
+                    "Removal is paused, as it is after a recovery. Check the topics and their "
+                    "settings, and then "
+                    "resume it with: %s --bootstrap-server %s",
+                    *(
+                        RESUME_COMMAND,
+                        node.metadata.address(node.node_id, node.static_config.listeners[0].name),
+                    ),
+                )
             gc.freeze()  # Walking thousands of open logs would make each full collection a pause.
             print(f"{READY}{broker.addresses[0]}", flush=True)
-            raise await node.halted
+            notify("READY=1", f"STATUS=Serving on {broker.addresses[0]}")
+            if not isinstance(reason := await node.halted, BrokerForgotten):
+                raise reason
+            logger.warning("%s", reason)
     logger.info("Stopped")

@@ -4,13 +4,16 @@ import argparse
 import json
 import logging
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cordwood.cleaner import PartitionId
 from cordwood.config import BrokerLayers, resolve_topic
 from cordwood.metadata import keys
+from cordwood.metadata.partition_state import PartitionState
+from cordwood.metadata.recovery import RESUME_COMMAND, copy_in, under
+from cordwood.metadata.salvage import fitted_to
 from cordwood.platform import BrokerClock, Clock, FileSystem, LocalFileSystem, SystemClock
 from cordwood.storage import Damage, DataDirectory, Folder, find_damage, repair_log
 from cordwood_client.errors import StorageError
@@ -23,13 +26,17 @@ class FileFinding(NamedTuple):
     damage: Damage
     repaired: bool = False
     set_aside: Path | None = None
+    has_other_copy: bool = False
+    """Then a repair would give up records that its broker can fetch again."""
 
 
 class Report(NamedTuple):
     partitions: int
     findings: list[FileFinding]
     problems: list[str]
-    """What a repair cannot mend."""
+    """Other than damage in a log."""
+    notes: Sequence[str] = ()
+    """What a repair of the ledger did."""
 
     @property
     def is_sound(self) -> bool:
@@ -43,7 +50,9 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("directory", metavar="DIR", help="the data directory")
     parser.add_argument(
-        "--repair", action="store_true", help="set the damaged bytes aside, and give up the offsets in them"
+        "--repair",
+        action="store_true",
+        help="rebuild a damaged ledger, and give up damaged offsets that no other broker holds",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     arguments = parser.parse(argv)
@@ -62,16 +71,22 @@ def verify_directory(fs: FileSystem, wall: Clock, path: Path, *, repair: bool) -
 
 def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report:
     folders, findings, problems = directory.folders(), [], []
+    assert directory.identity
+    node_id, notes = directory.identity.node_id, []
     try:
         ledger = directory.ledger_values()
     except StorageError as error:
-        # Without the starts of the logs, what retention removed could pass for lost.
-        ledger, repair = {}, False
-        problems.append(str(error))
-    metadata = _under(keys.LEDGER_METADATA, ledger)
+        if repair:
+            notes = _repair_ledger(directory)
+        else:
+            problems.append(str(error))
+        ledger = directory.ledger_values() if repair else {}
+    metadata = copy_in(ledger)
+    assignments = {each["id"]: each["assignment"] for each in under(f"{keys.TOPICS}/", metadata).values()}
     clock.offset_ms = metadata.get(keys.CLOCK_OFFSET, 0)
-    deleted = {key.partition("/")[0] for key in _under(f"{keys.DELETED}/", metadata)}
-    problems += _missing_folders(directory.path, folders, ledger)
+    deleted = {key.partition("/")[0] for key in under(f"{keys.DELETED}/", metadata)}
+    if not directory.identity.clustered:  # A member copies what it lacks.
+        problems += _missing_folders(directory.path, folders, ledger)
     folders = [folder for folder in folders if folder.topic_id not in deleted]
     for folder in folders:
         partition = PartitionId(folder.topic_id or "", folder.partition)
@@ -80,35 +95,54 @@ def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report
         )
         start_offset = min((metadata.get(keys.start(partition), 0), *kept))
         log_directory = directory.log_directory_at(folder.path)
+        replicas = next(iter(assignments.get(partition.topic_id, ())[folder.partition :]), ())
+        trusted = PartitionState.of(tuple(replicas), metadata.get(keys.partition(partition))).trusted
+        # A new ledger marks all of a member's copies as outdated, and so as to be fetched again.
+        has_other_copy = any(each != node_id for each in trusted) or bool(notes and not metadata)
         found: list[FileFinding] = []
         try:
-            found = [
-                FileFinding(folder, damage) for damage in find_damage(log_directory, clock, start_offset)
-            ]
-            if found and repair:
+            damages = find_damage(log_directory, clock, start_offset)
+            found = [FileFinding(folder, damage, has_other_copy=has_other_copy) for damage in damages]
+            if found and repair and not has_other_copy:
                 mended = repair_log(log_directory, resolve_topic({}, BrokerLayers({})), clock, start_offset)
                 found = [FileFinding(folder, damage, True, copy) for damage, copy in mended]
         except (OSError, StorageError) as error:
             problems.append(f"Cannot {'repair' if found else 'read'} {folder.path}: {error}")
         findings += found
-    return Report(len(folders), findings, problems)
+    return Report(len(folders), findings, problems, notes)
+
+
+def _repair_ledger(directory: DataDirectory) -> list[str]:
+    assert directory.identity
+    if directory.identity.clustered:
+        # Without its stamp the directory counts as an old copy, which is safe whatever else was lost.
+        return [
+            f"The ledger is new, and the old one is kept as {directory.replace_ledger({})}. Start "
+            "the broker: "
+            "it takes the metadata from etcd, and copies each partition that has another replica afresh."
+        ]
+    left = directory.salvage_ledger()
+    values, rebuilt = fitted_to(directory.folders(), copy_in(left), directory.identity.node_id)
+    kept = directory.replace_ledger({keys.LEDGER_METADATA + key: value for key, value in values.items()})
+    return [
+        f"The ledger was rebuilt from its sound parts and the folders. The old one is kept as {kept}.",
+        *(f"Topic {name!r} has lost its settings, and now has the broker's defaults." for name in rebuilt),
+        "Changes of settings, users and access lists may be lost, and records that were just removed may be "
+        f"back. So removal is paused. Start the broker, check those, and resume with: {RESUME_COMMAND}",
+    ]
 
 
 def _missing_folders(path: Path, folders: list[Folder], ledger: dict[str, Any]) -> Iterator[str]:
     names = {
-        topic["id"]: name for name, topic in _under(f"{keys.LEDGER_METADATA}{keys.TOPICS}/", ledger).items()
+        topic["id"]: name for name, topic in under(f"{keys.LEDGER_METADATA}{keys.TOPICS}/", ledger).items()
     }
     present = {(folder.topic, str(folder.partition)): folder.topic_id for folder in folders}
-    for topic_id, index in sorted(key.split("/") for key in _under(keys.LEDGER_CREATED, ledger)):
+    for topic_id, index in sorted(key.split("/") for key in under(keys.LEDGER_CREATED, ledger)):
         if topic_id in names and present.get((names[topic_id], index), "") not in (topic_id, None):
             yield (
                 f"{path / names[topic_id]}-{index} is missing, or belongs to another topic. Restore the "
                 "folder from a backup, or delete the topic."
             )
-
-
-def _under(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
 
 
 def _verify(arguments: argparse.Namespace) -> int:
@@ -117,7 +151,13 @@ def _verify(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(_as_json(report)))
     else:
-        print(*map(_describe, report.findings), *report.problems, _summary(report, path), sep="\n")
+        print(
+            *report.notes,
+            *map(_describe, report.findings),
+            *report.problems,
+            _summary(report, path),
+            sep="\n",
+        )
     return 0 if report.is_sound else 1
 
 
@@ -137,10 +177,12 @@ def _as_json(report: Report) -> dict[str, Any]:
                 "fault": damage.fault,
                 "repaired": repaired,
                 "set_aside": set_aside and str(set_aside),
+                "has_other_copy": has_other_copy,
             }
-            for folder, damage, repaired, set_aside in report.findings
+            for folder, damage, repaired, set_aside, has_other_copy in report.findings
         ],
         "problems": report.problems,
+        "notes": report.notes,
     }
 
 
@@ -160,12 +202,17 @@ def _summary(report: Report, path: Path) -> str:
     count = len(report.findings)
     places = f"{count:,} damaged place{'' if count == 1 else 's'}"
     if report.problems:
-        return f"{checked}: {places} in the logs. A repair cannot mend the rest."
+        return f"{checked}: {places} in the logs, and the above."
     if not report.findings:
-        return f"{checked}: no damage."
+        return f"{checked}: no damage{' in the logs' if report.notes else ''}."
     if report.is_sound:
         return f"{checked}: repaired {places}."
+    if all(each.repaired or each.has_other_copy for each in report.findings):
+        return (
+            f"{checked}: {places}. Other brokers hold those records. Start this one, and it "
+            "copies them again."
+        )
     return (
-        f"{checked}: {places}. Restore the files from a backup, or give those offsets up with: "
+        f"{checked}: {places}. Where no other broker holds those offsets, give them up with: "
         f"cordwood verify {shlex.quote(str(path))} --repair"
     )

@@ -42,7 +42,7 @@ _SECURITY = (
 
 # The starts of the names that Kafka can alter live, and then of those that it cannot.
 _HARMLESS_LIVE = (
-    "background.threads", "cordoned.log.dirs", "follower.", "leader.replication.throttled.rate",
+    "background.threads", "cordoned.log.dirs", "follower.",
     "max.connection.", "max.connections.",
     "metric.reporters", "num.io.threads", "num.network.threads", "num.recovery.threads.",
     "num.replica.fetchers", "remote.", "replica.alter.log.dirs.io.", "transaction.partition.verification.",
@@ -53,7 +53,7 @@ _HARMLESS_STATIC = (
     "add.partitions.to.txn.", "alter.log.dirs.",
     "auto.include.jmx.reporter", "control.plane.listener.name", "eligible.leader.replicas.enable",
     "password.encoder.", "broker.id.generation.",
-    "broker.rack", "client.quota.", "connection.failed.", "controlled.shutdown.",
+    "client.quota.", "connection.failed.", "controlled.shutdown.",
     "controller.", "delegation.token.", "delete.records.purgatory.", "early.start.listeners",
     "fetch.purgatory.", "initial.broker.registration.", "inter.broker.protocol.version", "internal.metadata.",
     "kafka.metrics.", "leader.imbalance.per.broker.", "log.dir.failure.", "log.message.downconversion.",

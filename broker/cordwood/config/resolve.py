@@ -65,6 +65,8 @@ class TopicConfig:
     """The level for `compression_type`, if that codec has levels. Gzip's default is -1."""
     min_insync_replicas: int
     unclean_leader_election_enable: bool
+    leader_replication_throttled_replicas: tuple[str, ...]
+    follower_replication_throttled_replicas: tuple[str, ...]
     _origins: Mapping[str, Origin] = field(repr=False, hash=False)
 
     @property
@@ -96,6 +98,7 @@ class BrokerConfig:
     """A broker's effective settings. An attribute named after a row of the table is filled from it."""
 
     node_id: int
+    broker_rack: str | None
     log_dir: str
     listeners: tuple[Endpoint, ...]
     advertised_listeners: tuple[Endpoint, ...]
@@ -105,6 +108,10 @@ class BrokerConfig:
     ack_fsync: bool
     disk_budget: str
     audit_log: bool
+    log_level: str
+    log_format: str
+    scrub_interval_ms: int
+    scrub_bytes_per_second: int
     undo_window_ms: int
     num_partitions: int
     default_replication_factor: int
@@ -186,6 +193,8 @@ class BrokerConfig:
     replica_lag_time_max_ms: int
     replica_fetch_wait_max_ms: int
     replica_fetch_max_bytes: int
+    leader_replication_throttled_rate: int
+    follower_replication_throttled_rate: int
     auto_leader_rebalance_enable: bool
     leader_imbalance_check_interval_seconds: int
 

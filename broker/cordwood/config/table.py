@@ -116,7 +116,7 @@ _GROUPS = MatchesPattern(
     r"([^,]{1,255}(,[^,]{1,255}){0,999})?", "up to 1,000 names",
     "Invalid value for configuration {name}: Give up to 1,000 names of 1 to 255 characters, with commas.",
 )  # fmt: skip
-_HEADER_NAME = MatchesPattern(
+_ONE_LINE = MatchesPattern(
     r".{0,255}", "up to 255 characters",
     "Invalid value for configuration {name}: Give one line of up to 255 characters.",
 )  # fmt: skip
@@ -171,7 +171,7 @@ _TOPIC_ROWS = (
             broker="cordwood.removal.paused"),
     Setting("cordwood.compaction.strategy", STRING, "offset", OneOf(("offset", "timestamp", "header")),
             "What makes a record the latest of its key."),
-    Setting("cordwood.compaction.header", STRING, "", _HEADER_NAME,
+    Setting("cordwood.compaction.header", STRING, "", _ONE_LINE,
             "The header that holds a record's version, for the strategy header."),
     Setting("segment.bytes", INT, _GIB, Range(14), "The size at which a new segment starts.",
             kafka_rule=_KAFKA_SEGMENT, broker="log.segment.bytes"),
@@ -225,10 +225,12 @@ _TOPIC_ROWS = (
     Setting("unclean.leader.election.enable", BOOLEAN, False, None,
             "Whether a replica that is out of sync can lead, which loses records.",
             broker="unclean.leader.election.enable"),
+    Setting("leader.replication.throttled.replicas", LIST, (), _THROTTLED,
+            "The leaders that throttle any follower that is out of sync, not only a new one."),
+    Setting("follower.replication.throttled.replicas", LIST, (), _THROTTLED,
+            "The followers that throttle themselves whenever they are out of sync."),
     _inert("errors.deadletterqueue.group.enable", BOOLEAN, False),
     _inert("file.delete.delay.ms", LONG, _MINUTE, Range(0), "log.segment.delete.delay.ms"),
-    _inert("follower.replication.throttled.replicas", LIST, (), _THROTTLED),
-    _inert("leader.replication.throttled.replicas", LIST, (), _THROTTLED),
     _inert("local.retention.bytes", LONG, -2, Range(-2), "log.local.retention.bytes"),
     _inert("local.retention.ms", LONG, -2, Range(-2), "log.local.retention.ms"),
     _inert("max.decompressed.message.bytes", INT, _INT_MAX - 8, Range(1, _INT_MAX - 8),
@@ -261,6 +263,8 @@ _TOPIC_DEFAULT_ROWS = (
 
 _BROKER_ROWS = (
     Setting("node.id", INT, 1, Range(0), "This broker's id. Also spelled broker.id."),
+    Setting("broker.rack", STRING, None, _ONE_LINE,
+            "Its rack or zone. A partition's replicas avoid sharing one."),
     Setting("cordwood.cluster.id", STRING, "", _CLUSTER_ID, "The id of a new cluster. Empty is random."),
     Setting("log.dirs", LIST, ("./cordwood-data",), None, "The one data directory. Also spelled log.dir."),
     Setting("listeners", LIST, ("PLAINTEXT://127.0.0.1:9092",), None,
@@ -279,6 +283,13 @@ _BROKER_ROWS = (
             "The most that the data directory may take. -1 is no limit.", Live.YES),
     Setting("cordwood.audit.log", BOOLEAN, False, None,
             "Whether each entry of the history is also logged, as a line of JSON.", Live.YES),
+    Setting("cordwood.log.level", STRING, "info", OneOf(("debug", "info", "warning", "error")),
+            "The least severe lines that are logged."),
+    Setting("cordwood.log.format", STRING, "text", OneOf(("text", "json")), "How each line is logged."),
+    Setting("cordwood.scrub.interval.ms", LONG, 7 * _DAY, Range(-1),
+            "The time between two checks of all stored batches. -1 is never.", Live.YES),
+    Setting("cordwood.scrub.bytes.per.second", LONG, 16 * _MIB, Range(1), "How fast that check reads.",
+            Live.YES),
     Setting("num.partitions", INT, 1, Range(1), "The partitions of a new topic, if not given."),
     Setting("default.replication.factor", INT, 1, Range(1), "The replicas of a new topic, if not given."),
     Setting("auto.create.topics.enable", BOOLEAN, True, None, "Whether first use creates a topic."),
@@ -401,6 +412,10 @@ _BROKER_ROWS = (
     Setting("replica.lag.time.max.ms", LONG, 30_000, Range(1), "The most lag of an in-sync follower."),
     Setting("replica.fetch.wait.max.ms", INT, 500, Range(0), "How long a follower's fetch waits for data."),
     Setting("replica.fetch.max.bytes", INT, _MIB, Range(0), "A follower's fetch size for each partition."),
+    Setting("leader.replication.throttled.rate", LONG, NEVER, Range(0),
+            "The bytes a second that a broker sends to replicas that are being moved.", Live.YES),
+    Setting("follower.replication.throttled.rate", LONG, NEVER, Range(0),
+            "The bytes a second that a broker takes for replicas that are being moved.", Live.YES),
     Setting("auto.leader.rebalance.enable", BOOLEAN, True, None,
             "Whether leadership returns to the preferred replica."),
     Setting("leader.imbalance.check.interval.seconds", LONG, 5, Range(1),
@@ -419,6 +434,7 @@ BROKER = {
 
 SINCE_FORMAT_2 = frozenset(
     {"cordwood.disk.budget", "cordwood.audit.log"}
+    | {name for name in BROKER if name.startswith("cordwood.scrub.")}
     | {name for name in TOPIC if name.startswith("cordwood.")} - {"cordwood.mode"}
 )
 """A broker of format 1 does not know these, and cannot load a topic that sets one."""

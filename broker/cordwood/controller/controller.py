@@ -1,4 +1,4 @@
-"""The controller: one broker, chosen by a leased key, that elects leaders and drops dead brokers."""
+"""The controller: one broker, chosen by a leased key. It elects, and ends reassignments."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,13 @@ from itertools import islice
 from cordwood.cleaner import PartitionId
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
-from cordwood.metadata.partition_state import PartitionState, elect, elect_on_request
+from cordwood.metadata.partition_state import (
+    PartitionState,
+    elect,
+    elect_on_request,
+    reassigned,
+    without_retired,
+)
 from cordwood.metadata.store import ABSENT
 from cordwood.platform import Clock
 from cordwood.platform.tasks import Reconciler
@@ -15,7 +21,15 @@ from cordwood_client.errors import CordwoodError
 
 logger = logging.getLogger(__name__)
 
-_RELEVANT = {keys.CONTROLLER, keys.CLAIMS, keys.READY, keys.TOPICS, keys.PARTITIONS, keys.SETTINGS}
+_RELEVANT = {
+    keys.CONTROLLER,
+    keys.CLAIMS,
+    keys.READY,
+    keys.NODES,
+    keys.TOPICS,
+    keys.PARTITIONS,
+    keys.SETTINGS,
+}
 
 
 class Controller:
@@ -68,7 +82,7 @@ class Controller:
         return config.leader_imbalance_check_interval_seconds if config.etcd_endpoints else None
 
     def _note(self, change: MetadataDelta) -> None:
-        self._sweep |= not all(map(self._metadata.exists, change.partitions))
+        self._sweep |= keys.NODES in change.kinds or not all(map(self._metadata.exists, change.partitions))
         if change.kinds & _RELEVANT:
             self.reconciler.request()
 
@@ -88,27 +102,31 @@ class Controller:
             if states:
                 await self._commit(states, fence)
             elif self._sweep and (orphans := dict.fromkeys(islice(self._orphans(), store.max_operations))):
-                await store.commit(orphans, store.unchanged(keys.CONTROLLER))
+                await store.commit(orphans, store.unchanged(keys.CONTROLLER, keys.ADMIN))
             else:
                 self._sweep = False
                 return
 
     def _changes(self, rebalance: bool) -> Iterator[tuple[PartitionId, PartitionState]]:
         metadata = self._metadata
-        live = metadata.incarnations
+        live, known = metadata.incarnations, metadata.known_nodes
         for partition in metadata.all_partitions():
-            state = metadata.state(partition)
-            wanted = elect(state, live, metadata.config(partition.topic_id), rebalance=rebalance)
+            state, config = metadata.state(partition), metadata.config(partition.topic_id)
+            wanted = elect(state, live, config, rebalance=rebalance)
+            if wanted is state and (state.target or state.retired):
+                forgotten = [node for node in state.retired if node not in known]
+                wanted = reassigned(without_retired(state, forgotten), live, config)
             if wanted != state:
                 yield partition, wanted
 
     def _orphans(self) -> Iterator[str]:
-        """The keys of deleted topics. Deleting a topic is one small commit that leaves them behind."""
-        metadata = self._metadata
+        """The keys of deleted topics and forgotten brokers, which one small commit each leaves behind."""
+        metadata, known = self._metadata, set(map(str, self._metadata.known_nodes))
         remembered = history.deleted_topics(self._store, metadata.broker_config.max_partitions)
         for key in self._store.entries:
             kind, *rest = key.split("/")
             is_orphan = kind in keys.PER_PARTITION and rest[0] not in metadata.topics_by_id
+            is_orphan |= kind in (keys.DELETED, keys.CLEANED) and rest[-1] not in known
             if is_orphan and not (kind == keys.HISTORY and rest[0] in remembered):
                 yield key
 

@@ -1,11 +1,24 @@
 """Where new partitions go."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+Racks: TypeAlias = Mapping[int, str | None]
+"""By broker. One without a rack shares it with nobody."""
+
+
+def rack_mates(node: int, others: Iterable[int], racks: Racks) -> int:
+    rack = racks.get(node)
+    return sum(racks.get(other) == rack for other in others) if rack else 0
 
 
 def place(
-    count: int, replication_factor: int, brokers: Sequence[int], existing: Iterable[Sequence[int]]
+    count: int,
+    replication_factor: int,
+    brokers: Sequence[int],
+    existing: Iterable[Sequence[int]],
+    racks: Racks | None = None,
 ) -> tuple[tuple[int, ...], ...]:
     """Spread leaders and copies evenly, within the new partitions first and then over the `existing` ones."""
     leads: Counter[int] = Counter()
@@ -28,7 +41,11 @@ def place(
         others.sort(
             key=lambda node: (follows[node] <= 0, -follows[node] - still_leads[node], pairs[leader, node])
         )
-        followers = sorted(others[: replication_factor - 1], key=lambda node: pairs[leader, node])
+        chosen = [leader]
+        while len(chosen) < replication_factor:
+            chosen.append(min(others, key=lambda node: rack_mates(node, chosen, racks or {})))
+            others.remove(chosen[-1])
+        followers = sorted(chosen[1:], key=lambda node: pairs[leader, node])
         for node in followers:
             follows[node] -= 1
         pairs.update((leader, node) for node in followers[:1])

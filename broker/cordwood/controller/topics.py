@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from cordwood.config import check_topic
 from cordwood.controller.placement import place
 from cordwood.metadata.cache import INTERNAL_TOPICS, MetadataCache, TopicMetadata
+from cordwood.metadata.partition_state import PartitionState
 from cordwood_client.errors import (
     InvalidPartitions,
     InvalidReplicaAssignment,
     InvalidReplicationFactor,
     InvalidRequest,
     InvalidTopic,
+    NoReassignmentInProgress,
     TopicAlreadyExists,
 )
 
@@ -46,13 +48,17 @@ def check_name(name: str) -> None:
 
 
 def plan_topic(
-    request: NewTopic, topic_id: str, metadata: MetadataCache
+    request: NewTopic, topic_id: str, metadata: MetadataCache, *, restores: bool = False
 ) -> tuple[TopicMetadata, tuple[str, ...]]:
     """The topic that the request would make, and any warnings about its settings."""
     name = request.name
     check_name(name)
     if name in metadata.topics or name in metadata.deleted_topics:
         raise TopicAlreadyExists(f"Topic {name!r} already exists.")
+    if not restores and metadata.being_restored(name):
+        raise TopicAlreadyExists(
+            f"Topic {name!r} is being restored. If that was cut short, run it again, or delete the topic."
+        )
     if name == KAFKAS_METADATA_LOG:
         raise InvalidRequest(f"Creation of internal topic {name} is prohibited. Choose another name.")
     plain = name.replace(".", "_")
@@ -88,7 +94,7 @@ def plan_topic(
 def plan_growth(
     topic: TopicMetadata, count: int, assignment: Sequence[Sequence[int]] | None, metadata: MetadataCache
 ) -> TopicMetadata:
-    current, factor = len(topic.assignment), len(topic.assignment[0])
+    current, factor = len(topic.assignment), len(metadata.state(topic.partitions[0]).intended)
     if topic.internal:
         raise InvalidTopic(f"{topic.name} cannot grow: its partition count decides where each entry is kept.")
     if count == current:
@@ -110,6 +116,25 @@ def plan_growth(
     return replace(topic, assignment=(*topic.assignment, *added))
 
 
+def plan_reassignment(
+    state: PartitionState, target: Sequence[int] | None, metadata: MetadataCache, *, may_resize: bool
+) -> tuple[int, ...]:
+    """The checked target. None cancels, which is a reassignment to where the replicas were."""
+    if target is None:
+        if not state.target:
+            raise NoReassignmentInProgress(
+                "No partition reassignment is in progress. There is nothing to cancel."
+            )
+        return state.original
+    factor = len(state.intended)
+    (checked,) = _checked_assignment([target], len(target), metadata)
+    if len(checked) != factor and not may_resize:
+        raise InvalidReplicationFactor(
+            f"The replication factor is changed from {factor} to {len(checked)}. Give {factor} replica(s)."
+        )
+    return checked
+
+
 def _check_count(count: int, metadata: MetadataCache) -> None:
     if count <= 0:
         raise InvalidPartitions(
@@ -128,9 +153,10 @@ def _check_count(count: int, metadata: MetadataCache) -> None:
 
 
 def _placed(count: int, factor: int, metadata: MetadataCache) -> tuple[tuple[int, ...], ...]:
-    live = list(metadata.incarnations)
+    racks = metadata.assignable_nodes
+    live = [node for node in metadata.incarnations if node in racks]
     # As in Kafka, a broker that is down may be given a copy if there are too few others.
-    brokers = live if len(live) >= factor else metadata.known_nodes
+    brokers = live if len(live) >= factor else list(racks)
     if len(brokers) < factor:
         lone = not metadata.broker_config.etcd_endpoints
         remedy = (
@@ -141,18 +167,18 @@ def _placed(count: int, factor: int, metadata: MetadataCache) -> tuple[tuple[int
             f"The target replication factor of {factor} cannot "
             f"be reached because only {len(brokers)} broker(s) are registered. Lower it, or {remedy}."
         )
-    return place(
-        count, factor, brokers, (each for topic in metadata.topics.values() for each in topic.assignment)
-    )
+    return place(count, factor, brokers, metadata.assignments().values(), racks)
 
 
 def _checked_assignment(
     assignment: Sequence[Sequence[int]], factor: int, metadata: MetadataCache
 ) -> tuple[tuple[int, ...], ...]:
-    known = metadata.known_nodes
+    known, draining = metadata.known_nodes, metadata.draining_nodes
     for replicas in assignment:
         if unknown := [node for node in replicas if node not in known]:
             flaw = f"includes broker {unknown[0]}, but no such broker is registered. The brokers are {known}"
+        elif leaving := [node for node in replicas if node in draining]:
+            flaw = f"includes broker {leaving[0]}, which is being drained. Choose another"
         elif len(set(replicas)) < len(replicas):
             flaw = f"includes a broker more than once: {list(replicas)}"
         elif not replicas or len(replicas) != factor:

@@ -1,13 +1,12 @@
 """State kept in a compacted internal topic: one machine for each partition that this broker leads."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from cordwood.controller.topics import NewTopic
 from cordwood.coordinator.shard import Job, M, Restore, Shard
-from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC, BrokerAddress
+from cordwood.metadata.cache import BrokerAddress
 from cordwood.metadata.shards import shard_of
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
@@ -19,15 +18,9 @@ from cordwood_client.errors import (
     NotCoordinator,
 )
 
-logger = logging.getLogger(__name__)
-
 T = TypeVar("T")
 
 _KAFKAS_SMALLEST_SEGMENT = 1 << 20
-_FACTOR_SETTINGS = {
-    OFFSETS_TOPIC: "offsets.topic.replication.factor",
-    TRANSACTIONS_TOPIC: "transaction.state.log.replication.factor",
-}
 
 
 def segment_size(size_bytes: int) -> dict[str, str]:
@@ -48,7 +41,7 @@ class CoordinatorRuntime(Generic[M]):
         commit_timeout_ms: int,
         job: Job | None = None,
     ) -> None:
-        """`topic` is created on first use, with no more replicas than the cluster has brokers."""
+        """`topic` is created on first use, with no more replicas than the cluster has brokers so far."""
         self._node = node
         self._topic = topic
         self._restore = restore
@@ -57,7 +50,6 @@ class CoordinatorRuntime(Generic[M]):
         self._open: dict[int, Shard[M]] = {}
         self._creating = asyncio.Lock()
         self._stopped = False
-        self._replicas_checked = False
         node.replicas.listeners.append(self._follow_roles)
         self._follow_roles()
 
@@ -146,7 +138,7 @@ class CoordinatorRuntime(Generic[M]):
         metadata, wanted = self._node.metadata, self._topic
         if wanted.name not in metadata.topics or self._creating.locked():
             async with self._creating:
-                factor = min(wanted.replication_factor, len(metadata.known_nodes))
+                factor = min(wanted.replication_factor, len(metadata.assignable_nodes))
                 try:
                     await ensure_topic(
                         self._node, NewTopic(wanted.name, wanted.partitions, factor, config=wanted.config)
@@ -155,24 +147,10 @@ class CoordinatorRuntime(Generic[M]):
                     raise CoordinatorNotAvailable(f"Cannot create {wanted.name}: {error}") from None
         return shard_of(key, len(metadata.topic(wanted.name).assignment))
 
-    def _check_replicas(self, count: int) -> None:
-        """Each broker of a cluster warns once in each run, since the lack lasts."""
-        wanted, checked, self._replicas_checked = self._topic, self._replicas_checked, True
-        if not checked and count < wanted.replication_factor and self._node.static_config.etcd_endpoints:
-            setting = _FACTOR_SETTINGS[wanted.name]
-            logger.warning(
-                "%s",
-                f"{wanted.name} has {count} replica(s), though {setting} is {wanted.replication_factor}: "
-                "a client needed it before more brokers had joined, and it cannot gain replicas. "
-                "For more, create the cluster anew, and start every broker before any client. "
-                f"To accept it, set {setting}={count}.",
-            )
-
     def _follow_roles(self) -> None:
         topic = self._node.metadata.topics.get(self._topic.name)
         if topic is None or self._stopped:
             return
-        self._check_replicas(len(topic.assignment[0]))
         running = self.open
         for index, partition in enumerate(topic.partitions):
             replica = self._node.replicas.held.get(partition)

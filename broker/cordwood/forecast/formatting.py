@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cordwood.config import NEVER, ConfigSource, TopicConfig
 from cordwood.forecast import commands
+from cordwood_client.units import format_size
 
 _TIME_UNITS = (("y", 365 * 86_400_000), ("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000))
 _YEAR_10000_MS = 253_402_300_800_000
@@ -33,11 +34,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def size(size_bytes: int) -> str:
-    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
-        if size_bytes >= 1 << power:
-            return f"{size_bytes / (1 << power):,.1f}".removesuffix(".0") + f" {unit}"
-    return count(size_bytes, "byte")
+size = format_size
 
 
 def duration(ms: int) -> str:

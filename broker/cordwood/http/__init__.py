@@ -11,6 +11,8 @@ from aiohttp.http import HttpProcessingError
 from cordwood.config import Endpoint
 from cordwood.http import (
     access,
+    backup,
+    brokers,
     clock,
     erasure,
     faults,
@@ -36,6 +38,8 @@ _ROUTES = tuple(
         produce,
         fetch,
         topics,
+        brokers,
+        backup,
         settings,
         groups,
         transactions,

@@ -58,6 +58,8 @@ _TWINS = {
     "ListConfigResources": ["GET /group-configs"],
     "DescribeLogDirs": ["GET /log-dirs"],
     "ElectLeaders": ["POST /elections"],
+    "AlterPartitionReassignments": ["POST /reassignments"],
+    "ListPartitionReassignments": ["GET /reassignments"],
     "DescribeAcls": ["GET /acls"],
     "CreateAcls": ["POST /acls"],
     "DeleteAcls": ["POST /acls/delete"],

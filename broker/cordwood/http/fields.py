@@ -1,5 +1,6 @@
 """Fields that the routes of records, groups and transactions have in common."""
 
+from cordwood.controller.topics import check_name
 from cordwood.coordinator.machine import Partition, ProducerIdAndEpoch
 from cordwood.http.bodies import INT64, Fields
 from cordwood.protocol import wire
@@ -24,6 +25,12 @@ def transactional_id_in(fields: Fields) -> str | None:
 
 def partition_in(entry: Fields) -> Partition:
     return entry.get("topic", str), entry.number("partition")
+
+
+def checked_partition_in(entry: Fields) -> Partition:
+    """For a reply that repeats the name, which must then be text that can be sent."""
+    check_name(entry.get("topic", str))
+    return partition_in(entry)
 
 
 def partitions_in(fields: Fields) -> list[Partition]:

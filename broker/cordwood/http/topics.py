@@ -37,8 +37,12 @@ async def metadata(request: web.Request) -> web.Response:
         except CordwoodError as error:
             described.append({"name": name, **error_fields(error)})
     cluster = topics.cluster(request.app[LISTENER])
-    brokers = [{"id": node_id, **address._asdict()} for node_id, address in cluster.brokers.items()]
-    return reply(request, {**cluster._asdict(), "brokers": brokers, "topics": described})
+    brokers = [
+        {"id": node_id, "rack": cluster.racks[node_id], **address._asdict()}
+        for node_id, address in cluster.brokers.items()
+    ]
+    named = {name: value for name, value in cluster._asdict().items() if name != "racks"}
+    return reply(request, {**named, "brokers": brokers, "topics": described})
 
 
 @routes.get("/v1/topics")

@@ -16,6 +16,7 @@ from cordwood.kafka import (  # noqa: F401
     offsets,
     produce,
     quotas,
+    reassignments,
     sasl,
     topics,
     transactions,

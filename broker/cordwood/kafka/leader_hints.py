@@ -24,7 +24,11 @@ class LeaderHints:
             return None
         if (leader := self._service.topics.leader_of(name, index, self._listener)) is None:
             return None
-        self._endpoints[leader.node_id] = {"node_id": leader.node_id, **leader.address._asdict()}
+        self._endpoints[leader.node_id] = {
+            "node_id": leader.node_id,
+            "rack": leader.rack,
+            **leader.address._asdict(),
+        }
         return {"leader_id": leader.node_id, "leader_epoch": leader.epoch}
 
     @property

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from itertools import groupby
 
-from cordwood.kafka.api import Call, error_fields, handles
+from cordwood.kafka.api import Call, handles
 from cordwood.metadata.partition_state import PartitionState
 from cordwood.protocol.codec import Message
-from cordwood.service.access import CLUSTER, AclOperation, Resource, may_see, refusal
+from cordwood.service.access import CLUSTER, Resource, may_see
 from cordwood.service.topics import TopicDescription
 from cordwood_client.errors import CordwoodError, LeaderNotAvailable, TopicAuthorizationFailed
 
@@ -81,20 +81,15 @@ async def describe_log_dirs(call: Call, request: Message) -> Message:
     return {"results": [{"log_dir": str(call.service.log_dir), "topics": topics, **space}]}
 
 
-@handles("list_partition_reassignments", key=46, versions=(0, 0))
-async def list_partition_reassignments(call: Call, request: Message) -> Message:
-    """Replicas never move, so there are none. `kafka-topics --describe` asks."""
-    if not may_see(call.principal, CLUSTER):
-        return error_fields(refusal(call.principal, AclOperation.DESCRIBE, CLUSTER))
-    return {"topics": []}
-
-
 def cluster_fields(call: Call, request: Message, id_field: str) -> Message:
     cluster = call.service.topics.cluster(call.session.listener)
     fields = {
         "cluster_id": cluster.cluster_id,
         "controller_id": cluster.controller_id,
-        "brokers": [{id_field: node_id, **address._asdict()} for node_id, address in cluster.brokers.items()],
+        "brokers": [
+            {id_field: node_id, "rack": cluster.racks[node_id], **address._asdict()}
+            for node_id, address in cluster.brokers.items()
+        ],
     }
     if request.get("include_cluster_authorized_operations"):
         operations = call.authorized(CLUSTER) if may_see(call.principal, CLUSTER) else 0

@@ -12,6 +12,7 @@ from cordwood.listener.lazy_http import LazyHttpDoor, import_http
 from cordwood.listener.listener import Listener
 from cordwood.metadata.cache import BrokerAddress
 from cordwood.node.node import Node
+from cordwood.node.rebuilding import Joining
 from cordwood.platform import Environment
 from cordwood.service import Service
 from cordwood.service.access.users import read_users
@@ -33,6 +34,7 @@ async def run_broker(
     simulated_clock: bool = False,
     faults: Tally | None = None,
     passwords: Mapping[str, str] | None = None,
+    joining: Joining | None = None,
     prepare: Callable[[Node, Service], Awaitable[None]] | None = None,
 ) -> AsyncIterator[RunningBroker]:
     """Serve with these checked settings until the block ends, then stop cleanly.
@@ -51,7 +53,7 @@ async def run_broker(
             stack.push_async_callback(listener.close)
         if config.etcd_endpoints:
             import_http()  # Other brokers call over HTTP, and a failover should not wait for this.
-        await node.start({listener.endpoint.name: listener.advertised for listener in listeners})
+        await node.start({listener.endpoint.name: listener.advertised for listener in listeners}, joining)
         apis = (each.title for each in APIS.values())
         service = Service(node, Faults(node, apis, faults) if faults else None, passwords)
         if prepare:

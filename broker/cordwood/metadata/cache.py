@@ -1,6 +1,6 @@
 """The store's keys, read as topics, partitions, brokers and settings."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -29,10 +29,12 @@ class TopicMetadata:
     name: str
     id: str
     assignment: tuple[tuple[int, ...], ...]
-    """Each partition's replicas, the preferred leader first."""
+    """The replicas that each partition was made with. Its `PartitionState` has today's."""
     overrides: Mapping[str, str]
     former_name: str | None = None
-    """Set while it is deleted, and kept for `undo` under a name that no client can use."""
+    """Set while it is hidden from clients: deleted and kept for `undo`, or being restored."""
+    first_offsets: Sequence[int] = ()
+    """Only while it is being restored: where each partition begins."""
 
     @property
     def internal(self) -> bool:
@@ -48,6 +50,7 @@ class TopicMetadata:
             "assignment": [list(each) for each in self.assignment],
             "config": dict(self.overrides),
             **({"former_name": self.former_name} if self.former_name else {}),
+            **({"first_offsets": list(self.first_offsets)} if self.first_offsets else {}),
         }
 
 
@@ -111,7 +114,9 @@ class MetadataCache:
         self._configs: dict[str, TopicConfig] = {}
         self._keeping: dict[str, list[Undoable]] = {}
         self._states: dict[PartitionId, PartitionState] = {}
-        self._members: dict[str, set[int]] = {keys.NODES: set(), keys.CLAIMS: set(), keys.READY: set()}
+        self._members: dict[str, set[int]] = {
+            kind: set() for kind in (keys.NODES, keys.CLAIMS, keys.READY, keys.DRAINING)
+        }
         store.on_change = self._apply
         self._apply(list(store.entries))
 
@@ -122,8 +127,19 @@ class MetadataCache:
 
     @property
     def known_nodes(self) -> list[int]:
-        """Every broker that has ever joined."""
+        """Every broker that has joined, and has not been forgotten."""
         return sorted(self._members[keys.NODES])
+
+    @property
+    def draining_nodes(self) -> list[int]:
+        return sorted(self._members[keys.DRAINING])
+
+    @property
+    def assignable_nodes(self) -> dict[int, str | None]:
+        """Those that may be given replicas, each with its rack."""
+        return {
+            each: self.rack(each) for each in self.known_nodes if each not in self._members[keys.DRAINING]
+        }
 
     @property
     def running_nodes(self) -> list[int]:
@@ -152,7 +168,13 @@ class MetadataCache:
         return {name: min((most, *(each.get(name, 0) for each in nodes))) for name, most in FEATURES.items()}
 
     def has_erased(self, erasure_id: str, node_id: int) -> bool:
-        return bool(self.store.get(keys.erased(erasure_id, node_id), {}).get("done"))
+        """A broker that was forgotten never serves again, so nobody waits for it."""
+        is_forgotten = node_id != self.node_id and node_id not in self._members[keys.NODES]
+        return is_forgotten or bool(self.store.get(keys.erased(erasure_id, node_id), {}).get("done"))
+
+    def rack(self, node_id: int) -> str | None:
+        rack: str | None = self.store.get(keys.node(node_id), {}).get("rack")
+        return rack
 
     def has_full_disk(self, node_id: int) -> bool:
         return bool(self.store.get(keys.full(node_id)))
@@ -196,6 +218,15 @@ class MetadataCache:
         topic = self.topics.get(name)
         return [self.state(each).leader for each in topic.partitions] if topic else []
 
+    def holders(self, topic: TopicMetadata) -> set[int]:
+        """The brokers that have a copy of some partition, or may still have."""
+        states = map(self.state, topic.partitions)
+        return {node for state in states for node in (*state.replicas, *state.retired)}
+
+    def assignments(self) -> dict[PartitionId, tuple[int, ...]]:
+        """Every partition's replicas, as they will be once the reassignments under way have ended."""
+        return {each: self.state(each).intended for each in self.all_partitions()}
+
     def all_partitions(self) -> Iterator[PartitionId]:
         return (partition for topic in self.topics_by_id.values() for partition in topic.partitions)
 
@@ -210,7 +241,13 @@ class MetadataCache:
         return state
 
     def start_offset(self, partition: PartitionId) -> int:
-        return int(self.store.get(keys.start(partition), 0))
+        if (stored := self.store.get(keys.start(partition))) is not None:
+            return int(stored)
+        topic = self.topics_by_id.get(partition.topic_id)
+        return topic.first_offsets[partition.partition] if topic and topic.first_offsets else 0
+
+    def being_restored(self, name: str) -> TopicMetadata | None:
+        return next((each for each in self.formerly(name) if each.first_offsets), None)
 
     def keeping(self, topic_id: str) -> list[Undoable]:
         """The changes for whose sake the topic's removed records stay in its files."""
@@ -301,7 +338,14 @@ class MetadataCache:
             touched += old.partitions
         if stored := self.store.get(keys.topic(name)):
             assignment = tuple(map(tuple, stored["assignment"]))
-            topic = TopicMetadata(name, stored["id"], assignment, stored["config"], stored.get("former_name"))
+            topic = TopicMetadata(
+                name,
+                stored["id"],
+                assignment,
+                stored["config"],
+                stored.get("former_name"),
+                stored.get("first_offsets", ()),
+            )
             (self.deleted_topics if topic.former_name else self.topics)[name] = topic
             self.topics_by_id[topic.id] = topic
             self._configs.pop(topic.id, None)

@@ -3,7 +3,7 @@
 from cordwood.cleaner import PartitionId
 
 LEDGER_METADATA, LEDGER_CREATED = "metadata/", "created/"
-"""In a ledger: before a lone broker's keys, and before each folder that must exist."""
+"""In a ledger: before the metadata or a member's copy of it, and before each folder that must exist."""
 
 TIP, COMMITS = "tip", "commits"
 """In a shared store, every commit rewrites the first, and its writer's own key under the second."""
@@ -18,7 +18,8 @@ NEXT_PRODUCER_ID = "next-producer-id"
 TOPICS, SETTINGS, DELETED = "topics", "settings", "deleted"
 PARTITIONS, STARTS, CLEANED = "partitions", "starts", "cleaned"
 NODES, CLAIMS, READY = "nodes", "claims", "ready"
-FULL = "full"
+FULL, DRAINING, FORGOTTEN = "full", "draining", "forgotten"
+REBUILDING, RECOVERING, RECOVERY = "rebuilding", "recovering", "recovery"
 HISTORY, CHANGES, DESTRUCTIONS = "history", "changes", "destructions"
 ERASURES, ERASED = "erasures", "erased"
 ACLS, USERS, QUOTAS, GROUPS = "acls", "users", "quotas", "groups"
@@ -88,6 +89,18 @@ def claim(node_id: int) -> str:
 
 def full(node_id: int) -> str:
     return f"{FULL}/{node_id}"
+
+
+def draining(node_id: int) -> str:
+    return f"{DRAINING}/{node_id}"
+
+
+def forgotten(directory_id: str) -> str:
+    return f"{FORGOTTEN}/{directory_id}"
+
+
+def recovering(node_id: int) -> str:
+    return f"{RECOVERING}/{node_id}"
 
 
 def ready(node_id: int) -> str:

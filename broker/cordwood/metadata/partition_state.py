@@ -12,6 +12,8 @@ from cordwood_client.errors import (
     PreferredLeaderNotAvailable,
 )
 
+_OF_REASSIGNMENT = ("original", "target", "retired")
+
 
 class Offer(NamedTuple):
     """What a replica holds, stated when no replica is sure to hold everything. The greatest wins."""
@@ -20,10 +22,16 @@ class Offer(NamedTuple):
     end_offset: int
     node_id: int
 
+    @staticmethod
+    def awaited(node_id: int) -> "Offer":
+        """Beats any other, so nobody is elected until that broker has started and put its own in place."""
+        return Offer(2**31, 0, node_id)
+
 
 @dataclass(frozen=True, slots=True)
 class PartitionState:
     replicas: tuple[int, ...]
+    """The preferred leader first. During a reassignment: its target, and then those that are to go."""
     isr: tuple[int, ...]
     """Each holds every committed record. A subset of `replicas`, in their order."""
     leader: int | None = None
@@ -38,13 +46,18 @@ class PartitionState:
     """Empty while there is a leader."""
     unclean_epoch: int = -1
     """The last epoch whose leader may have lacked committed records."""
+    original: tuple[int, ...] = ()
+    target: tuple[int, ...] = ()
+    """The replicas before and after the reassignment that is under way, if one is."""
+    retired: tuple[int, ...] = ()
+    """Brokers that have yet to delete a copy. One that is a replica again must do that first."""
 
     @staticmethod
-    def of(replicas: tuple[int, ...], stored: Mapping[str, Any] | None) -> "PartitionState":
+    def of(first_replicas: tuple[int, ...], stored: Mapping[str, Any] | None) -> "PartitionState":
         if stored is None:
-            return PartitionState(replicas, isr=replicas)
+            return PartitionState(first_replicas, isr=first_replicas)
         return PartitionState(
-            replicas,
+            tuple(stored.get("replicas", first_replicas)),
             tuple(stored["isr"]),
             stored["leader"],
             stored["epoch"],
@@ -52,10 +65,12 @@ class PartitionState:
             tuple(stored["eligible"]),
             tuple(Offer(*offer) for offer in stored["offers"]),
             stored["unclean_epoch"],
+            *(tuple(stored.get(name, ())) for name in _OF_REASSIGNMENT),
         )
 
     def stored(self) -> dict[str, Any]:
         return {
+            "replicas": list(self.replicas),
             "isr": list(self.isr),
             "leader": self.leader,
             "epoch": self.epoch,
@@ -63,7 +78,27 @@ class PartitionState:
             "eligible": list(self.eligible),
             "offers": [list(offer) for offer in self.offers],
             "unclean_epoch": self.unclean_epoch,
+            **{name: list(nodes) for name in _OF_REASSIGNMENT if (nodes := getattr(self, name))},
         }
+
+    @property
+    def intended(self) -> tuple[int, ...]:
+        return self.target or self.replicas
+
+    @property
+    def adding(self) -> tuple[int, ...]:
+        return tuple(node for node in self.target if node not in self.original)
+
+    @property
+    def removing(self) -> tuple[int, ...]:
+        return self.replicas[len(self.intended) :]
+
+    @property
+    def is_under_replicated(self) -> bool:
+        return not set(self.original or self.replicas).issubset(self.isr)
+
+    def is_replica(self, node: int) -> bool:
+        return node in self.replicas and node not in self.retired
 
     @property
     def trusted(self) -> tuple[int, ...]:
@@ -71,7 +106,8 @@ class PartitionState:
         return (*self.isr, *self.eligible)
 
     def min_isr(self, config: TopicConfig) -> int:
-        return min(config.min_insync_replicas, len(self.replicas))
+        """A replica that is still being copied must not raise it."""
+        return min(config.min_insync_replicas, len(self.original or self.replicas))
 
     def can_commit(self, config: TopicConfig) -> bool:
         return len(self.isr) >= self.min_isr(config) and not self.eligible
@@ -165,6 +201,38 @@ def elect_on_request(
     return elected
 
 
+def reassigning(state: PartitionState, target: tuple[int, ...]) -> PartitionState:
+    """New replicas join at once. None leaves before `reassigned`, not even one of an earlier target."""
+    if target == state.intended:
+        return state
+    replicas = (*target, *(node for node in state.replicas if node not in target))
+    isr, eligible = (tuple(node for node in replicas if node in each) for each in (state.isr, state.eligible))
+    original = state.original or state.replicas
+    return replace(state, replicas=replicas, isr=isr, eligible=eligible, original=original, target=target)
+
+
+def reassigned(state: PartitionState, live: Mapping[int, int], config: TopicConfig) -> PartitionState:
+    """End the reassignment, if its new replicas are in sync and as many copies stay so as it allows."""
+    if not state.target or state.leader is None or not set(state.adding).issubset(state.isr):
+        return state
+    staying = [node for node in state.target if node in state.isr and node in live]
+    in_sync_before = sum(node in state.isr for node in state.original)
+    needed = max(1, in_sync_before, min(state.min_isr(config), len(state.isr)))
+    if len(staying) < min(needed, len(state.target)):
+        return state
+    retired = tuple(sorted({*state.retired, *state.removing}))
+    done = replace(state, replicas=state.target, original=(), target=(), retired=retired)
+    if not state.removing:
+        return done
+    # A new epoch even for the same leader, so that no fetch by a copy that goes can count any more.
+    return _elected(done, sorted(staying, key=lambda node: node != state.leader), live, config)
+
+
+def without_retired(state: PartitionState, nodes: Collection[int]) -> PartitionState:
+    """Those brokers have deleted their copies, or have left for good."""
+    return replace(state, retired=tuple(node for node in state.retired if node not in nodes))
+
+
 def _elected(
     state: PartitionState, isr: list[int], live: Mapping[int, int], config: TopicConfig
 ) -> PartitionState:
@@ -174,9 +242,9 @@ def _elected(
 
 
 def _last_resort(state: PartitionState, live: Mapping[int, int], config: TopicConfig) -> int | None:
-    running = [node for node in state.replicas if node in live]
+    running = [node for node in state.replicas if node in live and node not in state.retired]
     if not state.trusted and state.offers:
-        best = max(state.offers)
+        best = max(state.offers, key=lambda offer: (offer[:2], offer.node_id in live, offer.node_id))
         # An empty log must not win merely because a fuller one is switched off.
         awaited = running if best.end_offset else state.replicas
         if best.node_id in live and {offer.node_id for offer in state.offers} >= set(awaited):

@@ -22,7 +22,7 @@ class StoreRegressed(InvalidConfig):
     def __init__(self, evidence: str) -> None:
         super().__init__(
             f"etcd was emptied, or restored from an old copy: {evidence}. The broker will not serve under "
-            "it, and no log was changed. Bring back etcd's data."
+            "it, and no log was changed. Bring back etcd's data, or start the brokers with --recover."
         )
 
 
@@ -99,6 +99,10 @@ class SharedStore(MetadataStore):
     async def _advance(self, revision: int, changes: Mapping[str, Entry | None]) -> None:
         """Hold `_advancing`."""
         self._require_no_loss(backward_change(self.entries, changes))
+        if self.own_counter and (changes.get(keys.REBUILDING) or keys.RECOVERY in changes):
+            self._require_no_loss(
+                "another broker has begun a recovery, which this one joins at its next start"
+            )
         for listener in self.write_ahead_listeners:
             await listener(revision, changes)
             self._require_no_loss()

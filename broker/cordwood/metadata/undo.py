@@ -96,27 +96,30 @@ def moved_partitions(metadata: MetadataCache, change: Undoable) -> dict[Partitio
     return {partition: found[change.id] for partition, found in starts if change.id in found}
 
 
-def deleting(topic: TopicMetadata) -> dict[str, Any]:
+def deleting(metadata: MetadataCache, topic: TopicMetadata) -> dict[str, Any]:
     """A broker deletes data only on such a record, never because a topic seems not to exist."""
-    holders = {node_id for replicas in topic.assignment for node_id in replicas}
-    return {keys.topic(topic.name): None, **{keys.deleted(topic.id, each): topic.name for each in holders}}
+    records = {keys.deleted(topic.id, each): topic.name for each in metadata.holders(topic)}
+    return {keys.topic(topic.name): None, **records}
 
 
 def hiding(topic: TopicMetadata) -> dict[str, Any]:
-    name = f"{topic.name[:_NAME_LENGTH]}.{topic.id}.deleted"
-    return _renaming(topic, replace(topic, name=name, former_name=topic.name))
+    return _renaming(topic, hidden(topic, "deleted"))
+
+
+def hidden(topic: TopicMetadata, why: str) -> TopicMetadata:
+    return replace(topic, name=f"{topic.name[:_NAME_LENGTH]}.{topic.id}.{why}", former_name=topic.name)
 
 
 def restoring(topic: TopicMetadata) -> dict[str, Any]:
     assert topic.former_name
-    return _renaming(topic, replace(topic, name=topic.former_name, former_name=None))
+    return _renaming(topic, replace(topic, name=topic.former_name, former_name=None, first_offsets=()))
 
 
 def ending(metadata: MetadataCache, change: Undoable) -> dict[str, Any]:
     """Its window is over, or it is given up."""
     topic = metadata.topics_by_id.get(change.topic_id or "")
     is_deleted = change.kind == UndoKind.TOPIC and topic and topic.former_name
-    return {keys.undo(change.id): None, **(deleting(topic) if topic and is_deleted else {})}
+    return {keys.undo(change.id): None, **(deleting(metadata, topic) if topic and is_deleted else {})}
 
 
 def forgetting(change: Undoable, topic_ids: Iterable[str]) -> dict[str, Any]:

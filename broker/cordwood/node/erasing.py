@@ -68,7 +68,7 @@ class Erasing:
         await self.reconciler.run(lambda: _RETRY_SECONDS if self._progress else None)
 
     def _note(self, change: MetadataDelta) -> None:
-        if change.kinds & {keys.ERASURES, keys.ERASED}:
+        if change.kinds & {keys.ERASURES, keys.ERASED, keys.NODES}:
             self.reconciler.request()
 
     async def _carry_out(self) -> None:
@@ -104,6 +104,9 @@ class Erasing:
                     progress.done.add(partition)
                 except (CordwoodError, OSError) as error:
                     failures.append(_failure(label, error))
+        await self._replicas.reconciler.done()
+        if any(each.topic_id in erasure.ends for each in self._replicas.undeleted):
+            failures.append("A copy that has moved to another broker is not deleted here yet.")
         # After the logs, any of which may have been set aside before its turn.
         for item in await self._set_aside_of(erasure):
             try:
@@ -116,7 +119,7 @@ class Erasing:
     async def _end(self, name: str, erasure: Erasure) -> None:
         store, key = self._metadata.store, erasure.history_key
         reports = [keys.erased(name, node) for node in erasure.nodes]
-        records = records_by_topic(store.get(each)["records"] for each in reports)
+        records = records_by_topic(store.get(each, {}).get("records", {}) for each in reports)
         changes: dict[str, Any] = dict.fromkeys((keys.erasure(name), *reports))
         entry = HistoryEntry.of(noted := store.get(key))
         if is_noted := entry.complete is False and noted.get("erasure") == name:

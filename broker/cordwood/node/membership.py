@@ -13,18 +13,35 @@ from cordwood.storage.data_directory import FORMAT_VERSION
 from cordwood_client.errors import CordwoodError, InvalidConfig
 
 
-def check_fits(identity: MetaProperties, config: BrokerConfig, path: Path) -> None:
+class BrokerForgotten(InvalidConfig):
+    def __init__(self, node_id: int) -> None:
+        super().__init__(
+            f"Broker {node_id} was drained, and the cluster has forgotten it. Its data directory can be "
+            "deleted. To bring the machine back, start it with an empty one."
+        )
+
+
+def require_remembered(store: MetadataStore, identity: MetaProperties) -> None:
+    if keys.forgotten(identity.directory_id) in store.entries:
+        raise BrokerForgotten(identity.node_id)
+
+
+def check_fits(identity: MetaProperties, config: BrokerConfig, path: Path, *, adopt: bool) -> None:
     """Refuse a data directory that was made for another broker, or for another way of running."""
     if identity.node_id != config.node_id:
         raise InvalidConfig(
             f"{path} belongs to broker {identity.node_id}, not {config.node_id}. Start it with --node-id "
             f"{identity.node_id}, or choose another --data-dir. Nothing was changed."
         )
-    if identity.clustered != bool(config.etcd_endpoints):
-        was, flag = ("a member of a cluster", "with") if identity.clustered else ("a lone broker", "without")
+    if identity.clustered and not config.etcd_endpoints:
         raise InvalidConfig(
-            f"{path} belongs to {was}. Start it {flag} --etcd, or choose another --data-dir. "
+            f"{path} belongs to a member of a cluster. Start it with --etcd, or choose another --data-dir. "
             "Nothing was changed."
+        )
+    if config.etcd_endpoints and not (identity.clustered or adopt):
+        raise InvalidConfig(
+            f"{path} belongs to a lone broker. Start it without --etcd, or add --adopt to make it the first "
+            "member of a new cluster. Nothing was changed."
         )
 
 
@@ -37,9 +54,12 @@ async def agree_on_cluster(
     cluster_id: str = store.get(keys.CLUSTER_ID)
     if identity and identity.cluster_id != cluster_id:
         held = f"cluster {cluster_id}" if cluster_id else "no cluster"
+        other = (
+            "choose another --data-dir" if cluster_id else "rebuild it by starting the brokers with --recover"
+        )
         raise InvalidConfig(
             f"{path} belongs to cluster {identity.cluster_id}, but etcd holds {held}. Point --etcd at the "
-            "right one, or choose another --data-dir. Nothing was changed."
+            f"right one, or {other}. Nothing was changed."
         )
     return cluster_id
 
@@ -72,6 +92,7 @@ class BrokerRegistration:
             "directory_id": identity.directory_id,
             "format": FORMAT_VERSION,
             "features": FEATURES,
+            "rack": self._metadata.broker_config.broker_rack or None,
             "listeners": {name: list(address) for name, address in advertised.items()},
             "peer_listener": self._metadata.broker_config.inter_broker_listener_name
             or next(iter(advertised)),
@@ -79,8 +100,10 @@ class BrokerRegistration:
         store, changes = self._store, {keys.node(identity.node_id): record}
         while True:
             await self.claim()  # It may have been lost while the logs were being opened.
+            require_remembered(store, identity)
+            expect = store.unchanged(self._claim, keys.forgotten(identity.directory_id))
             # A lone broker's address may change at each start, and nobody else needs to remember it.
-            if await store.commit(changes, store.unchanged(self._claim), leased=not identity.clustered):
+            if await store.commit(changes, expect, leased=not identity.clustered):
                 break
         self._identity = identity
         await self._rejoin()
@@ -90,7 +113,7 @@ class BrokerRegistration:
         await self.reconciler.done()
 
     def _note(self, change: MetadataDelta) -> None:
-        if change.kinds & {keys.CLAIMS, keys.READY, keys.CONTROLLER}:
+        if change.kinds & {keys.CLAIMS, keys.READY, keys.CONTROLLER, keys.FORGOTTEN}:
             self.reconciler.request()
 
     async def _rejoin(self) -> None:
@@ -98,6 +121,8 @@ class BrokerRegistration:
         if self._leaving:
             if store.get(self._ready) == self._metadata.process_id:
                 await store.commit({self._ready: None}, store.unchanged(self._ready))
+        elif self._identity and keys.forgotten(self._identity.directory_id) in store.entries:
+            self._halt(BrokerForgotten(self._identity.node_id))
         elif not await self._hold(self._claim):
             self._halt(self._duplicate())
         elif self._identity and self.has_new_disk(self._identity):

@@ -17,7 +17,10 @@ from cordwood.node.disk_budget import BudgetKeeper, BudgetLevels
 from cordwood.node.disk_monitor import DiskMonitor
 from cordwood.node.erasing import Erasing
 from cordwood.node.holds import HoldKeeper
+from cordwood.node.reassignment import Reassigner
+from cordwood.node.rebuilding import Joining
 from cordwood.node.recorder import MetadataRecorder
+from cordwood.node.scrub import Scrubber
 from cordwood.node.set_aside import SetAsideKeeper
 from cordwood.node.shared_limits import SharedLimits
 from cordwood.node.startup import NodeStorage, open_storage, retry_while_etcd_is_down
@@ -54,6 +57,7 @@ class Node:
     topic_caps: TopicCaps
     set_aside: SetAsideKeeper
     controller: Controller
+    reassigner: Reassigner
     holds: HoldKeeper
     arrivals: ArrivalKeeper
     undo: UndoKeeper
@@ -90,10 +94,12 @@ class Node:
             return "It is joining or leaving the cluster."
         return None
 
-    async def start(self, advertised: Mapping[str, BrokerAddress]) -> None:
+    async def start(self, advertised: Mapping[str, BrokerAddress], joining: Joining | None = None) -> None:
         """Open the data directory and join the cluster. After a failure, call `stop` all the same."""
         env, cleanup = self.env, self._cleanup
-        storage = self._storage = await open_storage(env, self.path, self._static, self._halt, cleanup)
+        storage = self._storage = await open_storage(
+            env, self.path, self._static, self._halt, cleanup, joining or Joining()
+        )
         self.identity, self.metadata = storage.identity, storage.metadata
         self._check_metadata()
         self.clock.offset_ms = self.metadata.store.get(keys.CLOCK_OFFSET, 0)
@@ -117,6 +123,7 @@ class Node:
         folders = LogManager(storage.directory, storage.ledger, self.clock)
         self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
         self.controller = Controller(self.metadata, env.clock)
+        self.reassigner = Reassigner(self.metadata, self.amend)
         self._keep_disk(levels)
         self.metadata.listeners.append(self._note)
         cleanup.push_async_callback(self._close_logs)
@@ -140,6 +147,9 @@ class Node:
         self.cleaner.start()
         for keeper in (self.holds, self.arrivals, self.undo, self.topic_caps, self.budget):
             self.tasks.start(keeper.run())
+        self.tasks.start(Scrubber(self.metadata, self.replicas, storage.ledger, env).run())
+        if self.identity.clustered:
+            self.tasks.start(self.reassigner.run())
         if self.metadata.undoables:  # One may have been cut short, or have ended meanwhile.
             await self.undo.reconciler.done()
 
@@ -199,8 +209,11 @@ class Node:
             )
         return self.metadata.topic(name)
 
-    async def amend(self, decide: Callable[[], Changes]) -> None:
-        """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race."""
+    async def amend(self, decide: Callable[[], Changes], *, of_replicas: bool = False) -> None:
+        """Change topics or settings. `decide` sees current metadata, and runs again if it loses a race.
+
+        A change `of_replicas` also races with elections, and with brokers that come and go.
+        """
         store = self.metadata.store
         await store.catch_up()
         async with self._admin_lock:
@@ -208,7 +221,9 @@ class Node:
                 changes = decide()
                 if not changes:
                     return
-                if await store.commit({**changes, keys.ADMIN: self.node_id}, store.unchanged(keys.ADMIN)):
+                fenced = [*changes, *map(keys.ready, self.metadata.known_nodes)] if of_replicas else []
+                expect = store.unchanged(keys.ADMIN, *fenced)
+                if await store.commit({**changes, keys.ADMIN: self.node_id}, expect):
                     for entry in history.entries_in(changes):
                         self.recorder.announce(entry)
                     return
@@ -274,6 +289,7 @@ class Node:
         self._replication = Replication(
             self.metadata, self.replicas, outdated, self.peers, self.tasks, self.env.clock
         )
+        await self.replicas.reconciler.done()  # Copies that have moved away go before anything else.
         while not self.replicas.all_tried:
             await retry_while_etcd_is_down(self.metadata.store.catch_up)
             await self.replicas.reconciler.done()
@@ -282,7 +298,7 @@ class Node:
                 raise InvalidConfig(
                     f"{replica.log.name} was written in leader epoch {replica.log.epochs.latest}, but etcd "
                     f"knows only {replica.state.epoch}: it was restored from an old copy. "
-                    "Bring back etcd's data."
+                    "Bring back etcd's data, or start the brokers with --recover."
                 )
         await outdated.find(whole_directory=guard.is_old_copy)
         if self._storage.may_have_lost_writes:

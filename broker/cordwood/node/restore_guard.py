@@ -2,6 +2,7 @@
 
 The floor is the store's counters as this broker last saw them: a store below it has lost commits.
 The stamp is a number that rises in the ledger, then in the store: a directory below it has lost writes.
+With the floor goes a copy of the metadata, from which a lost store can be rebuilt.
 """
 
 import asyncio
@@ -9,6 +10,8 @@ import contextlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from cordwood.metadata import keys
+from cordwood.metadata.recovery import is_lasting, under
 from cordwood.metadata.shared_store import (
     SharedStore,
     StoreRegressed,
@@ -30,11 +33,19 @@ _STAMP_SECONDS = 1
 _DISK_SECONDS = 2
 
 
+def floor_in(remembered: Mapping[str, Any]) -> dict[str, int]:
+    return under(_FLOOR, remembered)
+
+
 def check_store(store: SharedStore, remembered: Mapping[str, Any]) -> None:
     """Refuse a store that has lost commits. Call it before the first write, which would move a counter."""
-    floor = {key.removeprefix(_FLOOR): value for key, value in remembered.items() if key.startswith(_FLOOR)}
+    ours, theirs = remembered.get(keys.LEDGER_METADATA + keys.RECOVERY), store.get(keys.RECOVERY)
+    if ours != theirs:
+        if ours and not (theirs and theirs["number"] > ours["number"]):
+            raise StoreRegressed("it lacks the cluster's last recovery")
+        return  # The stamp that the recovery left says whether this directory can be trusted.
     # The revision is all that a ledger holds if it was written before there were counters.
-    if evidence := missing_commits(floor, store.counters) or missing_revisions(
+    if evidence := missing_commits(floor_in(remembered), store.counters) or missing_revisions(
         remembered.get(_REVISION, 0), store.mirrored_revision
     ):
         raise StoreRegressed(evidence)
@@ -53,14 +64,22 @@ class RestoreGuard:
         """Whether this directory has been used since the state in which it was found."""
         self._is_stamping = False
         self._saw_change = False
-        self._unsaved: dict[str, int] = {}
+        self._unsaved: dict[str, Any] = {}
         self._disk_is_slow = False
         self.reconciler = Reconciler("Noting etcd's commits in the ledger", self._save_floor)
 
     async def start(self) -> None:
         """Keep the floor from now on. `reconciler` must be running."""
         self._store.write_ahead_listeners.append(self._before_change)
-        await self._before_change(self._store.mirrored_revision, self._store.entries)
+        entries, saved = self._store.entries, self._ledger.values()
+        for prefix in (keys.LEDGER_METADATA, _FLOOR):
+            self._unsaved |= {prefix + key: None for key in under(prefix, saved) if key not in entries}
+        news = {
+            key: entry
+            for key, entry in entries.items()
+            if is_counter(key) or entry.value != saved.get(keys.LEDGER_METADATA + key)
+        }
+        await self._before_change(self._store.mirrored_revision, news)
 
     async def begin_stamps(self) -> None:
         """Call it once the cluster knows of any loss, since it wipes out the evidence."""
@@ -113,6 +132,11 @@ class RestoreGuard:
                 )
             )
         self._unsaved |= {_FLOOR + key: at for key, at in counters_in(changes).items()}
+        self._unsaved |= {
+            keys.LEDGER_METADATA + key: entry and entry.value
+            for key, entry in changes.items()
+            if is_lasting(key)
+        }
         self._unsaved[_REVISION] = revision
         has_effect = _has_effect(changes)
         self._saw_change |= has_effect

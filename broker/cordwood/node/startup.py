@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,12 +14,13 @@ from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.metadata.etcd.errors import EtcdRefused, EtcdUnavailable
 from cordwood.metadata.store import LedgerStore
-from cordwood.node.membership import BrokerRegistration, agree_on_cluster, check_fits
+from cordwood.node.membership import BrokerRegistration, agree_on_cluster, check_fits, require_remembered
+from cordwood.node.rebuilding import Joining, Rebuilder
 from cordwood.node.restore_guard import RestoreGuard, check_store
 from cordwood.platform import Environment
 from cordwood.platform.tasks import RETRY_SECONDS, BackgroundTasks
 from cordwood.storage import DataDirectory, Ledger, MetaProperties
-from cordwood_client.errors import CordwoodError
+from cordwood_client.errors import CordwoodError, InvalidConfig
 
 logger = logging.getLogger(__name__)
 
@@ -67,13 +69,16 @@ async def open_storage(
     static: Mapping[str, str],
     halt: Callable[[CordwoodError], None],
     cleanup: contextlib.AsyncExitStack,
+    joining: Joining,
 ) -> NodeStorage:
     """The directory is written to only after everything that could refuse it has passed."""
     config = resolve_broker(BrokerLayers(static))
-    directory = await env.threads.run(DataDirectory, env.fs, path)
+    if (joining.adopt or joining.recover) and not config.etcd_endpoints:
+        raise InvalidConfig("--adopt and --recover fill the etcd of a cluster. Name it with --etcd URL.")
+    directory = await env.threads.run(partial(DataDirectory, env.fs, path, must_exist=joining.adopt))
     cleanup.push_async_callback(env.threads.run, directory.release)
     if directory.identity:
-        check_fits(directory.identity, config, path)
+        check_fits(directory.identity, config, path, adopt=joining.adopt)
     if not config.etcd_endpoints:
         identity = directory.identity or MetaProperties(
             config.cluster_id or env.new_id(), config.node_id, env.new_id(), clustered=False
@@ -87,12 +92,19 @@ async def open_storage(
     store = EtcdStore(config, env, halt)
     cleanup.push_async_callback(store.close)
     await retry_while_etcd_is_down(store.open)
+    remembered = await env.threads.run(directory.ledger_values) if directory.identity else {}
+    rebuilder = Rebuilder(store, directory, remembered, config.node_id, joining, env)
+    await retry_while_etcd_is_down(rebuilder.run)
     cluster_id = await retry_while_etcd_is_down(
         lambda: agree_on_cluster(store, directory.identity, path, config.cluster_id or env.new_id())
     )
-    remembered = await env.threads.run(directory.ledger_values) if directory.identity else {}
+    while (
+        keys.REBUILDING in store.entries
+    ):  # It began just now. Once the counter is set, that stops a broker.
+        await retry_while_etcd_is_down(rebuilder.run)
     check_store(store, remembered)
     identity = directory.identity or MetaProperties(cluster_id, config.node_id, env.new_id(), clustered=True)
+    require_remembered(store, identity)
     store.own_counter = keys.commits(identity.directory_id)
     metadata = MetadataCache(store, config.node_id, env.new_id(), static)
     membership = BrokerRegistration(metadata, halt)

@@ -124,12 +124,23 @@ async def delete_topic(node: Node, name: str, client: str | None, held: Holdings
                 node.env.new_id(), kind, now_ms, until_ms, client, topic=name, topic_id=topic.id
             )
             return undo.hiding(topic) | undo.note_undoable(node.metadata, change) | noted
-        return undo.deleting(topic) | noted
+        return undo.deleting(node.metadata, topic) | noted
 
     await node.amend(decide)
     logger.info("Deleted topic %s", name)
     await node.settled()
     return ids[-1]
+
+
+async def drop_restore(node: Node, topic_id: str) -> None:
+    """Delete a topic, unless its restore has ended."""
+
+    def decide() -> Changes:
+        topic = node.metadata.topics_by_id.get(topic_id)
+        return undo.deleting(node.metadata, topic) if topic and topic.first_offsets else {}
+
+    await node.amend(decide)
+    await node.settled()
 
 
 async def await_leaders(node: Node, names: Iterable[str]) -> None:

@@ -196,6 +196,32 @@ class SetAsideItem(NamedTuple):
     size_bytes: int
 
 
+class BrokerUsage(NamedTuple):
+    size_bytes: int
+    bytes_per_second: int
+    """Of all its replicas: what they hold, and what they took lately."""
+    total_bytes: int
+    usable_bytes: int
+    budget_bytes: int | None
+    used_bytes: int | None
+    moving: list[tuple[str, int, int]]
+    """Topic id, partition and size of each of its replicas that has a reassignment."""
+
+
+class LogMarks(NamedTuple):
+    """Where a partition stands for a backup."""
+
+    topic_id: str
+    partition: int
+    start_offset: int
+    end_offset: int
+    open_transactions: list[Pair]
+    """Each producer's id, and its first offset."""
+    leader: str
+    """Differs after any election or restart."""
+    size_bytes: int
+
+
 PING = PeerCall[None, None]("ping")
 REPLICATE = PeerCall[ReplicaFetch, list[tuple[int, tuple[Any, ...]]]]("replicate")
 """A follower's long poll. Gives an index into its positions and an `Answer`, for each that has news."""
@@ -215,8 +241,15 @@ BUDGET_CUTS = PeerCall[BudgetProposal, list[tuple[str, int, int]]]("budget-cuts"
 """Where each partition would start, by topic id, if the broker's disk budget changed so."""
 SET_ASIDE = PeerCall[None, list[SetAsideItem]]("set-aside")
 
+BROKER_USAGE = PeerCall[None, BrokerUsage]("broker-usage")
 LOG_ENDS = PeerCall[list[str], list[tuple[str, int, int, int]]]("log-ends")
 """Topic id, partition, leader epoch and end offset, for what the broker leads of those topics."""
+LOG_MARKS = PeerCall[list[str], list[LogMarks]]("log-marks")
+"""For what the broker leads of the topics with those ids."""
+DEFER_COMMITS = PeerCall[str, list[Pair]]("defer-commits")
+"""Under that name, for a few seconds. Gives the shards, with their epochs, in which none is half done."""
+RESUME_COMMITS = PeerCall[str, list[Pair]]("resume-commits")
+"""Gives the shards that the broker still leads, if no commit has been decided since."""
 WRITE_TOMBSTONES = PeerCall[TombstonesRequest, int]("write-tombstones")
 SEARCH = PeerCall[dict[str, Any], SearchResult]("search")
 """Reads all of a broker's files that an erasure, in its stored form, would."""

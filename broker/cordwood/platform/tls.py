@@ -2,19 +2,41 @@
 
 import contextlib
 import ssl
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 
 from cordwood_client.errors import InvalidConfig
 
 _CLIENT_AUTH = {"none": ssl.CERT_NONE, "requested": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
 
 
+_reloads: weakref.WeakKeyDictionary[ssl.SSLContext, Callable[[ssl.SSLContext], None]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def reload_certificates() -> int:
+    """Read the files of every context again, for new connections. Returns how many there are."""
+    for context, reload in (found := list(_reloads.items())):
+        reload(context)
+    return len(found)
+
+
 def server_context(
     keystore: str, key_password: str | None, truststore: str | None, client_auth: str
 ) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.verify_mode = _CLIENT_AUTH[client_auth]
-    _load(context, keystore, key_password, truststore)
+    def read() -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.verify_mode = _CLIENT_AUTH[client_auth]
+        _load(context, keystore, key_password, truststore)
+        return context
+
+    def reload(listening: ssl.SSLContext) -> None:
+        # A context cannot forget an authority, so each handshake is handed over to a new one.
+        fresh = read()
+        listening.sni_callback = lambda connection, *_: setattr(connection, "context", fresh)
+
+    _reloads[context := read()] = reload
     return context
 
 
@@ -27,6 +49,13 @@ def client_context(
     if not truststore:
         context.load_default_certs()
     _load(context, keystore, key_password, truststore)
+
+    def reload(calling: ssl.SSLContext) -> None:
+        # First into a spare one, since a load that fails half way leaves a context unusable.
+        for each in (ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), calling):
+            _load(each, keystore, key_password, truststore)
+
+    _reloads[context] = reload
     return context
 
 

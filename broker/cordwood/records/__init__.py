@@ -17,6 +17,7 @@ from cordwood.records.compaction import (
     Compacted,
     DecideBatch,
     compact_batches,
+    from_offset,
     without_records_before,
 )
 from cordwood.records.engine import COMPILED, loops
@@ -66,6 +67,7 @@ __all__ = [
     "encode_marker",
     "find_key",
     "first_entry",
+    "from_offset",
     "index_batches",
     "is_intact",
     "iter_headers",

@@ -71,6 +71,14 @@ def without_records_before(batch: Buffer, offset: int) -> Buffer:
     return deflated(plain, stored.codec) if stored.codec else plain
 
 
+def from_offset(data: Buffer, offset: int) -> Buffer:
+    """Whole batches, without any record before `offset`."""
+    rest = memoryview(data)[engine.loops.seek(data, offset=offset)[0] :]
+    if not rest or (first := read_header(rest)).base_offset >= offset or first.is_control:
+        return rest
+    return b"".join((without_records_before(rest[: first.size], offset), rest[first.size :]))
+
+
 class _Rewrite:
     """Settles the batches that are compressed, transactional or control."""
 

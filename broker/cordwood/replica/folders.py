@@ -64,18 +64,29 @@ class LogManager:
                 raise
         return results
 
-    def sweep(self, live: Mapping[str, str], deleted: Collection[str]) -> None:
-        """Remove the folders of deleted topics, and set aside those of topics that nobody knows.
+    def sweep(
+        self,
+        live: Mapping[str, str],
+        deleted: Collection[str],
+        elsewhere: Collection[PartitionId] = (),
+        retired: Collection[PartitionId] = (),
+    ) -> None:
+        """Remove the folders of `deleted` topics and `retired` copies.
 
-        The others get the name that `live` has for their topic's id.
+        Set aside those of topics that nobody knows, and of other partitions that belong `elsewhere`.
+        The rest get the name that `live` has for their topic's id.
         """
         misnamed = []
-        for stray in self._directory.strays() if deleted else ():
+        for stray in self._directory.strays() if deleted or retired else ():
             if stray.topic_id in deleted:
                 self._directory.discard(stray, "its topic was deleted")
+            elif (stray.topic_id, stray.partition) in retired:
+                self._directory.discard(stray, "its partition has moved to other brokers")
         for folder in self._directory.folders():
-            if folder.topic_id in deleted:
+            if folder.topic_id in deleted or (folder.topic_id, folder.partition) in retired:
                 self._directory.delete(folder.path)
+            elif (folder.topic_id, folder.partition) in elsewhere:
+                self._directory.set_aside(folder.path, "the metadata gives its partition to other brokers")
             elif folder.topic_id is not None and folder.topic_id not in live:
                 self._directory.set_aside(folder.path, "the metadata has no topic with its id")
             elif folder.topic_id is not None and folder.topic != live[folder.topic_id]:
@@ -86,10 +97,11 @@ class LogManager:
         if misnamed:
             self._directory.sync()
         self.set_aside_changes += 1
+        moved = set(map(_created_key, elsewhere))
         gone = [
             key
             for key in self._ledger.values()
-            if key.startswith(LEDGER_CREATED) and key.split("/")[1] not in live
+            if key.startswith(LEDGER_CREATED) and (key in moved or key.split("/")[1] not in live)
         ]
         if gone:
             self._ledger.commit(dict.fromkeys(gone))

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 
 from cordwood.cleaner import Cleaner, PartitionId
 from cordwood.metadata import keys
 from cordwood.metadata.cache import MetadataCache, MetadataDelta
+from cordwood.metadata.partition_state import without_retired
 from cordwood.platform import BrokerClock, Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.platform.waiting import Waiter, Watchers
@@ -42,6 +44,8 @@ class ReplicaManager:
         self.offline: dict[PartitionId, str] = {}
         self.lost: set[PartitionId] = set()
         """Partitions whose copy here was found gone, until the cluster has been told."""
+        self.undeleted: set[PartitionId] = set()
+        """Partitions that have moved away, while their folders here resist deletion."""
         self.listeners: list[Callable[[], None]] = []
         """Called after a replica has appeared, gone, changed role or met trouble."""
         self.reconciler = Reconciler("Opening and removing logs", self.reconcile)
@@ -163,7 +167,7 @@ class ReplicaManager:
 
     def is_ours(self, partition: PartitionId) -> bool:
         metadata = self._metadata
-        return metadata.exists(partition) and metadata.node_id in metadata.state(partition).replicas
+        return metadata.exists(partition) and metadata.state(partition).is_replica(metadata.node_id)
 
     def _announce(self) -> None:
         for listener in self.listeners:
@@ -188,14 +192,18 @@ class ReplicaManager:
             for replica in self.held.values():
                 replica.note_erasures()
         self._sweep |= (keys.TOPICS in change.kinds and self._has_renamed()) or keys.DELETED in change.kinds
+        self._sweep |= any(map(self._is_retired, change.partitions))
         if change.kinds & {keys.TOPICS, keys.PARTITIONS, keys.DELETED}:
             self._stale |= change.partitions
             self.reconciler.request()
 
     def _is_in_place(self, replica: Replica) -> bool:
-        """False once its topic is deleted, or has a new name because `undo` keeps it or brought it back."""
+        """False once it has moved away, or its topic is deleted or has a new name, as `undo` gives it."""
+        return self.is_ours(replica.partition) and replica.log.name == self._metadata.label(replica.partition)
+
+    def _is_retired(self, partition: PartitionId) -> bool:
         metadata = self._metadata
-        return metadata.exists(replica.partition) and replica.log.name == metadata.label(replica.partition)
+        return metadata.exists(partition) and metadata.node_id in metadata.state(partition).retired
 
     def _has_renamed(self) -> bool:
         before, self._names = (
@@ -216,7 +224,11 @@ class ReplicaManager:
         self._sweep = False
         live = self._names
         deleted = self._deleted_topic_ids()
-        self.offline = {each: why for each, why in self.offline.items() if each.topic_id in live}
+        elsewhere = {each for each in metadata.all_partitions() if not self.is_ours(each)}
+        retired = sorted(filter(self._is_retired, elsewhere))
+        self.offline = {each: why for each, why in self.offline.items() if self.is_ours(each)}
+        self.lost -= elsewhere
+        self.undeleted = set(retired)
         try:
             gone = [
                 self.held.pop(key) for key, each in list(self.held.items()) if not self._is_in_place(each)
@@ -224,19 +236,30 @@ class ReplicaManager:
             stale.update(each.partition for each in gone)
             await _finish_all(
                 *(
-                    each.close(f"{each.log.name} was deleted.", save=each.partition.topic_id in live)
+                    each.close(f"{each.log.name} was moved or deleted.", save=self.is_ours(each.partition))
                     for each in gone
                 )
             )
-            await self._threads.run(self._folders.sweep, live, deleted)
+            await self._threads.run(self._folders.sweep, live, deleted, elsewhere, set(retired))
+            self.undeleted = set()
+            await self._report_deleted(retired)
             for topic_id in deleted:
                 await store.commit({keys.deleted(topic_id, metadata.node_id): None}, {})
             # Those commits were noted as changes too, but leave nothing to sweep.
             renamed = any(self._names.get(topic_id, name) != name for topic_id, name in live.items())
-            self._sweep = bool(self._deleted_topic_ids()) or renamed
+            has_retired = any(map(self._is_retired, metadata.all_partitions()))
+            self._sweep = bool(self._deleted_topic_ids()) or renamed or has_retired
         except BaseException:
             self._sweep = True
             raise
+
+    async def _report_deleted(self, retired: list[PartitionId]) -> None:
+        metadata, store, node = self._metadata, self._metadata.store, self._metadata.node_id
+        while turn := list(islice(filter(self._is_retired, retired), store.max_operations // 2)):
+            states = {keys.partition(each): without_retired(metadata.state(each), [node]) for each in turn}
+            changes: dict[str, object] = dict.fromkeys(keys.cleaned(each, node) for each in turn)
+            changes |= {key: state.stored() for key, state in states.items()}
+            await store.commit(changes, store.unchanged(*states))
 
     async def _become_leader(self, partitions: Iterable[PartitionId]) -> None:
         held = filter(None, map(self.held.get, partitions))
@@ -270,7 +293,7 @@ class ReplicaManager:
                 metadata.kept_from(each),
                 len(metadata.state(each).replicas) > 1,
             )
-            for each in filter(metadata.exists, partitions)
+            for each in filter(self.is_ours, partitions)
         ]
         opening = asyncio.ensure_future(self._threads.run(self._folders.open, wanted))
         try:
@@ -288,7 +311,7 @@ class ReplicaManager:
                     logger.error("%s", result)
                 self.offline[partition] = result
                 self._stale.add(partition)
-            elif metadata.exists(partition):
+            elif self.is_ours(partition):
                 self.offline.pop(partition, None)
                 replica = self.held[partition] = Replica(partition, result.log, self._context)
                 replica.damaged = result.damaged
@@ -297,7 +320,7 @@ class ReplicaManager:
                 replica.observe()
                 replica.follow_arrivals()
             else:
-                result.log.close("The topic was deleted.")
+                result.log.close("The partition was moved or deleted.")
 
 
 async def _finish_all(*work: Awaitable[None]) -> None:

@@ -54,7 +54,7 @@ class OutdatedReplicas:
                 len(found),
             )
         self.partitions |= found
-        replicas.lost.update(filter(self._metadata.exists, self.partitions))
+        replicas.lost.update(filter(replicas.is_ours, self.partitions))
 
     async def forget(self, partition: PartitionId) -> None:
         await self._threads.run(self._ledger.commit, {_key(partition): None})

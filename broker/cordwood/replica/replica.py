@@ -16,7 +16,7 @@ from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache
 from cordwood.platform import BrokerClock, Syncer, Threads
 from cordwood.platform.waiting import Waiter, Watchers
-from cordwood.records import Eraser, Writable
+from cordwood.records import Eraser, Writable, seek
 from cordwood.replica.flusher import Flusher
 from cordwood.replica.leadership import Leadership
 from cordwood.replica.room import Room
@@ -233,6 +233,17 @@ class Replica:
             self.advance()
         self.append_watchers.notify()
         return outcomes
+
+    def append_restored(self, data: memoryview, leadership: Leadership) -> None:
+        """Verified batches that keep their offsets, and bear the epoch of `leadership`."""
+        if self.leadership is not leadership:
+            raise self._not_leader()
+        try:
+            self.log.append_copied(data[seek(data, offset=self.log.end_offset)[0] :], self.log.epochs)
+        finally:
+            self.flusher.note_write()
+            self.advance()
+        self.append_watchers.notify()
 
     def committed(self, offset: int) -> asyncio.Future[None] | None:
         """A future for the high watermark reaching `offset` in this epoch, or None if it has."""

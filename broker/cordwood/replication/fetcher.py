@@ -128,9 +128,9 @@ class ReplicaFetcher:
 
     async def _fetch(self, connection: PeerConnection[ReplicaFetch, Any], chosen: list[Follower]) -> None:
         metadata, now = self._metadata, self._clock.monotonic()
-        ours = [follower for follower in chosen if follower.leader == self._leader]
-        followers = [follower for follower in ours if follower.resume_at <= now]
-        paused = [follower.resume_at - now for follower in ours if follower.resume_at > now]
+        pauses = {each: each.pause_seconds(now) for each in chosen if each.leader == self._leader}
+        followers = [follower for follower, seconds in pauses.items() if seconds <= 0]
+        paused = [seconds for seconds in pauses.values() if seconds > 0]
         may_rest = all(metadata.node_id in follower.replica.state.isr for follower in followers)
         seconds = min([poll_seconds(len(followers) if may_rest else 0, metadata.broker_config), *paused])
         positions = [follower.position() for follower in followers]

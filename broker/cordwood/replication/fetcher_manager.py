@@ -1,8 +1,6 @@
 """Matches this broker's copies with their leaders, and checks a copy before it is counted on."""
 
-import logging
 from collections import defaultdict
-from functools import partial
 
 from cordwood.cleaner.worker import COMPACTION, RECLAIM
 from cordwood.metadata import keys
@@ -10,17 +8,14 @@ from cordwood.metadata.cache import MetadataCache, MetadataDelta
 from cordwood.peers.dispatch import Peers
 from cordwood.platform import Clock
 from cordwood.platform.tasks import BackgroundTasks, Reconciler
+from cordwood.replica.check import STEP_BYTES, is_sound
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
 from cordwood.replica.replica import Replica
 from cordwood.replication.fetcher import ReplicaFetcher
 from cordwood.replication.follower import Follower
-from cordwood.storage import DamagedLog, LogView
-from cordwood_client.errors import StorageError
+from cordwood.replication.throttle import Throttle
 
-logger = logging.getLogger(__name__)
-
-_CHECK_BYTES = 64 << 20
 _SUSPICION_SECONDS = 2
 
 
@@ -40,6 +35,7 @@ class ReplicaFetcherManager:
         self._outdated = outdated
         self._peers = peers
         self._tasks = tasks
+        self._throttle = Throttle(clock)
         self._followers: dict[Replica, Follower] = {}
         self._fetchers: dict[int, ReplicaFetcher] = {}
         self._assigning = Reconciler("Following leaders", self._assign)
@@ -59,7 +55,8 @@ class ReplicaFetcherManager:
 
     async def _assign(self) -> None:
         self._followers = {
-            replica: self._followers.get(replica) or Follower(replica, self._metadata, self._clock)
+            replica: self._followers.get(replica)
+            or Follower(replica, self._metadata, self._clock, self._throttle)
             for replica in self._replicas.held.values()
             if len(replica.state.replicas) > 1 and replica.partition not in self._outdated.partitions
         }
@@ -90,37 +87,12 @@ class ReplicaFetcherManager:
                 if replica.damaged or (counted_on and suspicion in (None, follower.cleared_of)):
                     continue
                 # A report costs both sides time for every partition, so small logs share one.
-                if unreported_bytes is not None and unreported_bytes + replica.log.size >= _CHECK_BYTES:
+                if unreported_bytes is not None and unreported_bytes + replica.log.size >= STEP_BYTES:
                     self._assigning.request()
                     unreported_bytes = None
-                if await _is_sound(replica):
+                if await is_sound(replica):
                     follower.checked, follower.cleared_of = True, suspicion
                     unreported_bytes = (unreported_bytes or 0) + replica.log.size
         finally:
             if unreported_bytes is not None:
                 self._assigning.request()
-
-
-async def _is_sound(replica: Replica) -> bool:
-    try:
-        offset: int | None = 0
-        while offset is not None:
-            offset = await replica.examine(partial(_check_from, offset))
-    except DamagedLog as error:
-        logger.error("%s", error)
-    except StorageError:
-        if not replica.log.failure:
-            raise
-    else:
-        return True
-    return False
-
-
-def _check_from(offset: int, view: LogView) -> int | None:
-    """Verify a bounded stretch of the log, and return where to go on, if anywhere."""
-    size = 0
-    for chunk in view.batches(max(offset, view.kept_from), view.end_offset):
-        size += len(chunk.data)
-        if size >= _CHECK_BYTES:
-            return chunk.next_offset
-    return None

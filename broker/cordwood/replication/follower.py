@@ -11,6 +11,7 @@ from cordwood.peers.calls import NOT_FIT_TO_JOIN, Answer, FetchPosition
 from cordwood.platform import Clock
 from cordwood.records import verify, without_erased
 from cordwood.replica.replica import Replica
+from cordwood.replication.throttle import Throttle, is_throttled
 from cordwood.storage import Epochs
 from cordwood.storage.budget import NoRoom
 from cordwood.storage.checkpoint import decode_producer
@@ -23,10 +24,10 @@ _LONG_PAUSE_SECONDS = 1
 
 
 class Follower:
-    def __init__(self, replica: Replica, metadata: MetadataCache, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, replica: Replica, metadata: MetadataCache, clock: Clock, throttle: Throttle) -> None:
+        self._clock, self._throttle = clock, throttle
         self.replica = replica
-        self.resume_at = 0.0
+        self._resume_at = 0.0
         self.appended_at = -math.inf
         self.checked = replica.log.size == 0
         """All that was on disk at the start has been read back and found sound."""
@@ -48,7 +49,18 @@ class Follower:
         )
         if replica.log.failure or overstated or not metadata.exists(replica.partition):
             return None
-        return None if replica.state.leader == metadata.node_id else replica.state.leader
+        is_follower = replica.state.leader != metadata.node_id and replica.state.is_replica(metadata.node_id)
+        return replica.state.leader if is_follower else None
+
+    def pause_seconds(self, now: float) -> float:
+        """Until it may fetch again."""
+        rate = self._metadata.broker_config.follower_replication_throttled_rate
+        return max(self._resume_at - now, self._throttle.pause_seconds(rate) if self._is_throttled else 0)
+
+    @property
+    def _is_throttled(self) -> bool:
+        node, listed = self._metadata.node_id, self.replica.log.config.follower_replication_throttled_replicas
+        return is_throttled(self.replica, node, listed, node)
 
     def position(self) -> FetchPosition:
         replica, log = self.replica, self.replica.log
@@ -103,7 +115,7 @@ class Follower:
 
     def _pause(self, why: str) -> None:
         """Briefly at first, since a new leader may simply not have heard of its election yet."""
-        self.resume_at = self._clock.monotonic() + self._pause_seconds
+        self._resume_at = self._clock.monotonic() + self._pause_seconds
         if self._pause_seconds >= _LONG_PAUSE_SECONDS and why != self._complaint:
             logger.warning("Cannot copy %s from its leader: %s", self.replica.log.name, why)
             self._complaint = why
@@ -122,6 +134,7 @@ class Follower:
             finally:
                 replica.flusher.note_write()
             self.appended_at = self._clock.monotonic()
+            self._throttle.charge(len(data) if self._is_throttled else 0)
             if log.start_offset < self._metadata.start_offset(replica.partition):
                 replica.follow_start()
         replica.commit_to(high_watermark)
@@ -138,6 +151,9 @@ class Follower:
                 f"The leader lacks committed records from offset {offset} on, although no unclean election "
                 "was recorded. This copy is kept as it is."
             )
+        if offset < log.high_watermark and log.was_lent_from(offset):
+            self._needs_restart = True  # A cut would overwrite pages that a reader's socket may still hold.
+            return
         logger.info(
             "Cutting %s back from offset %d to %d, to match its leader", log.name, log.end_offset, offset
         )

@@ -10,6 +10,7 @@ from cordwood.platform import Clock
 from cordwood.platform.waiting import Waiter
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.replica import Replica
+from cordwood.replication.throttle import Throttle, is_throttled
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, NotLeaderOrFollower
 
@@ -30,6 +31,7 @@ class FetchResponder:
         self._metadata = metadata
         self._replicas = replicas
         self._on_candidate = on_candidate
+        self._throttle = Throttle(clock)
 
     async def answer(self, request: ReplicaFetch) -> list[Any]:
         answers: list[Any] = []
@@ -37,6 +39,8 @@ class FetchResponder:
         for index, position in enumerate(request["positions"]):
             try:
                 replica = self._leader(position)
+                if not replica.state.is_replica(request["node"]):
+                    raise NotLeaderOrFollower("The leader does not know this broker as a replica.")
                 if correction := await _correction(replica, position):
                     answers.append((index, correction))
                 else:
@@ -46,17 +50,35 @@ class FetchResponder:
                     agreeing.append((index, position, replica))
             except CordwoodError as error:
                 answers.append((index, (Answer.LATER, str(error))))
+        throttled = {index for index, _, replica in agreeing if self._is_throttled(replica, request["node"])}
         if not answers:
-            await _await_news(agreeing, request["wait_ms"] / 1000, self._clock)
+            watched, seconds = agreeing, request["wait_ms"] / 1000
+            if throttled and (pause := self._pause_seconds()):
+                watched, seconds = (
+                    [each for each in agreeing if each[0] not in throttled],
+                    min(seconds, pause),
+                )
+            await _await_news(watched, seconds, self._clock)
         room = _REPLY_BYTES
         for index, position, replica in agreeing:
+            if index in throttled and self._pause_seconds():
+                continue
             try:
-                if records := await self._records(replica, position, room):
+                most = min(room, self._throttle.step_bytes + 1) if index in throttled else room
+                if records := await self._records(replica, position, most):
                     answers.append((index, records))
                     room -= len(records[2])
+                    self._throttle.charge(len(records[2]) if index in throttled else 0)
             except CordwoodError as error:
                 answers.append((index, (Answer.LATER, str(error))))
         return answers
+
+    def _is_throttled(self, replica: Replica, follower: int) -> bool:
+        listed = replica.log.config.leader_replication_throttled_replicas
+        return is_throttled(replica, follower, listed, self._metadata.node_id)
+
+    def _pause_seconds(self) -> float:
+        return self._throttle.pause_seconds(self._metadata.broker_config.leader_replication_throttled_rate)
 
     def _leader(self, position: FetchPosition) -> Replica:
         partition = PartitionId(position.topic_id, position.partition)
@@ -65,7 +87,7 @@ class FetchResponder:
         return self._replicas.leader(partition, position.leader_epoch)
 
     def _note_progress(self, replica: Replica, position: FetchPosition, node: int, incarnation: int) -> None:
-        if replica.leadership and node in replica.state.replicas:
+        if replica.leadership and replica.state.is_replica(node):
             replica.leadership.note_fetch(
                 node,
                 (incarnation, position.state_revision),
@@ -81,7 +103,7 @@ class FetchResponder:
     async def _records(self, replica: Replica, position: FetchPosition, room: int) -> tuple[Any, ...] | None:
         offset, data = position.end_offset, memoryview(b"")
         if offset < replica.log.end_offset and room > 0:
-            max_bytes = self._metadata.broker_config.replica_fetch_max_bytes
+            max_bytes = min(room, self._metadata.broker_config.replica_fetch_max_bytes)
 
             def read(view: LogView) -> memoryview:
                 if offset < view.kept_from and offset < _first_batch(view):

@@ -42,7 +42,7 @@ class ReplicaReporter:
             state, key = replica.state, keys.partition(replica.partition)
             can_heal = state.leader is not None and self._metadata.node_id not in state.trusted
             # Rewriting the key voids any admission that is under way on the strength of the old copy.
-            if replica.damaged and can_heal and self._metadata.exists(replica.partition):
+            if replica.damaged and can_heal and replicas.is_ours(replica.partition):
                 if await store.commit({key: state.stored()}, store.unchanged(key)):
                     await replicas.start_afresh(replica, "it is damaged, and will be copied from its leader")
                 self.reconciler.request()
@@ -75,7 +75,7 @@ class ReplicaReporter:
         metadata = self._metadata
         if metadata.has_full_disk(metadata.node_id):
             healthy = {node for node in metadata.incarnations if not metadata.has_full_disk(node)}
-            for partition in filter(metadata.exists, self._replicas.held):
+            for partition in filter(self._replicas.is_ours, self._replicas.held):
                 state = metadata.state(partition)
                 wanted = without_full_disks(state, healthy, metadata.config(partition.topic_id))
                 if metadata.node_id in state.isr and wanted != state:
@@ -85,7 +85,7 @@ class ReplicaReporter:
         metadata, replicas, outdated = self._metadata, self._replicas, self._outdated
         for partition in list(outdated.partitions):
             replica = replicas.held.get(partition)
-            if metadata.exists(partition):
+            if replicas.is_ours(partition):
                 if replica is None or partition in replicas.lost or replica.state.leader is None:
                     continue
                 if replica.log.end_offset and metadata.node_id not in replica.state.trusted:
@@ -94,7 +94,7 @@ class ReplicaReporter:
 
     def _withdrawals(self) -> Iterator[tuple[PartitionId, PartitionState]]:
         metadata, replicas, node = self._metadata, self._replicas, self._metadata.node_id
-        for partition in filter(metadata.exists, [*replicas.held, *replicas.offline]):
+        for partition in filter(replicas.is_ours, [*replicas.held, *replicas.offline]):
             state, replica = metadata.state(partition), replicas.held.get(partition)
             log = replica and replica.log
             offer = Offer(-1, 0, node)
@@ -116,6 +116,6 @@ class ReplicaReporter:
     def _compaction_progress(self) -> Iterator[tuple[str, Any]]:
         for partition, replica in self._replicas.held.items():
             key = keys.cleaned(partition, self._metadata.node_id)
-            shared = len(replica.state.replicas) > 1 and self._metadata.exists(partition)
+            shared = len(replica.state.replicas) > 1 and self._replicas.is_ours(partition)
             if shared and self._metadata.store.get(key, 0) != replica.log.cleaned_to:
                 yield key, replica.log.cleaned_to

@@ -8,6 +8,8 @@ from cordwood.config import NEVER
 from cordwood.node.node import Node
 from cordwood.service.access import Accounts
 from cordwood.service.access_lists import Acls
+from cordwood.service.backup import Backups
+from cordwood.service.brokers import Brokers
 from cordwood.service.buffers import Buffers
 from cordwood.service.clock import ClockControl
 from cordwood.service.erasure import Erasures
@@ -19,6 +21,7 @@ from cordwood.service.monitoring.monitor import Monitor
 from cordwood.service.produce import Writes
 from cordwood.service.quotas import Quotas
 from cordwood.service.removal import Removals
+from cordwood.service.restore import Restores
 from cordwood.service.settings import Settings
 from cordwood.service.topics import Topics
 from cordwood.service.transactions import Transactions
@@ -50,6 +53,9 @@ class Service:
         self.settings = Settings(node)
         self.insight = Insight(node, self.settings)
         self.topics = Topics(node, self.insight)
+        self.brokers = Brokers(node)
+        self.backups = Backups(node)
+        self.restores = Restores(node)
         self.writes = Writes(node)
         self.reads = Reads(node, self.buffers)
         self.removals = Removals(node)

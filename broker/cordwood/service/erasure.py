@@ -97,7 +97,7 @@ class Erasures:
             digest=digest,
             complete=False,
         )
-        erasure = await self._store(name, replace(erasure, nodes=self._holders(topics)), entry)
+        erasure = await self._store(name, erasure, topics, entry)
         logger.info(
             "Erasing %d key(s) with digest %s, at the request of %r", len(wanted), digest, entry.client
         )
@@ -143,10 +143,13 @@ class Erasures:
 
     def _holders(self, topics: Sequence[TopicMetadata]) -> list[int]:
         """With all that run, since any may have set a folder aside."""
-        assigned = {node for topic in topics for replicas in topic.assignment for node in replicas}
-        return sorted({*assigned, *self._metadata.running_nodes})
+        metadata = self._metadata
+        existing = filter(None, (metadata.topics_by_id.get(each.id) for each in topics))
+        return sorted(set(metadata.running_nodes).union(*map(metadata.holders, existing)))
 
-    async def _store(self, name: str, erasure: Erasure, entry: HistoryEntry) -> Erasure:
+    async def _store(
+        self, name: str, erasure: Erasure, topics: Sequence[TopicMetadata], entry: HistoryEntry
+    ) -> Erasure:
         metadata, stored = self._metadata, []
 
         def decide() -> Changes:
@@ -156,7 +159,7 @@ class Erasures:
                     "repair it first. Nothing was erased."
                 )
             ((key, noted),) = history.note_change(metadata.store, entry).items()
-            stored.append(replace(erasure, history_key=key))
+            stored.append(replace(erasure, nodes=self._holders(topics), history_key=key))
             return {keys.erasure(name): stored[-1].stored(), key: {**noted, "erasure": name}}
 
         await self._node.amend(decide)

@@ -333,8 +333,7 @@ class Reads:
                     data, next_offset = chunk.data, chunk.next_offset
                     if erasers:
                         data = without_erased(data, erasers)
-                    # A log with other replicas may be cut back and overwritten, after an unclean election.
-                    elif len(data) >= _MIN_SOURCE_BYTES and len(replica.state.replicas) == 1:
+                    elif len(data) >= _MIN_SOURCE_BYTES:
                         source = _lend(view, chunk, self._monotonic())
             aborted = (
                 aborted_between(view.aborted, start, next_offset) if read_committed and len(data) else ()

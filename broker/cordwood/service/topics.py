@@ -48,6 +48,7 @@ class ClusterDescription(NamedTuple):
     controller_id: int
     """Any broker takes admin requests, so without a controller this is the one that answers."""
     brokers: dict[int, BrokerAddress]
+    racks: dict[int, str | None]
     stale: bool
     """This broker has lost touch with etcd, so another may know better."""
 
@@ -56,6 +57,7 @@ class Leader(NamedTuple):
     node_id: int
     epoch: int
     address: BrokerAddress
+    rack: str | None
 
 
 class LogSize(NamedTuple):
@@ -86,6 +88,7 @@ class Topics:
             node_id,
             node_id if controller_id is None else controller_id,
             brokers,
+            {each: metadata.rack(each) for each in brokers},
             stale=not metadata.store.has_lease,
         )
 
@@ -127,7 +130,7 @@ class Topics:
             if state.leader in metadata.running_nodes and (
                 address := metadata.address(state.leader, listener)
             ):
-                return Leader(state.leader, state.epoch, address)
+                return Leader(state.leader, state.epoch, address, metadata.rack(state.leader))
         return None
 
     async def elect(
@@ -189,6 +192,9 @@ class Topics:
         """Returns the id that the topic had."""
         authorize(principal, AclOperation.DELETE, Resource.topic(name))
         self._check_deletion(name)
+        if unfinished := self._metadata.being_restored(name):
+            await catalog.drop_restore(self._node, unfinished.id)
+            return unfinished.id
         holdings = None
         with contextlib.suppress(CordwoodError, TimeoutError):  # A deletion does not wait for the leaders.
             async with asyncio.timeout(_HOLDINGS_SECONDS):

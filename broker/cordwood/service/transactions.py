@@ -31,6 +31,7 @@ from cordwood.service.groups import Groups, readable_part
 from cordwood.service.produce import Produced, Writes
 from cordwood.storage import ProducerState
 from cordwood.transactions.coordinator import TransactionCoordinator
+from cordwood.transactions.deferral import CommitDeferral
 from cordwood.transactions.markers import MarkerWriter
 from cordwood.transactions.state import LAST_EPOCH, TransactionListing, TransactionMetadata, TransactionState
 from cordwood.transactions.verifier import TransactionVerifiers
@@ -94,6 +95,7 @@ class Transactions:
             commit_timeout_ms=config.offsets_commit_timeout_ms,
             job=self._markers.finish,
         )
+        self._deferral = CommitDeferral(node, self._shards)
         node.replicas.listeners.append(self._verifiers.drop_unused)
         node.peers.serve(VERIFY_TRANSACTION, self._verify_here)
         node.peers.serve(ADD_TO_TRANSACTION, partial(self._verify_here, add=True))
@@ -159,12 +161,14 @@ class Transactions:
         authorize(principal, AclOperation.WRITE, Resource.transactional_id(name))
         shard = await self._shards.serving(name)
         spare_id = await self._spare_id() if renews_id and producer.epoch + 1 >= LAST_EPOCH else None
-        successor = await self._change(
-            name,
-            lambda machine, step: machine.end(
-                step, name, producer, commit=commit, new_epoch=new_epoch, spare_id=spare_id
-            ),
-        )
+
+        def decide(machine: TransactionCoordinator, step: Step) -> ProducerIdAndEpoch:
+            if commit:
+                self._deferral.require_ended()
+            return machine.end(step, name, producer, commit=commit, new_epoch=new_epoch, spare_id=spare_id)
+
+        await self._deferral.await_end()
+        successor = await self._change(name, decide)
         await shard.await_job(name, _MARKER_PATIENCE_SECONDS)
         return successor
 

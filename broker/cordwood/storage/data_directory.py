@@ -5,6 +5,7 @@ import errno
 import itertools
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from cordwood.storage.budget import DiskBudget
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE
 from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
 from cordwood.storage.index import IndexCache
-from cordwood.storage.ledger import Ledger, read_ledger
+from cordwood.storage.ledger import Ledger, read_ledger, replace_ledger, salvage_ledger
 from cordwood.storage.loose_files import base_offset_of, batch_files, erase_in_file, may_hold
 from cordwood.storage.reserve import Reserve
 from cordwood.storage.segment import DAMAGED_SUFFIX, LOG_SUFFIX, OVERLAP_SUFFIX, LogDirectory
@@ -135,6 +136,18 @@ class DataDirectory:
             # Nothing else has to change. This keeps out a release that knows nothing of holes and erasures.
             self.reserve.spend(lambda: self._write_identity(identity))
         return ledger
+
+    def become_member(self) -> None:
+        """From now on the metadata is in etcd, and the ledger's is a copy."""
+        assert self.identity
+        self._write_identity(self.identity._replace(clustered=True))
+
+    def salvage_ledger(self) -> dict[str, Any]:
+        return salvage_ledger(self.fs, self.path / _LEDGER_FILE)
+
+    def replace_ledger(self, values: Mapping[str, Any]) -> Path:
+        """Returns where the old one is kept."""
+        return replace_ledger(self.fs, self.path / _LEDGER_FILE, values)
 
     def ledger_values(self) -> dict[str, Any]:
         """What the ledger holds, read without changing it."""

@@ -1,13 +1,23 @@
 """A small durable map. Each commit is one appended frame and one sync, so it is all or nothing."""
 
 import contextlib
+import shlex
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cordwood.platform import File, FileSystem
-from cordwood.storage.durable import Synced, SyncedMark, frame, publish_draft, read_file, unframe, write_draft
+from cordwood.storage.durable import (
+    Synced,
+    SyncedMark,
+    frame,
+    publish_draft,
+    read_file,
+    replace_file,
+    unframe,
+    write_draft,
+)
 from cordwood.storage.reserve import Reserve
 from cordwood_client.errors import StorageError
 
@@ -42,6 +52,26 @@ def read_ledger(fs: FileSystem, path: Path) -> LedgerContents:
     if synced > (sequence, end) or any(unframe(data, at) for at in range(end + 1, len(data))):
         raise _unusable(path, f"is damaged at byte {end}, or is an old copy")
     return LedgerContents(values, sequence, snapshot_bytes, synced.point, end)
+
+
+def salvage_ledger(fs: FileSystem, path: Path) -> dict[str, Any]:
+    """What the frames of a damaged ledger that can still be read add up to."""
+    data, values, at = read_file(fs, path), dict[str, Any](), 0
+    while at < len(data):
+        match unframe(data, at):
+            case ([int(), dict(changes)], int(end)) | (dict(changes), int(end)) if _is_map(changes):
+                _apply(changes, values)
+                at = end
+            case _:
+                at += 1
+    return values
+
+
+def replace_ledger(fs: FileSystem, path: Path, values: Mapping[str, Any]) -> Path:
+    replace_file(fs, kept := path.with_name(f"{path.name}.damaged"), read_file(fs, path))
+    synced = _mark_of(fs, path).read() or Synced(0, 0)
+    replace_file(fs, path, frame([synced.sequence + 1, values]))
+    return kept
 
 
 class Ledger:
@@ -166,5 +196,6 @@ def _mark_of(fs: FileSystem, path: Path) -> SyncedMark:
 def _unusable(path: Path, why: str) -> StorageError:
     return StorageError(
         f"{path} {why}. It holds the topics and their settings, so the broker will not guess. "
-        "Restore the data directory from a backup, or start with an empty one. Nothing was changed."
+        "Nothing was changed. To save what can be saved, run: "
+        f"cordwood verify {shlex.quote(str(path.parent))} --repair"
     )

@@ -5,6 +5,7 @@ The others wait only for a short lock.
 """
 
 import contextlib
+import math
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -109,6 +110,11 @@ class Log:
     @property
     def has_unsynced_roll(self) -> bool:
         return self.synced_offset < self._active.base_offset
+
+    def was_lent_from(self, offset: int) -> bool:
+        """Whether a socket was ever given pages of the segment that holds `offset`."""
+        view = self.view()
+        return view.segments[view.slot_of(offset)].files.lent_at > -math.inf
 
     def view(self) -> LogView:
         with self._lock:

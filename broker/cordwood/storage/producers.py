@@ -182,6 +182,11 @@ class ProducerStates:
                 stable = before.transaction_start
         return stable
 
+    def open_at(self, high_watermark: int) -> dict[int, int]:
+        """By producer, the first offset of each transaction that has no committed marker."""
+        ending = ((key, before.transaction_start) for _, key, before in self.undo if before)
+        return {key: start for key, start in (*self._open.items(), *ending) if 0 <= start < high_watermark}
+
     def roll_back(self, offset: int) -> None:
         while self.undo and self.undo[-1].offset >= offset:
             undone = self.undo.pop()

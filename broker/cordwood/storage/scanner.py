@@ -41,8 +41,9 @@ class DamagedLog(CorruptMessage):
     def __init__(self, damage: Damage) -> None:
         super().__init__(
             f"{damage.path} is damaged at byte {damage.position} ({damage.fault}), so offsets "
-            f"{damage.first_offset} to {damage.next_offset - 1} cannot be read. Restore the file from a "
-            f"backup, go on from offset {damage.next_offset}, or stop the broker and run: "
+            f"{damage.first_offset} to {damage.next_offset - 1} cannot be read. If another replica is in "
+            "sync, this one is copied again by itself: just retry. For an only copy, go on from offset "
+            f"{damage.next_offset}, or give those offsets up by stopping the broker and running: "
             f"cordwood verify {shlex.quote(str(damage.path.parent.parent))} --repair"
         )
         self.damage = damage

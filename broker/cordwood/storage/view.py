@@ -250,6 +250,12 @@ class LogView:
                 count += self._count_in(segment, low, high)
         return count
 
+    def is_gapless(self, start: int, end: int) -> bool:
+        """True only if each offset in that range has a record. It reads nothing."""
+        segments = self.segments[self.slot_of(start) : self.slot_of(end - 1) + 1]
+        whole = all(each.summary.records == each.summary.next_offset - each.base_offset for each in segments)
+        return whole and self.count_records(start, end) == end - start
+
     def _count_in(self, segment: Segment, start: int, end: int) -> int:
         count = 0
         for part in segment.walk(start, self._packed_epochs):

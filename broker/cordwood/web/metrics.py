@@ -73,7 +73,7 @@ _REPLICA_GAUGES: Table[ReplicaReading] = (
     (
         "partition_under_replicated",
         "Whether a replica is out of sync, as the leader sees it.",
-        lambda it: len(it.state.isr) < len(it.state.replicas) if it.leading else None,
+        lambda it: it.state.is_under_replicated if it.leading else None,
     ),
 )
 _GROUP_GAUGES: Table[GroupReading] = (

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from cordwood_client.admin.access import AccessOperations
+from cordwood_client.admin.backup import BackupOperations
+from cordwood_client.admin.brokers import BrokerOperations
 from cordwood_client.admin.erasure import ErasureOperations
 from cordwood_client.admin.faults import FaultOperations
 from cordwood_client.admin.groups import GroupAdmin
@@ -35,7 +37,14 @@ Assignment = Sequence[Sequence[int]]
 
 
 class Admin(
-    GroupAdmin, TransactionAdmin, AccessOperations, FaultOperations, ErasureOperations, UndoOperations
+    GroupAdmin,
+    TransactionAdmin,
+    AccessOperations,
+    FaultOperations,
+    ErasureOperations,
+    UndoOperations,
+    BrokerOperations,
+    BackupOperations,
 ):
     """Administers a broker or a cluster. The broker's warnings are logged on `cordwood_client`."""
 

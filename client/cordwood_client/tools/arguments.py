@@ -77,6 +77,13 @@ duration_ms = _argument_type(parse_duration_ms)
 size_bytes = _argument_type(parse_size)
 
 
+def broker_ids(text: str) -> list[int]:
+    items = text.replace(",", " ").split()
+    if not items or not all(item.isascii() and item.isdecimal() and len(item) < 10 for item in items):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of broker ids, such as 1,2,3")
+    return list(dict.fromkeys(map(int, items)))
+
+
 def key_value(text: str) -> tuple[str, str]:
     """The type of a `KEY=VALUE` argument. The value keeps its blanks, since a separator may be one."""
     key, equals, value = text.partition("=")

@@ -10,6 +10,7 @@ from cordwood_client.tools.arguments import bootstrap_servers, client_properties
 from cordwood_client.tools.idle import note_idle_properties
 
 if TYPE_CHECKING:
+    from cordwood_client import Admin as AsyncioAdmin
     from cordwood_client.blocking import Admin, Consumer, Producer
 
 
@@ -32,6 +33,12 @@ def target(
 
 def admin(arguments: argparse.Namespace) -> "Admin":
     return admin_beside(target(arguments, AdminSettings, client_properties(arguments)))
+
+
+def asyncio_admin(arguments: argparse.Namespace) -> "AsyncioAdmin":
+    from cordwood_client import Admin
+
+    return Admin(*target(arguments, AdminSettings, client_properties(arguments)))
 
 
 def admin_beside(other: Target) -> "Admin":

@@ -21,6 +21,7 @@ KAFKA_TOOLS = (
     "get-offsets",
     "leader-election",
     "log-dirs",
+    "reassign-partitions",
     "topics",
     "transactions",
 )

@@ -23,11 +23,12 @@ public class Definitions {
         Map.entry("configs", "ConfigCommand"), Map.entry("console-consumer", "ConsoleConsumer"),
         Map.entry("console-producer", "ConsoleProducer"), Map.entry("consumer-groups", "ConsumerGroupCommand"),
         Map.entry("delete-records", "DeleteRecordsCommand"), Map.entry("dump-log", "DumpLogSegments"),
+        Map.entry("reassign-partitions", "ReassignPartitionsCommand"),
         Map.entry("get-offsets", "GetOffsetShell"), Map.entry("leader-election", "LeaderElectionCommand"),
         Map.entry("log-dirs", "LogDirsCommand"), Map.entry("topics", "TopicCommand"));
     private static final List<String> TOOL_PACKAGES = List.of(
         "kafka.admin.", "kafka.tools.", "org.apache.kafka.tools.", "org.apache.kafka.tools.consumer.",
-        "org.apache.kafka.tools.consumer.group.");
+        "org.apache.kafka.tools.consumer.group.", "org.apache.kafka.tools.reassign.");
     private static final Map<String, String> PLUGINS = Map.of(
         "org.apache.kafka.clients.producer.Partitioner", "partitioner",
         "org.apache.kafka.clients.consumer.ConsumerPartitionAssignor", "assignor",

@@ -24,6 +24,9 @@ class Workload(ABC):
         self.random = random
         self.healed = healed
 
+    async def before_start(self):  # noqa: B027 - few have anything to do then.
+        """Before any broker runs."""
+
     @abstractmethod
     async def prepare(self, admin):
         """Before the first fault."""

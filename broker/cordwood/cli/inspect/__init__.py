@@ -10,7 +10,6 @@ from pathlib import Path
 from cordwood import forecast
 from cordwood.cleaner.planner import CheckIntervals, CompactionState
 from cordwood.cli.inspect.kafka_directory import KafkaDirectory, KafkaPartitionFolder, committed_offsets
-from cordwood.cli.inspect.progress import ProgressBar
 from cordwood.cli.inspect.settings import CopySettings
 from cordwood.config import TopicConfig, resolve_broker, resolve_topic
 from cordwood.forecast import Caveats, PartitionSnapshot, Reply, ReportFormatter
@@ -19,6 +18,7 @@ from cordwood.platform import SystemClock
 from cordwood.storage.checkpoint import STATE_FILE
 from cordwood_client.errors import CorruptMessage, GroupIdNotFound, InvalidRequest, UnknownTopicOrPartition
 from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
+from cordwood_client.tools.progress import ProgressBar
 from cordwood_client.tools.reports import add_json_option, add_subject_options, print_report
 from cordwood_client.tools.runner import run
 
@@ -84,7 +84,9 @@ class _Inspection:
             if asks_of_records
             else [each for each in self._directory.folders if each.topic == OFFSETS_TOPIC]
         )
-        self._progress = ProgressBar(sum(each.size_bytes() for each in (*self._commit_logs, *self._folders)))
+        self._progress = ProgressBar(
+            "Read", sum(each.size_bytes() for each in (*self._commit_logs, *self._folders))
+        )
         self._positions: dict[tuple[str, int], dict[str, int]] = {}
         self._resolved: dict[str, tuple[TopicConfig, Caveats]] = {}
 

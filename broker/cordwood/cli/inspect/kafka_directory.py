@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,6 +80,15 @@ def scan_file(path: Path) -> LogView:
         raise _unreadable(tail)
     end = segment.summary.next_offset
     return LogView((segment,), 0, end, end, 0, None, [])
+
+
+def scan_files(files: Sequence[tuple[int, Path]], start: int, written_ms: int) -> LogView:
+    """Sound files with their base offsets, as if they had been written at that time."""
+    directory = _directory(files[0][1].parent)
+    scanned = (_scan(directory, base, path, ProducerStates(), lambda _: None)[0] for base, path in files)
+    segments = tuple(each._replace(first_write_ms=written_ms, last_write_ms=written_ms) for each in scanned)
+    end = segments[-1].summary.next_offset
+    return LogView(segments, min(max(start, files[0][0]), end), end, end, 0, None, [])
 
 
 def _directory(path: Path) -> LogDirectory:

@@ -229,9 +229,9 @@ class Insight:
                 proposal["starts"] = list(found.items())
                 losses = _complete(await ask())
             if any(each["affected"] for each in losses) or not affected_only:
-                results.append(
-                    (ReportFormatter(topic.name, config, now_ms), sum(map(len, topic.assignment)), losses)
-                )
+                known = filter(self._metadata.exists, topic.partitions)
+                copies = sum(len(self._metadata.state(each).intended) for each in known)
+                results.append((ReportFormatter(topic.name, config, now_ms), copies, losses))
         protected = [each.topic.name for each in affected if each.forbidden]
         return forecast.dry_run_report(now_ms, results, all_groups=all_groups, protected=protected)
 

@@ -133,7 +133,7 @@ class Monitor:
                     topic
                     and not topic.former_name
                     and may_see(principal, Resource.topic(topic.name))
-                    and metadata.node_id in topic.assignment[partition.partition]
+                    and self._node.replicas.is_ours(partition)
                 ):
                     offsets_of_groups = positions.get((topic.name, partition.partition), {})
                     readings.append(
@@ -182,7 +182,7 @@ class Monitor:
             "held_by": config.retention_hold_groups,
             "by_arrival": config.by_arrival,
             "leaderless": sum(state.leader is None for state in states),
-            "under_replicated": sum(len(state.isr) < len(state.replicas) for state in states),
+            "under_replicated": sum(state.is_under_replicated for state in states),
         }
 
     async def _sizes_on(self, node_id: int) -> dict[str, int] | None:
