@@ -1,6 +1,6 @@
 """Measure Apache Kafka and Cordwood in turn, with the same clients and data, and print the ratios.
 
-"Cordwood" answers before it syncs, as Kafka does. "Cordwood, defaults" syncs first. Data goes under TMPDIR.
+"Cordwood" has its default settings, and so syncs before it answers. Kafka does not. Data goes under TMPDIR.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def parse_arguments():
     if unknown := sorted(set(arguments.rows) - set(ROWS)):
         parser.error(f"there is no row {unknown[0]!r}. Choose from {', '.join(ROWS)}.")
     arguments.rows = [name for name in ROWS if name in (arguments.rows or ROWS)]
-    needed = ["java", "mvn", *(["etcd"] if "replication" in arguments.rows else [])]
+    needed = ["java", "mvn", "openssl", *(["etcd"] if "replication" in arguments.rows else [])]
     if missing := [program for program in needed if not shutil.which(program)]:
         parser.error(f"install {' and '.join(missing)} to run these rows.")
     return arguments
@@ -36,7 +36,7 @@ def parse_arguments():
 
 def main():
     arguments, started = parse_arguments(), time.monotonic()
-    contenders = (KAFKA, CORDWOOD, CORDWOOD_DEFAULTS)
+    contenders = (KAFKA, CORDWOOD_DEFAULTS, CORDWOOD)
     figures = {contender.name: [] for contender in contenders}
     with contextlib.ExitStack() as stack:
         stages = [stack.enter_context(Stage(contender, arguments.quick)) for contender in contenders]

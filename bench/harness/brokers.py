@@ -3,13 +3,17 @@
 import contextlib
 import itertools
 import re
+import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from cordwood_client.blocking import Admin
 from support.broker import BrokerProcess
 from support.cluster import Cluster
 from support.kafka import PRODUCTION_JVM, RealKafka
+from support.ports import reserve_port
+from support.security import Secrets
 from support.waiting import eventually
 from support.wire import Wire
 
@@ -22,6 +26,8 @@ class Topic:
     name: str
     leaders: list[str]
     """The address of each partition's leader."""
+    tls: object = None
+    """A client's context, if those addresses need one."""
 
 
 class Broker:
@@ -108,7 +114,20 @@ class Kafka:
     _SETTINGS = (("log.cleaner.backoff.ms", 100), ("log.segment.delete.delay.ms", 0))
 
     def process(self, directory):
-        return RealKafka(directory, dict(self._SETTINGS), jvm=PRODUCTION_JVM)
+        """Its `tls` is the address of a second listener, and a client's context for it."""
+        process, secrets, port = (
+            RealKafka(directory, dict(self._SETTINGS), jvm=PRODUCTION_JVM),
+            Secrets(directory),
+            reserve_port(),
+        )
+        process.settings["listeners"] += f",SSL://127.0.0.1:{port}"
+        # Java takes a key only as PKCS #8.
+        key = ["openssl", "pkcs8", "-topk8", "-nocrypt", "-in", secrets.keystore]
+        chain = re.sub(r"(?s)-+BEGIN EC.*?END EC[^\n]*", "", (path := Path(secrets.keystore)).read_text())
+        path.write_text(subprocess.run(key, check=True, capture_output=True, text=True).stdout + chain)
+        process.settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": secrets.keystore}
+        process.tls = f"127.0.0.1:{port}", secrets.context
+        return process
 
     def running(self, process):
         return KafkaBroker([process])
@@ -134,7 +153,13 @@ class Cordwood:
     settings: dict
 
     def process(self, directory):
-        return BrokerProcess(directory, self.settings)
+        secrets, port, other = Secrets(directory), reserve_port(), reserve_port()
+        listeners = {"listeners": f"PLAINTEXT://127.0.0.1:{port},SSL://127.0.0.1:{other}"}
+        process = BrokerProcess(
+            directory, self.settings | listeners | secrets.broker_settings("SSL"), port=port
+        )
+        process.tls = f"127.0.0.1:{other}", secrets.context
+        return process
 
     def running(self, process):
         return Broker(process.address, [process.process.pid], process.data_dir)
@@ -148,6 +173,6 @@ class Cordwood:
 
 
 KAFKA = Kafka()
-CORDWOOD = Cordwood("Cordwood", {"cordwood.ack.fsync": "false"})
+CORDWOOD = Cordwood("Cordwood, no fsync", {"cordwood.ack.fsync": "false"})
 """As durable as Kafka is by default."""
-CORDWOOD_DEFAULTS = Cordwood("Cordwood, defaults", {})
+CORDWOOD_DEFAULTS = Cordwood("Cordwood", {})

@@ -9,7 +9,7 @@ from harness.report import Figure, Goal
 class Measure(NamedTuple):
     title: str
     unit: str
-    goal: Goal
+    goal: Goal | None
 
 
 class Contest(NamedTuple):

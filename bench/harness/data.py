@@ -5,7 +5,8 @@ import random
 import time
 from typing import NamedTuple
 
-from cordwood.records import Codec, encode_batch
+from cordwood.records import Codec, encode_batch, read_header
+from cordwood.records.header import write_header
 
 NOW_MS = time.time_ns() // 1_000_000
 SMALL_BATCH, LARGE_BATCH = 16_000, 1_000_000
@@ -44,6 +45,17 @@ def stream(total_bytes, value_size, batch_bytes):
     records = batch_bytes // (value_size + _RECORD_OVERHEAD) * (4_000_000 // batch_bytes)
     distinct = encode(range(records), value_size, batch_bytes)
     return [distinct[number % len(distinct)] for number in range(max(total_bytes // batch_bytes, 1))]
+
+
+@functools.cache
+def idempotent(total_bytes, value_size, batch_bytes):
+    """Such a stream from one producer, numbered in turn. A broker takes an id that it has not given out."""
+    batches, sequence = [], 0
+    for batch in stream(total_bytes, value_size, batch_bytes):
+        header = read_header(batch)._replace(producer_id=10**12, producer_epoch=0, base_sequence=sequence)
+        batches.append(bytes(write_header(bytearray(batch), header)))
+        sequence += header.record_count
+    return batches
 
 
 class Updates(NamedTuple):

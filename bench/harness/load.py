@@ -21,7 +21,7 @@ class Connection:
     """To the leader of one partition."""
 
     def __init__(self, topic, partition):
-        self.wire = Wire(topic.leaders[partition])
+        self.wire = Wire(topic.leaders[partition], tls=topic.tls)
         self.socket = self.wire.socket
         self.socket.settimeout(None)  # A timeout would cost a poll before each call; `readable` has one.
         self._received = bytearray()

@@ -9,7 +9,7 @@ _SATURATED = 0.9
 
 
 class Goal(NamedTuple):
-    """A bound on Cordwood's median divided by Kafka's."""
+    """A bound on a contender's median divided by Kafka's."""
 
     ratio: float
     at_most: bool = False
@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 class Figure(NamedTuple):
     title: str
     unit: str
-    goal: Goal
+    goal: Goal | None
     samples: list[Sample]
 
     @property
@@ -44,17 +44,18 @@ def summary(values):
 
 
 def table(figures):
-    """`figures` has each contender's, in one order. The first is the reference; the second has the goals."""
+    """`figures` has each contender's, in one order. The first is the reference."""
+    width = max(map(len, figures)) + 2
     lines = [("", "median (range)", "ratio", "broker CPU s", "peak MB", "client CPU", "")]
     for contest in zip(*figures.values(), strict=True):
         reference = contest[0]
         lines += [f"\n{reference.title}, in {reference.unit}"]
-        for place, (name, figure) in enumerate(zip(figures, contest, strict=True)):
+        for name, figure in zip(figures, contest, strict=True):
             ratio = figure.median / reference.median
             *costs, warning = _costs([sample.meter for sample in figure.samples if sample.meter])
-            remarks = "; ".join(filter(None, [figure.goal.verdict(ratio) if place == 1 else "", warning]))
+            remarks = "; ".join(filter(None, [figure.goal and figure.goal.verdict(ratio), warning]))
             lines.append((name, summary([s.value for s in figure.samples]), f"{ratio:.2f}", *costs, remarks))
-    layout = "  {:<20}{:>34}{:>7}{:>14}{:>9}{:>12}  {}"
+    layout = f"  {{:<{width}}}" + "{:>34}{:>7}{:>14}{:>9}{:>12}  {}"
     return "\n".join(line if isinstance(line, str) else layout.format(*line).rstrip() for line in lines)
 
 

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 from harness import data, load
-from harness.brokers import CORDWOOD_DEFAULTS
+from harness.brokers import CORDWOOD, CORDWOOD_DEFAULTS
+from harness.report import Goal
 
 
 class Stage(contextlib.ExitStack):
@@ -23,6 +24,11 @@ class Stage(contextlib.ExitStack):
     def scaled(self, amount):
         return amount // 50 if self.quick else amount
 
+    def goal(self, *, defaults=None, unsynced=None, at_most=False):
+        """This contender's ratio to Kafka, if one is set for it."""
+        ratio = {CORDWOOD_DEFAULTS.name: defaults, CORDWOOD.name: unsynced}.get(self.contender.name)
+        return ratio and Goal(ratio, at_most)
+
     def repeat(self, run, times=5, warm_ups=1):
         """The results of `run`, after some that are thrown away."""
         if self.quick:
@@ -32,7 +38,10 @@ class Stage(contextlib.ExitStack):
     @functools.cached_property
     def broker(self):
         """One warmed-up broker that the rows share. It starts when the first of them asks."""
-        broker = self.contender.running(self.enter_context(self.contender.process(self.directory())))
+        broker = self.contender.running(
+            process := self.enter_context(self.contender.process(self.directory()))
+        )
+        broker.tls = process.tls
         broker.load_everything()
         self.warm_up(broker)
         return broker
@@ -40,7 +49,7 @@ class Stage(contextlib.ExitStack):
     def warm_up(self, broker, replicas=1):
         """Enough small requests for the JVM to compile its hot paths. Cordwood needs only one pass."""
         batches = data.stream(self.scaled(10_000_000), 100, 2000)
-        until = time.monotonic() + (15 if broker.is_kafka and not self.quick else 0)
+        until = time.monotonic() + (10 if broker.is_kafka and not self.quick else 0)
         while True:
             with broker.topic(3, replicas=replicas) as topic, load.connections(load.Reader, topic) as readers:
                 load.fill(topic, batches)

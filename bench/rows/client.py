@@ -9,7 +9,7 @@ import cordwood_client
 from harness import data
 from harness.contest import Contest, Measure
 from harness.meter import Meter, await_quiet
-from harness.report import Goal, Sample
+from harness.report import Sample
 
 _BATCH_BYTES, _LINGER_MS, _POLL_RECORDS = 131_072, 5, 500
 
@@ -82,4 +82,7 @@ def contests(stage):
             return uvloop.run(_round_trip(stage.broker, topic.name, records))
 
     what = f"{len(records):,} records of 100 B: aiokafka on Kafka, the bundled client on Cordwood"
-    yield Contest(run, [Measure(f"{work} {what}", "records/s", Goal(2)) for work in ("Produce", "Consume")])
+    yield Contest(
+        run,
+        [Measure(f"{work} {what}", "records/s", stage.goal(defaults=2)) for work in ("Produce", "Consume")],
+    )

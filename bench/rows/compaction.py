@@ -7,7 +7,7 @@ from cordwood.records import Codec, encode_batch, iter_records
 from harness import data, load
 from harness.contest import contest
 from harness.meter import Meter, await_quiet
-from harness.report import Goal, Sample
+from harness.report import Sample
 
 _SEGMENT_MS = 1_800_000
 ON_REQUEST_ONLY = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 1, "segment.ms": _SEGMENT_MS}
@@ -45,9 +45,9 @@ def _rate(broker, updates):
 
 def contests(stage):
     for records, value_size, codec, goal in (
-        (5_000_000, 100, Codec.NONE, 3),
-        (5_000_000, 100, Codec.LZ4, 2),
-        (500_000, 1000, Codec.NONE, 2),
+        (5_000_000, 100, Codec.NONE, 7),
+        (5_000_000, 100, Codec.LZ4, 4),
+        (500_000, 1000, Codec.NONE, 3),
     ):
         updates = data.updates(stage.scaled(records), value_size, codec)
         if not stage.quick:
@@ -56,4 +56,4 @@ def contests(stage):
             f"Compact {updates.records:,} records, {len(updates.last_offsets):,} keys, {value_size} B values"
         )
         run, title = partial(_rate, stage.broker, updates), title + (", lz4" if codec else "")
-        yield contest(run, title, "million records/s", Goal(goal), times=3, warm_ups=0)
+        yield contest(run, title, "million records/s", stage.goal(defaults=goal), times=3, warm_ups=0)

@@ -13,7 +13,7 @@ from cordwood.records import Codec
 from harness import data, load
 from harness.contest import contest
 from harness.meter import Meter
-from harness.report import Goal, Sample
+from harness.report import Sample
 from rows.compaction import dirty_topic
 from support.waiting import PATIENCE_SECONDS
 
@@ -66,4 +66,4 @@ def contests(stage):
         warm_at = time.monotonic() + (0.1 if stage.quick else 8 if broker.is_kafka else 1)
         _delays(topic, lambda: time.monotonic() > warm_at)
     title = "Produce to consume at 10,000 records/s while compacting, 99th percentile"
-    yield contest(run, title, "ms", Goal(1, at_most=True), times=3, warm_ups=0)
+    yield contest(run, title, "ms", stage.goal(defaults=0.5, at_most=True), times=3, warm_ups=0)

@@ -3,15 +3,15 @@
 from harness import data
 from harness.contest import contest
 from harness.meter import MB
-from harness.report import Goal, Sample
+from harness.report import Sample
 from rows.produce import PRODUCERS, throughput
 
 
 def contests(stage):
-    batches = data.stream(stage.scaled(500 * MB) // PRODUCERS, 100, data.LARGE_BATCH)
+    batches = data.idempotent(stage.scaled(400 * MB) // PRODUCERS, 1000, data.LARGE_BATCH)
 
     def run():
         meter = throughput(stage.broker, batches).meter
         return Sample(meter.peak_bytes / MB, meter)
 
-    yield contest(run, "Resident memory under load", "MB", Goal(0.2, at_most=True), times=3)
+    yield contest(run, "Resident memory under load", "MB", stage.goal(defaults=0.06, at_most=True), times=3)

@@ -5,7 +5,7 @@ import time
 from harness import data, load
 from harness.contest import Contest, Measure
 from harness.meter import MB, await_quiet, resident_bytes
-from harness.report import Goal, Sample
+from harness.report import Sample
 
 
 def contests(stage):
@@ -28,7 +28,7 @@ def contests(stage):
     # The first start is not timed, since Kafka's includes formatting its storage.
     with stage.contender.process(stage.directory()) as process:
         measures = [
-            Measure("Start to first acknowledged record", "s", Goal(0.1, at_most=True)),
-            Measure("Resident memory, idle", "MB", Goal(0.2, at_most=True)),
+            Measure("Start to first acknowledged record", "s", stage.goal(defaults=0.1, at_most=True)),
+            Measure("Resident memory, idle", "MB", stage.goal(defaults=0.13, at_most=True)),
         ]
         yield Contest(start_again, measures, warm_ups=0)

@@ -52,6 +52,10 @@ def test_the_tool_generates_throttles_lists_cancels_and_verifies(cluster, tmp_pa
     assert tool("--execute", *named, "--throttle", 1000).endswith("started partition reassignment for t-0\n")
     eventually(lambda: cluster.records(2, "t") if 2 in holders(cluster, "t") else None)
     assert tool("--list").splitlines()[1] == "t-0: replicas: 2,1. adding: 2. removing: 1."
+    assert (
+        "Adding Replicas: 2\tRemoving Replicas: 1"
+        in cluster[1].run("topics", "--describe", "--topic", "t").stdout
+    )
     assert "t-0 is still in progress" in tool("--verify", *named)
     assert "--additional" in cluster[1].run("reassign-partitions", "--execute", *named).stderr
     assert "cancelled partition reassignment for: t-0" in tool("--cancel", *named, "--preserve-throttles")

@@ -1,17 +1,20 @@
 """`cordwood topics`: create, list, describe, grow and delete topics."""
 
 import argparse
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cordwood_client.errors import (
+    ClusterAuthorizationFailed,
     CordwoodError,
     InvalidPartitions,
+    InvalidRequest,
     TopicAlreadyExists,
     UnknownTopicId,
     UnknownTopicOrPartition,
 )
-from cordwood_client.model import ConfigEntry, Partition, Topic
+from cordwood_client.model import ConfigEntry, Partition, Reassignment, Topic, TopicPartition
 from cordwood_client.tools import connect
 from cordwood_client.tools.arguments import Parser, key_value, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
@@ -199,16 +202,20 @@ def _delete(admin: "Admin", arguments: argparse.Namespace) -> int:
 
 def _describe(admin: "Admin", arguments: argparse.Namespace) -> None:
     filters = [flag for flag in _PARTITION_FILTERS if _given(arguments, flag)]
-    for topic in _required(admin, arguments):
+    topics, moves = _required(admin, arguments), {}
+    with contextlib.suppress(ClusterAuthorizationFailed, InvalidRequest):  # The second is an older broker's.
+        moves = admin.list_reassignments()
+    for topic in topics:
         config = admin.describe_topic_config(topic.name)
         chosen = [entry for entry in config if entry.source != "DEFAULT_CONFIG"]
         if not filters and (chosen or not arguments.topics_with_overrides):
-            print(_topic_line(topic, chosen))
+            print(_topic_line(topic, chosen, moves.get(TopicPartition(topic.name, 0))))
         if not arguments.topics_with_overrides:
             min_isr = next(int(entry.value or 1) for entry in config if entry.name == "min.insync.replicas")
             for partition in topic.partitions:
-                if not filters or _conditions(partition, min_isr).intersection(filters):
-                    print(_partition_line(topic, partition))
+                move = moves.get(TopicPartition(topic.name, partition.partition))
+                if not filters or _conditions(partition, min_isr, move).intersection(filters):
+                    print(_partition_line(topic, partition, move))
 
 
 _ACTIONS: dict[str, Callable[["Admin", argparse.Namespace], int | None]] = {
@@ -241,11 +248,15 @@ def _required(admin: "Admin", arguments: argparse.Namespace) -> list[Topic]:
     return topics
 
 
-def _conditions(partition: Partition, min_isr: int) -> set[str]:
+def _factor(partition: Partition, move: Reassignment | None) -> int:
+    return len(set(partition.replicas).difference(move.adding if move else ()))
+
+
+def _conditions(partition: Partition, min_isr: int, move: Reassignment | None) -> set[str]:
     """The filters that the partition passes."""
     in_sync = len(partition.isr)
     passes = {
-        "under-replicated-partitions": in_sync < len(partition.replicas),
+        "under-replicated-partitions": in_sync < _factor(partition, move),
         "unavailable-partitions": partition.leader is None,
         "under-min-isr-partitions": partition.leader is None or in_sync < min_isr,
         "at-min-isr-partitions": in_sync == min_isr,
@@ -253,21 +264,22 @@ def _conditions(partition: Partition, min_isr: int) -> set[str]:
     return {flag for flag, passed in passes.items() if passed}
 
 
-def _topic_line(topic: Topic, config: list[ConfigEntry]) -> str:
+def _topic_line(topic: Topic, config: list[ConfigEntry], move: Reassignment | None) -> str:
     settings = ",".join(f"{entry.name}={entry.value}" for entry in config)
     return (
         f"Topic: {topic.name}\tTopicId: {topic.id}\tPartitionCount: {len(topic.partitions)}"
-        f"\tReplicationFactor: {len(topic.partitions[0].replicas)}\tConfigs: {settings}"
+        f"\tReplicationFactor: {_factor(topic.partitions[0], move)}\tConfigs: {settings}"
     )
 
 
-def _partition_line(topic: Topic, partition: Partition) -> str:
+def _partition_line(topic: Topic, partition: Partition, move: Reassignment | None) -> str:
     def ids(brokers: tuple[int, ...]) -> str:
         return ",".join(map(str, brokers))
 
+    moving = f"\tAdding Replicas: {ids(move.adding)}\tRemoving Replicas: {ids(move.removing)}" if move else ""
     return (
         f"\tTopic: {topic.name}\tPartition: {partition.partition}"
         f"\tLeader: {'none' if partition.leader is None else partition.leader}"
-        f"\tReplicas: {ids(partition.replicas)}\tIsr: {ids(partition.isr)}"
+        f"\tReplicas: {ids(partition.replicas)}\tIsr: {ids(partition.isr)}{moving}"
         f"\tElr: {ids(partition.eligible)}\tLastKnownElr: "
     )
