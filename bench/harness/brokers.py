@@ -12,8 +12,6 @@ from cordwood_client.blocking import Admin
 from support.broker import BrokerProcess
 from support.cluster import Cluster
 from support.kafka import PRODUCTION_JVM, RealKafka
-from support.ports import reserve_port
-from support.security import Secrets
 from support.waiting import eventually
 from support.wire import Wire
 
@@ -114,20 +112,21 @@ class Kafka:
     _SETTINGS = (("log.cleaner.backoff.ms", 100), ("log.segment.delete.delay.ms", 0))
 
     def process(self, directory):
-        """Its `tls` is the address of a second listener, and a client's context for it."""
-        process, secrets, port = (
-            RealKafka(directory, dict(self._SETTINGS), jvm=PRODUCTION_JVM),
-            Secrets(directory),
-            reserve_port(),
-        )
-        process.settings["listeners"] += f",SSL://127.0.0.1:{port}"
+        return RealKafka(directory, dict(self._SETTINGS), jvm=PRODUCTION_JVM)
+
+    def add_tls(self, process, address, secrets):
         # Java takes a key only as PKCS #8.
-        key = ["openssl", "pkcs8", "-topk8", "-nocrypt", "-in", secrets.keystore]
-        chain = re.sub(r"(?s)-+BEGIN EC.*?END EC[^\n]*", "", (path := Path(secrets.keystore)).read_text())
-        path.write_text(subprocess.run(key, check=True, capture_output=True, text=True).stdout + chain)
-        process.settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": secrets.keystore}
-        process.tls = f"127.0.0.1:{port}", secrets.context
-        return process
+        key = subprocess.check_output(
+            ["openssl", "pkcs8", "-topk8", "-nocrypt", "-in", secrets.keystore], text=True
+        )
+        text = Path(secrets.keystore).read_text()
+        Path(secrets.keystore).write_text(key + text[text.index("-----BEGIN CERTIFICATE") :])
+        process.settings |= {
+            "listeners": f"{process.settings['listeners']},SSL://{address}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL",
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": secrets.keystore,
+        }
 
     def running(self, process):
         return KafkaBroker([process])
@@ -153,13 +152,11 @@ class Cordwood:
     settings: dict
 
     def process(self, directory):
-        secrets, port, other = Secrets(directory), reserve_port(), reserve_port()
-        listeners = {"listeners": f"PLAINTEXT://127.0.0.1:{port},SSL://127.0.0.1:{other}"}
-        process = BrokerProcess(
-            directory, self.settings | listeners | secrets.broker_settings("SSL"), port=port
-        )
-        process.tls = f"127.0.0.1:{other}", secrets.context
-        return process
+        return BrokerProcess(directory, self.settings)
+
+    def add_tls(self, process, address, secrets):
+        listeners = f"PLAINTEXT://{process.address},SSL://{address}"
+        process.settings |= {"listeners": listeners, **secrets.broker_settings("SSL")}
 
     def running(self, process):
         return Broker(process.address, [process.process.pid], process.data_dir)

@@ -2,6 +2,7 @@
 
 import contextlib
 import select
+import ssl
 import struct
 
 from cordwood.records import is_intact, iter_headers
@@ -158,8 +159,11 @@ def replay(readers):
         reader.socket.sendall(b"".join(reader.requests))
     while missing:
         for reader in readable(list(missing)):
-            size = reader.socket.recv_into(scratch)
-            assert 0 < size <= missing[reader], "the replies differ from those that were checked"
-            missing[reader] -= size
+            # TLS gives 16 KB a call, and a `select` for each would make this the limit.
+            for _ in range(16 if isinstance(reader.socket, ssl.SSLSocket) else 1):
+                if missing[reader]:
+                    size = reader.socket.recv_into(scratch)
+                    assert 0 < size <= missing[reader], "the replies differ from those that were checked"
+                    missing[reader] -= size
             if not missing[reader]:
                 del missing[reader]

@@ -10,6 +10,8 @@ from pathlib import Path
 from harness import data, load
 from harness.brokers import CORDWOOD, CORDWOOD_DEFAULTS
 from harness.report import Goal
+from support.ports import reserve_port
+from support.security import Secrets
 
 
 class Stage(contextlib.ExitStack):
@@ -38,10 +40,10 @@ class Stage(contextlib.ExitStack):
     @functools.cached_property
     def broker(self):
         """One warmed-up broker that the rows share. It starts when the first of them asks."""
-        broker = self.contender.running(
-            process := self.enter_context(self.contender.process(self.directory()))
-        )
-        broker.tls = process.tls
+        process, secrets = self.contender.process(self.directory()), Secrets(self.directory())
+        self.contender.add_tls(process, address := f"127.0.0.1:{reserve_port()}", secrets)
+        broker = self.contender.running(self.enter_context(process))
+        broker.tls = address, secrets.context
         broker.load_everything()
         self.warm_up(broker)
         return broker

@@ -91,10 +91,12 @@ def decode_reply(api, version, payload):
 
 
 class Wire:
-    def __init__(self, address, client_id="tests"):
+    def __init__(self, address, client_id="tests", tls=None):
         host, _, port = address.rpartition(":")
         self.socket = socket.create_connection((host, int(port)), timeout=PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=host)
         self.client_id = client_id
         self._incoming = self.socket.makefile("rb")
         self._correlation_ids = itertools.count(1)
