@@ -98,7 +98,7 @@ class ReplicaObserver:
         log = replica.log
         if broker.node_id not in (*state["isr"], *state["eligible"]):
             return None
-        if (log.synced_offset if self._syncs else log.end_offset) < committed:
+        if (log.durable_offset if self._syncs else log.end_offset) < committed:
             return "trusted replica is short"
         if committed > log.start_offset and log.epochs.at(committed - 1) != epoch:
             return "trusted replica has diverged"

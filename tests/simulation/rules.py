@@ -26,7 +26,7 @@ RULES = {
     ),
     "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 15),
     "sync-before-ack": Rule(
-        "replica.flusher", "log.synced_offset if self._must_sync() else log.end_offset", "log.end_offset", 1
+        "replica.flusher", "log.durable_offset if self._must_sync() else log.end_offset", "log.end_offset", 1
     ),
     "join-only-when-caught-up": Rule(
         "replica.leadership", "and progress.offset >= max(high_watermark, self.start_offset)", "", 2

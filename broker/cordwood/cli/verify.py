@@ -72,6 +72,8 @@ def verify_directory(fs: FileSystem, wall: Clock, path: Path, *, repair: bool) -
 def _check(directory: DataDirectory, clock: BrokerClock, repair: bool) -> Report:
     folders, findings, problems = directory.folders(), [], []
     assert directory.identity
+    if repair:
+        directory.replay_journals()
     node_id, notes = directory.identity.node_id, []
     try:
         ledger = directory.ledger_values()

@@ -93,6 +93,7 @@ class Cleaning:
             results.append(
                 ReplicaCleaned(index, node.node_id, cleaned.records_removed, cleaned.bytes_removed, *offsets)
             )
+        await node.replicas.group_commit.drain()
         if replicas:
             await node.set_aside.clean(replicas[0].partition.topic_id)
         await node.report_compaction()

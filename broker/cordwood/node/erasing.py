@@ -105,6 +105,10 @@ class Erasing:
                 except (CordwoodError, OSError) as error:
                     failures.append(_failure(label, error))
         await self._replicas.reconciler.done()
+        try:
+            await self._replicas.group_commit.drain()
+        except OSError as error:
+            failures.append(_failure("a journal", error))
         if any(each.topic_id in erasure.ends for each in self._replicas.undeleted):
             failures.append("A copy that has moved to another broker is not deleted here yet.")
         # After the logs, any of which may have been set aside before its turn.

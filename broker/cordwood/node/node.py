@@ -30,6 +30,7 @@ from cordwood.peers.dispatch import Peers
 from cordwood.platform import BrokerClock, Environment
 from cordwood.platform.tasks import BackgroundTasks
 from cordwood.replica.folders import LogManager
+from cordwood.replica.group_commit import GroupCommit
 from cordwood.replica.manager import ReplicaManager
 from cordwood.replica.outdated import OutdatedReplicas
 from cordwood.replica.replica import Replica
@@ -121,7 +122,10 @@ class Node:
         if directory.budget.levels:
             await levels.measure(env.threads)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
-        self.replicas = ReplicaManager(self.metadata, folders, self.clock, env.threads, self.cleaner)
+        group_commit = GroupCommit(directory, env.threads)
+        self.replicas = ReplicaManager(
+            self.metadata, folders, self.clock, env.threads, self.cleaner, group_commit
+        )
         self.controller = Controller(self.metadata, env.clock)
         self.reassigner = Reassigner(self.metadata, self.amend)
         self._keep_disk(levels)
@@ -132,6 +136,7 @@ class Node:
         cleanup.push_async_callback(env.threads.run, self.cleaner.stop)
 
         self.tasks.start(self.replicas.reconciler.run())
+        self.tasks.start(group_commit.reconciler.run())
         self.tasks.start(self._erasing.run())
         if self.identity.clustered:
             await self._prepare_replication()
@@ -323,6 +328,7 @@ class Node:
                 await self.settled()
                 ended_ms = end_ms
             await asyncio.wrap_future(self.cleaner.advance_clock(offset_ms))
+            await self.replicas.group_commit.drain()
 
     def _note_compaction(self) -> None:
         if self._replication and len(self.metadata.known_nodes) > 1:

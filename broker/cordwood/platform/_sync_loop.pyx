@@ -52,5 +52,5 @@ cdef int carry_out(const Order* order) noexcept nogil:
     while sync_data(order.file) < 0:
         if errno != EINTR:
             return errno
-    cdef ssize_t _ = pwrite(order.mark_file, order.mark, order.mark_size, 0)
+    cdef ssize_t _ = order.mark_size and pwrite(order.mark_file, order.mark, order.mark_size, 0)
     return 0

@@ -36,13 +36,14 @@ class SyncJob(NamedTuple):
     """Sync `file`, and only then overwrite the start of `mark_file`, which may fail unnoticed."""
 
     file: File
-    mark_file: File
-    mark: bytes
+    mark_file: File | None = None
+    mark: bytes = b""
 
     def carry_out(self) -> None:
         self.file.sync()
-        with contextlib.suppress(OSError):
-            self.mark_file.write(0, self.mark)
+        if self.mark_file:
+            with contextlib.suppress(OSError):
+                self.mark_file.write(0, self.mark)
 
 
 class Syncer:
@@ -56,8 +57,11 @@ class Syncer:
         self._in_python.run(job, done)
 
     def sync(self, sync: SyncJob, done: Done) -> None:
-        file, mark_file = unmetered(sync.file), unmetered(sync.mark_file)  # A mark never grows.
-        if self._compiled and type(file) is type(mark_file) is LocalFile:
+        file, mark_file = (
+            unmetered(sync.file),
+            sync.mark_file and unmetered(sync.mark_file),
+        )  # It never grows.
+        if self._compiled and type(file) is type(mark_file or file) is LocalFile:
             self._compiled.sync(SyncJob(file, mark_file, sync.mark), done)
         else:
             self.run(sync.carry_out, done)
@@ -136,17 +140,16 @@ class _CompiledThreads:
             self._threads.append(_start_thread(serve, self._orders_out, self._results_in))
             self._free_tickets.append(len(self._threads))
         file, mark_file, mark = sync
-        assert isinstance(file, LocalFile) and isinstance(mark_file, LocalFile)
+        assert isinstance(file, LocalFile)
         try:
             number = file.descriptor.hold()
-            try:
-                mark_number = mark_file.descriptor.hold()
-            except OSError:
-                mark_number = _NO_MARK
         except OSError as error:
             self._loop.call_soon(done, error)
             return
-        held = None if mark_number == _NO_MARK else mark_file.descriptor
+        mark_number, held = _NO_MARK, None
+        if isinstance(mark_file, LocalFile):
+            with contextlib.suppress(OSError):
+                mark_number, held = mark_file.descriptor.hold(), mark_file.descriptor
         self._under_way[ticket := self._free_tickets.pop()] = file.descriptor, held, done
         if not self._unsent:
             # Woken now, a thread would take the core from this turn's requests.

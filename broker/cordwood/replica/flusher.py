@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 
 from cordwood.config import NEVER, BrokerConfig
-from cordwood.platform import Clock, Syncer
+from cordwood.platform import Clock
 from cordwood.platform.waiting import Waiter, Watchers
+from cordwood.replica.group_commit import GroupCommit
 from cordwood.storage import Log
 from cordwood.storage.log import CHECKPOINT_BYTES
 
@@ -18,12 +19,12 @@ _IDLE_RETRY_SECONDS = 10
 
 class Flusher:
     def __init__(
-        self, log: Log, broker: BrokerConfig, wall: Clock, syncer: Syncer, on_synced: Callable[[], None]
+        self, log: Log, broker: BrokerConfig, wall: Clock, group: GroupCommit, on_synced: Callable[[], None]
     ) -> None:
         self._log = log
         self._broker = broker
         self._wall = wall
-        self._syncer = syncer
+        self._group, self._syncer = group, group.syncer
         self._on_synced = on_synced
         self._loop = asyncio.get_running_loop()
         self._watchers = Watchers()
@@ -39,7 +40,7 @@ class Flusher:
     def durable_offset(self) -> int:
         """The offset up to which this replica acknowledges its log."""
         log = self._log
-        return log.synced_offset if self._must_sync() else log.end_offset
+        return log.durable_offset if self._must_sync() else log.end_offset
 
     def configure(self, broker: BrokerConfig) -> None:
         self._broker = broker
@@ -73,7 +74,7 @@ class Flusher:
         return (
             self._broker.ack_fsync
             or log.unrecoverable_tail
-            or log.end_offset - log.synced_offset >= log.config.flush_messages
+            or log.end_offset - log.durable_offset >= log.config.flush_messages
         )
 
     def _sync_on_time(self) -> None:
@@ -96,12 +97,26 @@ class Flusher:
         self._running, self._sync_wanted, self._checkpoint_wanted = True, False, False
         if self._is_checkpoint:
             self._syncer.run(self._checkpoint, self._finished)
-        elif sync := self._log.begin_sync():
+        elif not self._group.join(self._log, self._end_journaling):
+            self._sync_alone()
+
+    def _end_journaling(self, is_durable: bool) -> None:
+        if is_durable or self._log.failure:
+            self._sync_wanted &= self._log.durable_offset < self._log.end_offset
+            self._finished(None)
+        else:
+            self._sync_wanted = False
+            self._sync_alone()
+
+    def _sync_alone(self) -> None:
+        if sync := self._log.begin_sync():
+            self._group.lone_syncs += 1
             self._syncer.sync(sync, self._end_sync)
         else:
             self._syncer.run(self._log.sync, self._finished)
 
     def _end_sync(self, error: Exception | None) -> None:
+        self._group.lone_syncs -= 1
         self._log.end_sync(error)
         self._finished(error)
 
@@ -119,7 +134,7 @@ class Flusher:
         self._sync_wanted |= self._is_checkpoint and not log.unrecoverable_tail
         if self._checkpoint_timer:
             self._checkpoint_timer.cancel()
-        seconds = _RETRY_SECONDS if log.synced_offset < log.end_offset else _IDLE_RETRY_SECONDS
+        seconds = _RETRY_SECONDS if log.durable_offset < log.end_offset else _IDLE_RETRY_SECONDS
         self._checkpoint_timer = self._loop.call_later(seconds, self._request_checkpoint)
 
     def _finished(self, error: Exception | None) -> None:

@@ -14,6 +14,7 @@ from cordwood.platform import BrokerClock, Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.replica.folders import LogManager, LogRequest, Opened
+from cordwood.replica.group_commit import GroupCommit
 from cordwood.replica.replica import Replica, ReplicaContext
 from cordwood_client.errors import (
     FencedLeaderEpoch,
@@ -38,6 +39,7 @@ class ReplicaManager:
         clock: BrokerClock,
         threads: Threads,
         cleaner: Cleaner,
+        group_commit: GroupCommit,
     ) -> None:
         self._threads = threads
         self.held: dict[PartitionId, Replica] = {}
@@ -52,8 +54,8 @@ class ReplicaManager:
         self._metadata = metadata
         self._folders = folders
         self._clock = clock
-        self._syncer = threads.syncer()
-        self._context = ReplicaContext(metadata, clock, threads, cleaner, self._syncer, self._announce)
+        self.group_commit = group_commit
+        self._context = ReplicaContext(metadata, clock, threads, cleaner, group_commit, self._announce)
         self._stale = set(metadata.all_partitions())
         self._under_way: set[PartitionId] = set()
         self._failed: set[PartitionId] = set()
@@ -148,6 +150,8 @@ class ReplicaManager:
     async def start_afresh(self, replica: Replica, why: str) -> None:
         """Set a follower's folder aside, so that it is copied again from the leader."""
         await replica.close(f"{replica.log.name} is being copied again.", save=False)
+        self.group_commit.forget(replica.log)
+        await self.group_commit.drain()
         await self._threads.run(self._folders.set_aside, replica.log, why)
         self.held.pop(replica.partition, None)
         self._stale.add(replica.partition)
@@ -162,7 +166,7 @@ class ReplicaManager:
         errors = [error for error in await asyncio.gather(*closing, return_exceptions=True) if error]
         for error in errors:
             logger.error("A log could not be saved, so the next start will check it: %s", error)
-        await self._syncer.close()
+        await self.group_commit.close()
         return healthy and not errors
 
     def is_ours(self, partition: PartitionId) -> bool:
@@ -234,12 +238,9 @@ class ReplicaManager:
                 self.held.pop(key) for key, each in list(self.held.items()) if not self._is_in_place(each)
             ]
             stale.update(each.partition for each in gone)
-            await _finish_all(
-                *(
-                    each.close(f"{each.log.name} was moved or deleted.", save=self.is_ours(each.partition))
-                    for each in gone
-                )
-            )
+            await _finish_all(*map(self._close_displaced, gone))
+            # A journal knows a log by its folder's name, which another may get.
+            await self.group_commit.drain()
             await self._threads.run(self._folders.sweep, live, deleted, elsewhere, set(retired))
             self.undeleted = set()
             await self._report_deleted(retired)
@@ -252,6 +253,13 @@ class ReplicaManager:
         except BaseException:
             self._sweep = True
             raise
+
+    async def _close_displaced(self, replica: Replica) -> None:
+        try:
+            save = self.is_ours(replica.partition)
+            await replica.close(f"{replica.log.name} was moved or deleted.", save=save)
+        finally:
+            self.group_commit.forget(replica.log)
 
     async def _report_deleted(self, retired: list[PartitionId]) -> None:
         metadata, store, node = self._metadata, self._metadata.store, self._metadata.node_id

@@ -14,10 +14,11 @@ from cordwood.config import NEVER, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.metadata import history, keys
 from cordwood.metadata.cache import MetadataCache
-from cordwood.platform import BrokerClock, Syncer, Threads
+from cordwood.platform import BrokerClock, Threads
 from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.records import Eraser, Writable, seek
 from cordwood.replica.flusher import Flusher
+from cordwood.replica.group_commit import GroupCommit
 from cordwood.replica.leadership import Leadership
 from cordwood.replica.room import Room
 from cordwood.storage import Appended, DamagedLog, Hold, Log, LogView, StaleView
@@ -47,7 +48,7 @@ class ReplicaContext:
     clock: BrokerClock
     threads: Threads
     cleaner: Cleaner
-    syncer: Syncer
+    group_commit: GroupCommit
     on_news: Callable[[], None]
     """Called when a replica finds damage, has its log cut, or loses its disk."""
 
@@ -71,7 +72,7 @@ class Replica:
         self._context = context
         self.cleaner_state = self._adopt()
         self.flusher = Flusher(
-            log, context.metadata.broker_config, context.clock.wall, context.syncer, self.advance
+            log, context.metadata.broker_config, context.clock.wall, context.group_commit, self.advance
         )
         self.commit_watchers = Watchers()
         """Called when the high watermark rises or the role changes."""
@@ -365,6 +366,8 @@ class Replica:
         try:
             if save and self.log.has_unsaved_state:
                 self.log.checkpoint()
+            with contextlib.suppress(StorageError):
+                self.log.sync_journaled()
         except OSError as error:
             if not is_full(error):
                 raise

@@ -6,6 +6,7 @@ import itertools
 import logging
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from cordwood.storage.budget import DiskBudget
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE
 from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
 from cordwood.storage.index import IndexCache
+from cordwood.storage.journal import Journal, replay, unreplayed
 from cordwood.storage.ledger import Ledger, read_ledger, replace_ledger, salvage_ledger
 from cordwood.storage.loose_files import base_offset_of, batch_files, erase_in_file, may_hold
 from cordwood.storage.reserve import Reserve
@@ -132,10 +134,32 @@ class DataDirectory:
             if _DELETED_FOLDER.fullmatch(name):
                 self._remove_folder(self.path / name)
         self.reserve.open(self.path / _RESERVE_FILE)
+        self.replay_journals()
         if self._format_version < FORMAT_VERSION:
             # Nothing else has to change. This keeps out a release that knows nothing of holes and erasures.
             self.reserve.spend(lambda: self._write_identity(identity))
         return ledger
+
+    def journal(self, number: int) -> Journal:
+        return Journal(self.fs, self.path, number)
+
+    def replay_journals(self) -> None:
+        """Give the logs what a crash left only in journals. Call it before any log is opened."""
+        paths, tails = unreplayed(self.fs, self.path)
+        for name in filter(_PARTITION_FOLDER.fullmatch, tails):
+            if self.fs.exists(folder := self.path / name):
+                try:
+                    self.reserve.spend(partial(replay, self.log_directory_at(folder), tails[name]))
+                except OSError as error:
+                    raise StorageError(
+                        f"Cannot write the newest records of {folder} back from the journal: "
+                        f"{error.strerror}. "
+                        "Repair the disk or make room, then start again."
+                    ) from error
+        for path in paths:
+            self.fs.remove(path)
+        # Even if none was found: the removal of one may so far be only in the page cache.
+        self.sync()
 
     def become_member(self) -> None:
         """From now on the metadata is in etcd, and the ledger's is a copy."""

@@ -15,6 +15,7 @@ from cordwood.storage.durable import (
     sync_directory,
     write_draft,
 )
+from cordwood.storage.journal import Tail
 from cordwood.storage.reserve import is_full
 from cordwood.storage.segment import LogDirectory, Segment, SegmentFiles
 from cordwood_client.errors import StorageError
@@ -55,6 +56,8 @@ class LogDisk:
         self._lock = threading.Lock()
         self._unsynced_files: list[File] = []
         self._unsynced_names = False
+        self._unjournaled_at: int | None = None
+        """Where the bytes of the first unsynced file start that are in no journal either."""
         self._rolled_files: list[File] = []
         """The next sync closes them."""
 
@@ -109,6 +112,8 @@ class LogDisk:
                 f"Cannot write to {name}: {error.strerror}. {_remedy(error)}, then retry."
             ) from error
         with self._lock:
+            if not self._unsynced_files:
+                self._unjournaled_at = segment.summary.size
             if not self._unsynced_files or self._unsynced_files[-1] is not file:
                 self._unsynced_files.append(file)
 
@@ -137,6 +142,7 @@ class LogDisk:
         with self._lock:
             self._unsynced_files[:0] = files
             self._unsynced_names |= names
+            self._unjournaled_at = None
 
     def take_plain_sync(self, offset: int) -> SyncJob | None:
         """What `sync` and `note_synced` would do, if that concerns one file only. The caller must do it."""
@@ -146,6 +152,28 @@ class LogDisk:
             if sync := self._mark.after_sync_of(self._unsynced_files[0], self._sequence, offset):
                 self._unsynced_files.clear()
             return sync
+
+    def unjournaled_bytes(self, active: Segment) -> int | None:
+        """None unless they are all that a sync would have to make durable."""
+        with self._lock:
+            if self.failure or self._unsynced_names or self._unsynced_files != [active.files.writer]:
+                return None
+            return None if self._unjournaled_at is None else active.summary.size - self._unjournaled_at
+
+    def take_tail(self, active: Segment, max_bytes: int) -> Tail | None:
+        """Those bytes. If no journal then makes them durable, the caller must sync."""
+        if not (size := self.unjournaled_bytes(active)) or size > max_bytes:
+            return None
+        end, next_offset = active.summary.size, active.summary.next_offset
+        try:
+            data = self._unsynced_files[0].read(end - size, size)
+        except OSError:
+            return None
+        self._unjournaled_at = end
+        tail = Tail(
+            self._directory.path.name, self._sequence, active.base_offset, end - size, data, next_offset
+        )
+        return tail if len(data) == size else None
 
     def sync_names(self) -> None:
         try:

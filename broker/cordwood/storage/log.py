@@ -19,6 +19,7 @@ from cordwood.storage.disk import DiskLock, LogDisk
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.hold import Hold, Timeline
 from cordwood.storage.holes import punch_hole
+from cordwood.storage.journal import Tail
 from cordwood.storage.producers import ProducerState, ProducerStates, are_new_and_in_turn, find_duplicate
 from cordwood.storage.replay import note_producers
 from cordwood.storage.reserve import is_full
@@ -82,6 +83,8 @@ class Log:
         self.end_offset = state.end_offset
         self.cleaned_to = state.cleaned_to
         self.synced_offset = state.end_offset
+        self._journaled_offset = 0
+        self._journaling: Tail | None = None
         self.high_watermark = min(max(state.high_watermark, state.start_offset), state.end_offset)
         self.stable_offset = max(self.start_offset, self.producers.settle(self.high_watermark))
         self.size = sum(segment.size for segment in state.segments)
@@ -102,6 +105,16 @@ class Log:
     def disk_bytes(self) -> int:
         closed = self._closed
         return self.size - (closed[0] if closed else self._active).files.hole.size
+
+    @property
+    def durable_offset(self) -> int:
+        """What precedes it is synced, in the segments or in a journal."""
+        return max(self.synced_offset, self._journaled_offset)
+
+    @property
+    def unjournaled_bytes(self) -> int | None:
+        """None if a journal cannot stand in for the next sync."""
+        return None if self.unrecoverable_tail else self._disk.unjournaled_bytes(self._active)
 
     @property
     def has_unsaved_state(self) -> bool:
@@ -239,10 +252,30 @@ class Log:
                 end_offset, needs_state = self.end_offset, self.unrecoverable_tail
             if needs_state:
                 self.checkpoint()
-            elif self.synced_offset < end_offset:
-                self._disk.sync()
-                self._disk.note_synced(end_offset)
-                self.synced_offset = end_offset
+            else:
+                self._sync_to(end_offset)
+
+    def take_tail(self, max_bytes: int) -> Tail | None:
+        """What a journal must hold to stand in for `sync`, if it can. Only for the appending thread."""
+        if not self._disk_lock.take_if_free():
+            return None
+        try:
+            self._journaling = (
+                None if self.unrecoverable_tail else self._disk.take_tail(self._active, max_bytes)
+            )
+            return self._journaling
+        finally:
+            self._disk_lock.give_back()
+
+    def note_journaled(self, tail: Tail) -> None:
+        with self._lock:
+            if tail is self._journaling:  # Or else the log was cut meanwhile.
+                self._journaled_offset, self._journaling = tail.next_offset, None
+
+    def sync_journaled(self) -> None:
+        """Stop depending on any journal, which takes no space on the disk. Blocks."""
+        with self._disk_lock:
+            self._sync_to(self._journaled_offset)
 
     def begin_sync(self) -> SyncJob | None:
         """The work of `sync`, if it is of the plainest kind, for the appending thread to have done elsewhere.
@@ -363,6 +396,12 @@ class Log:
             self._disk.close(reason)
             for segment in (*self._closed, self._active):
                 segment.files.retire()
+
+    def _sync_to(self, offset: int) -> None:
+        if self.synced_offset < offset:
+            self._disk.sync()
+            self._disk.note_synced(offset)
+            self.synced_offset = offset
 
     def _roll(self) -> None:
         self._disk.end_writing(self._active.files)
