@@ -55,6 +55,7 @@ class Connection(asyncio.BufferedProtocol):
         """What the first request of the backlog waits for. It stays set until that request starts."""
         self._next_turn: asyncio.Handle | None = None
         self._unmuting: asyncio.Handle | None = None
+        self._flushing: asyncio.Handle | None = None
         self._reading = True
         self._closing = False
         self._lost = False
@@ -208,8 +209,10 @@ class Connection(asyncio.BufferedProtocol):
                 correlation_id, reply, *_ = self._owed[0]
                 self._send(correlation_id, reply if isinstance(reply, list) else await reply())
                 self._owed.popleft()
-                if self._owed:
-                    self._loop.call_soon(self._send_queue.flush)  # The next reply may be long in coming.
+                if self._owed and not self._flushing:
+                    self._flushing = self._loop.call_soon(
+                        self._flush
+                    )  # The next reply may be long in coming.
                 if self._session.ends:
                     self.close()
                 elif self._backlog:
@@ -219,6 +222,10 @@ class Connection(asyncio.BufferedProtocol):
             self._fail(error)
         self._sender = None
         self._settle()
+
+    def _flush(self) -> None:
+        self._flushing = None
+        self._send_queue.flush()
 
     def _give_up_on_replies(self) -> None:
         if self._sender:

@@ -1,6 +1,6 @@
 """Kafka's v2 record batches: their format, codecs, checks and compaction. Nothing here does I/O."""
 
-from cordwood.records.admission import AdmissionRules, admit, is_intact, shift_timestamps
+from cordwood.records.admission import admit, is_intact, shift_timestamps
 from cordwood.records.batches import (
     Marker,
     Skip,
@@ -26,7 +26,7 @@ from cordwood.records.header import HEADER_SIZE, BatchHeader, blank_header, iter
 from cordwood.records.key_map import KeyMap, RankedKeyMap, SlicedKeyMap, keys_per_slice
 from cordwood.records.record import Row, version_of
 from cordwood.records.search import Matches, find_key
-from cordwood.records.values import CompactionRules, Ranking, SegmentSummary, Verified
+from cordwood.records.values import AdmissionRules, CompactionRules, Ranking, SegmentSummary, Verified
 
 crc32c = loops.crc32c
 first_entry = loops.first_entry

@@ -1,8 +1,10 @@
 """The values that the compiled kernel and its Python twin both take and return."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
+
+from cordwood.records.codecs import Codec
 
 MAX_KEYS = 2**30
 """The most keys that one key map holds."""
@@ -69,15 +71,50 @@ class SegmentSummary(NamedTuple):
         return cls(0, base_offset, 0, -1, -1, -1, -1, 0, 0, -1, 0, 0)
 
 
-class BatchScan(NamedTuple):
-    """What a look at every record of one batch found."""
+@dataclass(frozen=True, slots=True)
+class AdmissionRules:
+    partition: str
+    """A label for messages, such as "orders-0"."""
+    max_message_bytes: int
+    require_keys: bool
+    log_append_time: bool
+    before_max_ms: int
+    after_max_ms: int
+    codec: Codec | None = None
+    """None keeps the producer's."""
+    level: int | None = None
 
-    max_timestamp: int
-    first_keyless: int
-    """A record's index, or -1."""
-    first_untimely: int
-    """The index of a record whose timestamp is out of bounds, or -1."""
-    untimely_timestamp: int
+    def timely(self, now_ms: int) -> tuple[int, int]:
+        """The earliest and the latest timestamp that a record may bear."""
+        return max(now_ms - self.before_max_ms, -(2**63)), min(now_ms + self.after_max_ms, 2**63 - 1)
+
+
+class Flaw(Enum):
+    """Why a client's batch is refused, in the order in which Kafka looks."""
+
+    MAGIC = auto()
+    LENGTH = auto()
+    NOT_ONE_BATCH = auto()
+    BASE_OFFSET = auto()
+    SIZE = auto()
+    CHECKSUM = auto()
+    EMPTY = auto()
+    COUNT = auto()
+    CONTROL = auto()
+    SEQUENCE = auto()
+    NO_PRODUCER = auto()
+    RECORDS = auto()
+    APPEND_TIME = auto()
+    TIMESTAMP = auto()
+    KEY = auto()
+
+
+class Ruling(NamedTuple):
+    flaw: Flaw | None = None
+    timestamp: int = -1
+    """That of the record at fault, or else the newest."""
+    place: int = -1
+    """The index of the first record at fault."""
 
 
 @dataclass(frozen=True, slots=True)

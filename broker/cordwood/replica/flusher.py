@@ -45,15 +45,17 @@ class Flusher:
     def configure(self, broker: BrokerConfig) -> None:
         self._broker = broker
 
-    def note_write(self) -> None:
+    def note_write(self) -> bool:
+        """True if nothing more is durable until a sync ends, which is under way and will call `on_synced`."""
         log, config = self._log, self._log.config
         if self._checkpoint_timer is None:
             seconds = self._broker.log_flush_offset_checkpoint_interval_ms / 1000
             self._checkpoint_timer = self._loop.call_later(min(seconds, 86_400), self._request_checkpoint)
-        if self._must_sync() or log.has_unsynced_roll:
+        if (must_sync := self._must_sync()) or log.has_unsynced_roll:
             self._request_sync()
         elif self._sync_timer is None and config.flush_ms != NEVER:
             self._sync_timer = self._loop.call_later(min(config.flush_ms / 1000, 86_400), self._sync_on_time)
+        return must_sync and self._running and not log.failure
 
     async def caught_up(self) -> None:
         """Wait for any sync that is under way or wanted, until `durable_offset` is the log's end."""

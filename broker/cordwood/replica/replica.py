@@ -230,8 +230,8 @@ class Replica:
         try:
             outcomes = self.log.append_all(batches)
         finally:
-            self.flusher.note_write()
-            self.advance()
+            if not self.flusher.note_write():
+                self.advance()
         self.append_watchers.notify()
         return outcomes
 

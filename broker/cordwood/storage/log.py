@@ -424,7 +424,8 @@ class Log:
             data = memoryview(b"".join(batches))
             self._extend(data, now_ms)
             if headers[0].producer_id >= 0:
-                note_producers(data, self.producers, self._clock.wall.now_ms())
+                for header in map(read_header, batches):
+                    self.producers.record(header, None, now_ms - self._clock.offset_ms)
             return appended
 
     def _write(self, data: bytearray | memoryview, last: BatchHeader) -> None:

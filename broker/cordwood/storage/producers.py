@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from cordwood.records import BatchHeader, Marker
+from cordwood.records.header import CONTROL, TRANSACTIONAL
 from cordwood_client.errors import (
     CordwoodError,
     InvalidProducerEpoch,
@@ -62,6 +63,11 @@ class Undo(NamedTuple):
     before: ProducerState | None
 
 
+_UNKNOWN = ProducerState(-1, (), -1, -1)
+_new = tuple.__new__
+"""For what each batch makes: a named tuple's own constructor takes three times as long."""
+
+
 def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> RememberedBatch | None:
     """The earlier copy of a retried batch, or None for a new one. Raises if it is out of turn."""
     if producer is None:
@@ -79,7 +85,7 @@ def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> Remem
     expected = 0
     if header.producer_epoch == producer.epoch and producer.batches:
         for batch in producer.batches:
-            if (batch.first_sequence, batch.last_sequence) == (header.base_sequence, header.last_sequence):
+            if batch.first_sequence == header.base_sequence and batch.last_sequence == header.last_sequence:
                 return batch
         expected = (producer.batches[-1].last_sequence + 1) % _SEQUENCE_MODULUS
     if header.base_sequence != expected:
@@ -139,37 +145,26 @@ class ProducerStates:
 
     def record(self, header: BatchHeader, marker: Marker | None, wall_ms: int) -> None:
         """Take note of a batch that is now in the log."""
-        before = self.by_id.get(header.producer_id)
-        self.undo.append(Undo(header.base_offset, header.producer_id, before))
-        known = before or ProducerState(header.producer_epoch, (), -1, wall_ms)
-        batches = known.batches if known.epoch == header.producer_epoch else ()
-        start, coordinator_epoch = known.transaction_start, known.coordinator_epoch
-        if header.is_control:
+        base_offset, _, _, _, _, attributes, delta, _, timestamp, producer_id, epoch, sequence, count = header
+        last_offset, before = base_offset + delta, self.by_id.get(producer_id)
+        self.undo.append(_new(Undo, (base_offset, producer_id, before)))
+        known_epoch, batches, _, _, began, coordinator_epoch = before or _UNKNOWN
+        batches, start = batches if known_epoch == epoch else (), began
+        if attributes & CONTROL:
             start, coordinator_epoch = -1, marker.coordinator_epoch if marker else coordinator_epoch
         else:
-            if header.base_sequence >= 0:
-                batch = RememberedBatch(
-                    header.base_sequence,
-                    header.last_sequence,
-                    header.base_offset,
-                    header.last_offset,
-                    header.max_timestamp,
-                )
-                batches = (*batches[1 - REMEMBERED_BATCHES :], batch)
+            if sequence >= 0:
+                batch = sequence, (sequence + delta) % _SEQUENCE_MODULUS, base_offset, last_offset, timestamp
+                batches = (*batches[1 - REMEMBERED_BATCHES :], _new(RememberedBatch, batch))
             # A batch that compaction emptied belongs to a transaction that ended long ago.
-            if header.is_transactional and header.record_count and start < 0:
-                start = header.base_offset
+            if attributes & TRANSACTIONAL and count and start < 0:
+                start = base_offset
         self._set(
-            header.producer_id,
-            ProducerState(
-                header.producer_epoch, batches, header.last_offset, wall_ms, start, coordinator_epoch
-            ),
+            producer_id, _new(ProducerState, (epoch, batches, last_offset, wall_ms, start, coordinator_epoch))
         )
-        if marker and not marker.commit and known.transaction_start >= 0:
-            stable = min(self._open.values(), default=header.next_offset)
-            self.aborted.append(
-                AbortedTransaction(header.producer_id, known.transaction_start, header.base_offset, stable)
-            )
+        if marker and not marker.commit and began >= 0:
+            stable = min(self._open.values(), default=last_offset + 1)
+            self.aborted.append(AbortedTransaction(producer_id, began, base_offset, stable))
 
     def settle(self, high_watermark: int) -> int:
         """Forget how to undo what is committed, and return the last stable offset."""

@@ -12,7 +12,6 @@ cdef extern from "Python.h":
     bint PyUnicode_IS_ASCII(object)
     const char* PyUnicode_AsUTF8AndSize(object, Py_ssize_t*) except NULL
 
-cdef object BatchScan = values.BatchScan
 
 
 def encode_records(records, int64_t now_ms):
@@ -154,30 +153,6 @@ cdef tuple headers_of(const Record* record):
     while read_field(&cursor, &name) and read_field(&cursor, &value):
         headers.append((PyUnicode_DecodeUTF8(<const char*>name.data, name.size, "replace"), bytes_of(value)))
     return tuple(headers)
-
-
-def survey_records(data, int64_t earliest_ms, int64_t latest_ms):
-    cdef View view = view_of(data)
-    cdef Cursor cursor = view.cursor(0)
-    cdef int64_t max_timestamp = NO_TIMESTAMP, untimely_timestamp = NO_TIMESTAMP
-    cdef int64_t index = 0, first_keyless = -1, first_untimely = -1
-    cdef Batch batch
-    cdef Record record
-    cdef Status status
-    if next_batch(&cursor, &batch) != OK:
-        raise bad_header(0)
-    cdef PyThreadState* released = release_gil_for(batch.size // 16)
-    while (status := next_record(&batch, &record)) == OK:
-        max_timestamp = max(max_timestamp, record.timestamp)
-        if record.key.size < 0 and first_keyless < 0:
-            first_keyless = index
-        if not earliest_ms <= record.timestamp <= latest_ms:
-            if record.timestamp != NO_TIMESTAMP and first_untimely < 0:
-                first_untimely, untimely_timestamp = index, record.timestamp
-        index += 1
-    take_gil(released)
-    view.check(status, &batch)
-    return new_tuple(BatchScan, (max_timestamp, first_keyless, first_untimely, untimely_timestamp))
 
 
 def match_key(data, bytes key, int64_t start, int64_t end):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import msgpack
 
 from cordwood.records.codecs import Buffer
-from cordwood.records.header import HEADER_SIZE, NO_TIMESTAMP, bad_header, iter_headers
+from cordwood.records.header import HEADER_SIZE, NO_TIMESTAMP, iter_headers
 from cordwood.records.record import Row, checked_record, encode_record, parse_records, wrap_int64
-from cordwood.records.values import BatchScan
 
 
 def encode_records(records: Sequence[object], now_ms: int) -> tuple[bytearray, int, int]:
@@ -45,28 +44,6 @@ def pack_records(data: Buffer, from_offset: int, packed: bytearray) -> tuple[int
     next_offset = decode_records(data, from_offset, rows)
     packed += b"".join(map(msgpack.Packer().pack, rows))
     return len(rows), next_offset
-
-
-def passes_as_it_is(batch: Buffer, rules: object, now_ms: int) -> bool:
-    """True only for a batch that `admit` would return itself, unchanged. In Python no shortcut pays."""
-    return False
-
-
-def survey_records(batch: Buffer, earliest_ms: int, latest_ms: int) -> BatchScan:
-    """Check the form of every record, and find the first of those that a topic may refuse."""
-    _, header = next(iter_headers(batch), (0, None))
-    if header is None:
-        raise bad_header(0)
-    max_timestamp = untimely_timestamp = NO_TIMESTAMP
-    first_keyless = first_untimely = -1
-    for index, record in enumerate(parse_records(batch, 0, header)):
-        max_timestamp = max(max_timestamp, record.timestamp)
-        if first_keyless < 0 and record.key is None:
-            first_keyless = index
-        timely = record.timestamp == NO_TIMESTAMP or earliest_ms <= record.timestamp <= latest_ms
-        if first_untimely < 0 and not timely:
-            first_untimely, untimely_timestamp = index, record.timestamp
-    return BatchScan(max_timestamp, first_keyless, first_untimely, untimely_timestamp)
 
 
 def match_key(data: Buffer, key: bytes | None, start: int, end: int) -> tuple[int, int, int]:
