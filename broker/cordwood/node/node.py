@@ -122,7 +122,7 @@ class Node:
         if directory.budget.levels:
             await levels.measure(env.threads)
         folders = LogManager(storage.directory, storage.ledger, self.clock)
-        group_commit = GroupCommit(directory, env)
+        group_commit = GroupCommit(directory, env.threads)
         self.replicas = ReplicaManager(
             self.metadata, folders, self.clock, env.threads, self.cleaner, group_commit
         )

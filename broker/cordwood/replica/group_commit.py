@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from cordwood.platform import Environment, SyncJob
+from cordwood.platform import SyncJob, Threads
 from cordwood.platform.tasks import Reconciler
 from cordwood.storage import DataDirectory, Log
 from cordwood.storage.journal import Journal, Tail
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 MAX_TAIL_BYTES = 96 << 10
 """Writing more twice takes longer than a sync of its own."""
-_MAX_JOURNAL_BYTES = 8 << 20
+_MAX_JOURNAL_BYTES = 32 << 20
 _JOURNALS_PER_BUDGET = 64
 _JOURNAL_SECONDS = 1
 
@@ -34,34 +34,28 @@ Done = Callable[[bool], None]
 class _InUse:
     journal: Journal
     logs: set[Log] = field(default_factory=set)
-    is_full: bool = False
-    """Then there is work enough for it to be used again."""
 
 
 class GroupCommit:
-    def __init__(self, directory: DataDirectory, env: Environment) -> None:
+    def __init__(self, directory: DataDirectory, threads: Threads) -> None:
         self.reconciler = Reconciler("Removing a journal", self._reconcile)
         self.lone_syncs = 0
         """How many logs are in a sync of their own."""
-        self.syncer = env.threads.syncer()
-        self._directory, self._threads, self._new_id = directory, env.threads, env.new_id
+        self.syncer = threads.syncer()
+        self._directory, self._threads = directory, threads
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         self._current: _InUse | None = None
         self._ended: list[_InUse] = []
-        self._spare: Journal | None = None
         self._is_wanted = False
         self._waiting: list[tuple[Log, Done]] = []
         self._is_syncing = False
         self._synced = asyncio.Event()
-        self._releasing = asyncio.Lock()
+        self._removing = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
     def join(self, log: Log, done: Done) -> bool:
         """False if the log has to be synced by itself."""
-        if self._current is None and (spare := self._spare):
-            self._spare = None
-            self._begin(spare)
         if self._current is None:
             if self.lone_syncs and not self._is_wanted and 0 < (log.unjournaled_bytes or 0) <= MAX_TAIL_BYTES:
                 self._is_wanted = True
@@ -75,7 +69,7 @@ class GroupCommit:
     async def drain(self) -> None:
         """Wait until no journal holds what was written so far, unless its log is offline."""
         self._end()
-        await self._release_ended()
+        await self._remove_ended()
 
     def forget(self, log: Log) -> None:
         """It is closed, and its folder is about to go. Call `drain` before that."""
@@ -92,8 +86,8 @@ class GroupCommit:
 
     def _sync_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []
-        if self._current and self._room() < 2 * MAX_TAIL_BYTES:
-            self._turn_over(self._current) if self._current.journal.size else self._end()
+        if self._current and self._room() < MAX_TAIL_BYTES:
+            self._end()
         current, room = self._current, self._room()
         joined: list[tuple[Log, Tail, Done]] = []
         for log, done in waiting:
@@ -136,61 +130,38 @@ class GroupCommit:
             return min(most - size, levels.writes_wait - budget.used_bytes)
         return _MAX_JOURNAL_BYTES - size
 
-    def _begin(self, journal: Journal) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._current, self._timer = _InUse(journal), self._loop.call_later(_JOURNAL_SECONDS, self._end)
-
-    def _turn_over(self, full: _InUse) -> None:
-        full.is_full, self._current = True, None
-        self._ended.append(full)
-        if spare := self._spare:
-            self._spare = None
-            self._begin(spare)
-        self.reconciler.request()
-
     def _end(self) -> None:
-        """Have every journal removed."""
-        self._ended += filter(None, (self._current, _InUse(self._spare) if self._spare else None))
-        self._current = self._spare = None
-        for each in self._ended:
-            each.is_full = False
+        if self._current:
+            self._ended.append(self._current)
+            self._current = None
+            self.reconciler.request()
         if self._timer:
             self._timer.cancel()
-        if self._ended:
-            self.reconciler.request()
 
     async def _reconcile(self) -> None:
-        # The next one first, since syncing the logs of the last may take a while.
+        # The next one first, since removing the last may take a while.
         await self._begin_if_wanted()
-        await self._release_ended()
+        await self._remove_ended()
 
     async def _begin_if_wanted(self) -> None:
-        if self._is_wanted and not self._current and self._room() >= 4 * MAX_TAIL_BYTES:
-            journal = Journal(self._directory.fs, self._directory.path, next(self._numbers), self._new_id)
+        if self._is_wanted and not self._current and self._room() >= 2 * MAX_TAIL_BYTES:
+            new = _InUse(self._directory.journal(next(self._numbers)))
             try:
-                await self._threads.run(journal.create)
+                await self._threads.run(new.journal.create)
             except BaseException:
-                self._ended.append(_InUse(journal))
+                self._ended.append(new)
                 raise
-            self._begin(journal)
+            self._current = new
+            self._timer = self._loop.call_later(_JOURNAL_SECONDS, self._end)
         self._is_wanted = False
 
-    async def _release_ended(self) -> None:
-        async with self._releasing:
+    async def _remove_ended(self) -> None:
+        async with self._removing:
             for each in list(self._ended):
                 if self._is_syncing:
                     self._synced.clear()
                     await self._synced.wait()
-                offline = await self._threads.run(_sync_all, sorted(each.logs, key=_name_of))
-                if each.is_full and not offline:
-                    await self._threads.run(each.journal.rewind)
-                if each.is_full and not (offline or self._spare):
-                    self._spare = each.journal
-                else:
-                    each.is_full = False
-                    await self._threads.run(each.journal.keep_only, offline)
-                if not offline:
+                if not await self._threads.run(_remove, each.journal, sorted(each.logs, key=_name_of)):
                     self._ended.remove(each)
 
 
@@ -198,9 +169,11 @@ def _name_of(log: Log) -> str:
     return log.name
 
 
-def _sync_all(logs: list[Log]) -> set[str]:
-    """Returns those that are offline, for whose next start their part of the journal is kept. Blocks."""
+def _remove(journal: Journal, logs: list[Log]) -> set[str]:
+    """Returns the logs that are offline, for whose next start their part of it is kept. Blocks."""
     for log in logs:
         with contextlib.suppress(StorageError):
             log.sync_journaled()
-    return {log.name for log in logs if log.failure and log.synced_offset < log.durable_offset}
+    offline = {log.name for log in logs if log.failure and log.synced_offset < log.durable_offset}
+    journal.keep_only(offline)
+    return offline

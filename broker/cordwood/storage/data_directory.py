@@ -17,7 +17,7 @@ from cordwood.storage.budget import DiskBudget
 from cordwood.storage.checkpoint import STATE_FILE, SYNCED_FILE
 from cordwood.storage.durable import DRAFT_SUFFIX, Synced, SyncedMark, read_file, replace_file
 from cordwood.storage.index import IndexCache
-from cordwood.storage.journal import replay, unreplayed
+from cordwood.storage.journal import Journal, replay, unreplayed
 from cordwood.storage.ledger import Ledger, read_ledger, replace_ledger, salvage_ledger
 from cordwood.storage.loose_files import base_offset_of, batch_files, erase_in_file, may_hold
 from cordwood.storage.reserve import Reserve
@@ -139,6 +139,9 @@ class DataDirectory:
             # Nothing else has to change. This keeps out a release that knows nothing of holes and erasures.
             self.reserve.spend(lambda: self._write_identity(identity))
         return ledger
+
+    def journal(self, number: int) -> Journal:
+        return Journal(self.fs, self.path, number)
 
     def replay_journals(self) -> None:
         """Give the logs what a crash left only in journals. Call it before any log is opened."""

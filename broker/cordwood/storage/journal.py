@@ -1,15 +1,13 @@
 """Files that hold copies of many logs' newest bytes, so that one sync makes all of them durable.
 
-A journal is a run of frames, each with a list of `Tail`. Only the last can be torn, since each is synced
-before the next is written. It is needed until its logs are synced, and is read only after a crash. A file may
-be used again. Each use has a random id in its frames, so that no old bytes can pass for one of them.
+A journal is a run of frames, each a list of `Tail`. Only the last can be torn, since each is synced before
+the next is written. It is needed until its logs are synced, and is read only after a crash.
 """
 
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +24,7 @@ from cordwood.storage.durable import (
 )
 from cordwood.storage.segment import LogDirectory
 
-_JOURNAL_FILE = re.compile(r"journal\.\d+(\.tmp)?")
+_JOURNAL_FILE = re.compile(r"journal\.(\d+)(\.tmp)?")
 
 
 class Tail(NamedTuple):
@@ -42,9 +40,8 @@ class Tail(NamedTuple):
 
 
 class Journal:
-    def __init__(self, fs: FileSystem, directory: Path, number: int, new_id: Callable[[], str]) -> None:
+    def __init__(self, fs: FileSystem, directory: Path, number: int) -> None:
         self.path = directory / f"journal.{number}"
-        self._new_id, self._id = new_id, ""
         self.size = 0
         self._fs = fs
         self._file: File | None = None
@@ -61,18 +58,9 @@ class Journal:
     def append(self, tails: Sequence[Tail]) -> File:
         """Returns the file to sync. After a failure of either, nothing more may be appended."""
         assert self._file
-        if not self.size:
-            self._id = self._new_id()
-        self._file.write(self.size, data := frame((self._id, tails)))
+        self._file.write(self.size, data := frame(tails))
         self.size += len(data)
         return self._file
-
-    def rewind(self) -> None:
-        """Begin again, once its logs are synced. To sync an overwrite takes half the time. Blocks."""
-        with self._lock:
-            assert self._file
-            self._file.truncate(self.size)
-            self.size = 0
 
     def keep_only(self, folders: Collection[str]) -> None:
         """Remove it for good, but for the tails of those logs. Blocks."""
@@ -84,15 +72,15 @@ class Journal:
                 sync_directory(self._fs, self.path.parent)
             elif folders != self._kept:
                 kept = [each for each in _tails_in(self._fs, self.path) if each.folder in folders]
-                replace_file(self._fs, self.path, frame((self._id, kept)))
+                replace_file(self._fs, self.path, frame(kept))
             self._kept = folders
 
 
 def unreplayed(fs: FileSystem, directory: Path) -> tuple[list[Path], dict[str, list[Tail]]]:
-    """The journals that a crash left, and their tails by folder."""
-    found = list(filter(None, map(_JOURNAL_FILE.fullmatch, fs.names(directory))))
+    """The journals that a crash left, and their tails by folder, oldest first."""
+    found = sorted(filter(None, map(_JOURNAL_FILE.fullmatch, fs.names(directory))), key=lambda it: int(it[1]))
     by_folder = defaultdict(list)
-    for tail in (each for it in found if not it[1] for each in _tails_in(fs, directory / it[0])):
+    for tail in (each for it in found if not it[2] for each in _tails_in(fs, directory / it[0])):
         by_folder[tail.folder].append(tail)
     return [directory / each[0] for each in found], by_folder
 
@@ -108,21 +96,17 @@ def replay(directory: LogDirectory, tails: Sequence[Tail]) -> None:
         for base_offset in sorted({each.base_offset for each in valid}):
             if fs.exists(path := directory.segment_path(base_offset)):
                 with contextlib.closing(fs.open(path, write=True)) as file:
-                    for tail in sorted(valid, key=attrgetter("position")):
+                    for tail in valid:
                         if tail.base_offset == base_offset and tail.position <= file.size():
                             file.write(tail.position, tail.data)
                     file.sync()
-        if (end_offset := max((each.next_offset for each in valid), default=0)) > synced.point:
+        if valid and valid[-1].next_offset > synced.point:
             # Whatever is missing below it is then reported as damage.
-            mark.write(Synced(synced.sequence, end_offset), sync=True)
+            mark.write(Synced(synced.sequence, valid[-1].next_offset), sync=True)
 
 
 def _tails_in(fs: FileSystem, path: Path) -> Iterator[Tail]:
-    data, position, first_id = read_file(fs, path), 0, None
-    while True:
-        match unframe(data, position):
-            case ([str(its_id), list(tails)], position) if first_id in (None, its_id):
-                first_id = its_id
-                yield from map(Tail._make, tails)
-            case _:
-                return
+    data, position = read_file(fs, path), 0
+    while found := unframe(data, position):
+        tails, position = found
+        yield from map(Tail._make, tails)
