@@ -81,6 +81,9 @@ class Threads:
     def syncer(self):
         return _Syncer(self)
 
+    def ahead(self, items):
+        return items
+
     def sleep(self, seconds):
         current_thread().suspend(seconds)
 

@@ -21,7 +21,7 @@ from cordwood.records import (
     compact_batches,
     keys_per_slice,
 )
-from cordwood.storage import LogView, ProducerStates, Segment
+from cordwood.storage import Chunk, LogView, ProducerStates, Segment
 
 _CHUNK_BYTES = 1 << 20
 _KAFKA_BYTES_PER_KEY = 24
@@ -99,6 +99,7 @@ class Compaction:
     pause: Callable[[int], None]
     """Called with the bytes read after each chunk, and before each swap. It raises to stop the round."""
     result: RoundResult
+    read_ahead: Callable[[Iterator[Chunk]], Iterator[Chunk]] = iter
 
     def run(self, verdict: Round) -> None:
         if verdict.end > self.log.view().active.base_offset:
@@ -168,7 +169,7 @@ class Compaction:
         return key_map
 
     def _read(self, view: LogView, start: int, end: int) -> Iterator[memoryview]:
-        for chunk in view.batches(start, end, _CHUNK_BYTES):
+        for chunk in self.read_ahead(view.batches(start, end, _CHUNK_BYTES)):
             yield chunk.data
             self.pause(len(chunk.data))
 

@@ -222,6 +222,7 @@ class CleanerWorker:
                 now_ms,
                 lambda size: self._pause(state, config, size),
                 result,
+                self._threads.ahead,
             ).run(verdict)
         finally:
             self._compacting = None

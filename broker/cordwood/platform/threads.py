@@ -3,14 +3,18 @@
 import asyncio
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Protocol, TypeVar, TypeVarTuple
 
 from cordwood.platform.syncer import Syncer
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+_AHEAD = 2
 
 
 class Threads(Protocol):
@@ -26,6 +30,9 @@ class Threads(Protocol):
 
     def result(self, future: Future[T]) -> T:
         """Wait for it. Not on the event loop."""
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        """The same items, of which another core may make the next few meanwhile. Not on the event loop."""
 
 
 class SystemThreads:
@@ -48,3 +55,11 @@ class SystemThreads:
 
     def result(self, future: Future[T]) -> T:
         return future.result()
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        yield from islice(items, _AHEAD)  # Most are short, and not worth a thread.
+        with ThreadPoolExecutor(1, "cordwood-read-ahead") as pool:
+            coming = deque(pool.submit(list, islice(items, 1)) for _ in range(_AHEAD))
+            while made := coming.popleft().result():
+                coming.append(pool.submit(list, islice(items, 1)))
+                yield from made

@@ -17,6 +17,7 @@ from cordwood.replication.follower import Follower
 from cordwood.replication.throttle import Throttle
 
 _SUSPICION_SECONDS = 2
+_LOOKS_PER_SECOND = 100
 
 
 class ReplicaFetcherManager:
@@ -46,7 +47,9 @@ class ReplicaFetcherManager:
         self._outdated.listeners.append(self._assigning.request)
         self._metadata.listeners.append(self._note)
         self._tasks.start(self._assigning.run())
-        self._tasks.start(self._checking.run(lambda: _SUSPICION_SECONDS))
+        self._tasks.start(
+            self._checking.run(lambda: max(_SUSPICION_SECONDS, len(self._followers) / _LOOKS_PER_SECOND))
+        )
         self._assigning.request()
 
     def _note(self, change: MetadataDelta) -> None:

@@ -14,6 +14,8 @@ from cordwood.replica.replica import Replica
 
 logger = logging.getLogger(__name__)
 
+_REPLICAS_PER_SECOND = 200
+
 
 class _Proposal(NamedTuple):
     replica: Replica
@@ -31,7 +33,12 @@ class IsrManager:
         self.reconciler = Reconciler("Changing in-sync replicas", self._update)
 
     async def run(self) -> None:
-        await self.reconciler.run(lambda: min(1, self._metadata.broker_config.replica_lag_time_max_ms / 2000))
+        await self.reconciler.run(self._period)
+
+    def _period(self) -> float:
+        """Only lag is found by looking, which Kafka does twice in its limit. Each look visits every copy."""
+        lag_seconds = self._metadata.broker_config.replica_lag_time_max_ms / 1000
+        return min(max(1, len(self._replicas.held) / _REPLICAS_PER_SECOND), lag_seconds / 2)
 
     async def _update(self) -> None:
         # A commit that timed out may still land. Only an answer to the very same commit rules that out, so it
