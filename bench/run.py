@@ -45,6 +45,8 @@ def main():
             for entries in zip(*map(ROWS[name].contests, stages), strict=True):
                 for known, new in zip(figures.values(), hold(entries, arguments.quick), strict=True):
                     known += new
+                medians = (report.rounded(known[-1].median) for known in figures.values())
+                print(f"        {new[-1].title}: {', '.join(medians)}", file=sys.stderr)
     kernel = "compiled kernel" if COMPILED else "WITHOUT the compiled kernel"
     print(f"Kafka {KAFKA_VERSION}; Python {platform.python_version()}, {kernel}")
     print(f"{platform.platform()}, {os.cpu_count()} cores; {time.monotonic() - started:.0f} s in all")

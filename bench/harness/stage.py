@@ -15,10 +15,10 @@ from support.security import Secrets
 
 
 class Stage(contextlib.ExitStack):
-    def __init__(self, contender, quick):
+    def __init__(self, contender, quick, under=None):
         super().__init__()
         self.contender, self.quick = contender, quick
-        self._root = self.enter_context(tempfile.TemporaryDirectory(prefix="cordwood-bench-"))
+        self._root = self.enter_context(tempfile.TemporaryDirectory(prefix="cordwood-bench-", dir=under))
 
     def directory(self):
         return Path(tempfile.mkdtemp(dir=self._root))

@@ -37,7 +37,7 @@ def _check_survivors(topic, updates):
     assert survivors == len(updates.last_offsets), "the last value of a key is missing"
 
 
-def _rate(broker, updates):
+def rate(broker, updates):
     with dirty_topic(broker, updates) as topic, Meter(broker.pids) as meter:
         seconds = broker.compact(topic)
     return Sample(updates.records / seconds / 1e6, meter)
@@ -51,9 +51,9 @@ def contests(stage):
     ):
         updates = data.updates(stage.scaled(records), value_size, codec)
         if not stage.quick:
-            _rate(stage.broker, data.updates(records // 5, value_size, codec))  # Warms the cleaner up.
+            rate(stage.broker, data.updates(records // 5, value_size, codec))  # Warms the cleaner up.
         title = (
             f"Compact {updates.records:,} records, {len(updates.last_offsets):,} keys, {value_size} B values"
         )
-        run, title = partial(_rate, stage.broker, updates), title + (", lz4" if codec else "")
+        run, title = partial(rate, stage.broker, updates), title + (", lz4" if codec else "")
         yield contest(run, title, "million records/s", stage.goal(defaults=goal), times=3, warm_ups=0)

@@ -111,7 +111,7 @@ def java_process():
 
 
 def contests(stage):
-    broker, records = stage.broker, stage.scaled(200_000)
+    broker, records = stage.broker, stage.scaled(100_000)
     what = f"{records:,} records of 1 KB, 16 KB batches, {_PARTITIONS} partitions"
     measures = [
         Measure(f"librdkafka: {what}", "MB/s", stage.goal(defaults=1, unsynced=1.3)),

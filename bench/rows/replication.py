@@ -17,6 +17,11 @@ def contests(stage):
         run = partial(throughput, cluster, batches, producers=3, replicas=3, config=config)
         title = f"Produce {total // MB} MB: replication factor 3, acks=all, 16 KB batches"
         yield contest(run, title, "MB/s", None, times=3, warm_ups=2)
+        # If Kafka is slow here too, that comes from three brokers on one machine and not from copying.
+        run = partial(throughput, cluster, batches, producers=3)
+        yield contest(
+            run, "The same on those three brokers, with replication factor 1", "MB/s", None, times=3
+        )
         with cluster.topic(3, config, replicas=3) as topic:
             load.fill(topic, batches)
             yield from reading(

@@ -123,8 +123,7 @@ HEADER_FLAWS = [
 
 
 @pytest.mark.parametrize("flaw", HEADER_FLAWS, ids=str)
-def test_the_shortcut_past_admission_changes_no_outcome(kernel, flaw):
-    """Only a writable batch can take it."""
+def test_each_rule_of_admission_at_its_edge(kernel, flaw):
     sound = altered(batch(0, (b"a", b"1", NOW - 5), (None, b"2", NOW + 5)), **flaw)
     plain = AdmissionRules("t-0", len(sound), False, False, 5, 5)
     changes = [{}, {"max_message_bytes": len(sound) - 1}, {"require_keys": True}, {"log_append_time": True}]
@@ -134,9 +133,12 @@ def test_the_shortcut_past_admission_changes_no_outcome(kernel, flaw):
     for data in (sound, sound[:-1], sound + sound, flipped(sound, 17), altered(flipped(sound, HEADER_SIZE))):
         for rules in (replace(plain, **each) for each in changes):
             assert_agree(kernel, lambda _, data=data, rules=rules: admit(bytearray(data), rules, NOW))
-    assert kernel.passes_as_it_is(bytearray(sound), plain, NOW) == (
-        flaw.get("base_sequence") == 0 or not flaw
-    )
+            assert kernel.check_batch(bytearray(data), rules, NOW) == twin.check_batch(
+                bytearray(data), rules, NOW
+            )
+    # The bits from 7 up mean nothing, and are stored as they come.
+    is_sound = flaw.get("base_sequence") == 0 or flaw.get("attributes", 0) >= 1 << 7 or not flaw
+    assert (kernel.check_batch(bytearray(sound), plain, NOW) is None) == is_sound
 
 
 @thorough
