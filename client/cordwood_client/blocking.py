@@ -94,6 +94,7 @@ class Admin(_Blocking[admin.Admin]):
     group_offsets = _blocking(admin.Admin.group_offsets)
     alter_group_offsets = _blocking(admin.Admin.alter_group_offsets)
     delete_group_offsets = _blocking(admin.Admin.delete_group_offsets)
+    audit = _blocking(admin.Admin.audit)
     explain = _blocking(admin.Admin.explain)
     dry_run_topic_config = _blocking(admin.Admin.dry_run_topic_config)
     dry_run_broker_config = _blocking(admin.Admin.dry_run_broker_config)

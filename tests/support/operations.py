@@ -128,6 +128,7 @@ PROBES = ("GET /v1/health", "GET /v1/ready")
 HTTP_OPERATIONS = {
     **dict.fromkeys(("GET /v1/topics", "GET /v1/groups", "GET /v1/transactions"), reader("")),
     **dict.fromkeys(("GET /v1/history", "GET /v1/undo", "GET /v1/clock", "GET /metrics"), reader("")),
+    "GET /v1/explain": reader(""),
     "POST /v1/metadata": reader("DESCRIBE topic", {"topics": ["t"]}),
     f"GET {_TOPIC}": reader("DESCRIBE topic"),
     f"GET {_TOPIC}/explain": reader("READ topic"),

@@ -24,7 +24,9 @@ _COMMANDS = {
         (_BROKER, "demo", "show retention, compaction and erasure on a throwaway broker"),
     ],
     "See and control what is kept": [
-        (_TOOLS, "explain", "say why records are here or gone, and when they will go"),
+        (_BROKER, "explain", "say why records are here or gone, and when they will go"),
+        (_BROKER, "plan", "show how a cluster differs from a file of topics, and what would be lost"),
+        (_BROKER, "apply", "make the topics as that file says"),
         (_TOOLS, "history", "list removals and changes of settings"),
         (_TOOLS, "clean", "apply a topic's policy now"),
         (_TOOLS, "erase", "remove every record of some keys from every file"),
@@ -35,7 +37,7 @@ _COMMANDS = {
     ],
     "Kafka's tools": [
         (_TOOLS, "topics", "create, list, describe, grow and delete topics"),
-        (_TOOLS, "configs", "describe and alter settings, quotas and passwords"),
+        (_BROKER, "configs", "describe and alter settings, quotas and passwords"),
         (_TOOLS, "console-producer", "send lines to a topic"),
         (_TOOLS, "console-consumer", "print a topic's records"),
         (_TOOLS, "consumer-groups", "list, describe, reset and delete consumer groups"),

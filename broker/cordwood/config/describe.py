@@ -9,6 +9,9 @@ from cordwood.config.layers import BrokerLayers, ConfigSource, Origin, effective
 from cordwood.config.table import BROKER, NO_EFFECT, TOPIC, TOPIC_FORMS, Mode, Setting
 from cordwood.config.values import Type, render
 
+_ONLY_IF_SET = ("leader.replication.throttled.rate", "follower.replication.throttled.rate")
+"""Kafka has no default to show for these."""
+
 
 @dataclass(frozen=True, slots=True)
 class Synonym:
@@ -53,7 +56,7 @@ def describe_broker(layers: BrokerLayers) -> list[ConfigDescription]:
     """Every setting of this broker."""
     return [
         _broker_entry(name, layers, layers.mode)
-        for name in sorted({*BROKER, *layers.cluster, *layers.broker})
+        for name in sorted({*(BROKER.keys() - _ONLY_IF_SET), *layers.cluster, *layers.broker})
     ]
 
 

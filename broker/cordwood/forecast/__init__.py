@@ -3,11 +3,13 @@
 Nothing here changes a log or needs a broker. Replies are plain maps, which docs/explain.md describes.
 """
 
+from cordwood.forecast.audit import audit_report
+from cordwood.forecast.browse import RecordQuery, partition_records
 from cordwood.forecast.commands import addressed, limits_of
 from cordwood.forecast.explain_record import explain_key, explain_offset
 from cordwood.forecast.formatting import Caveats, ReportFormatter
 from cordwood.forecast.loss import partition_loss
-from cordwood.forecast.outlook import Risk, partition_holdings, partition_outlook, risks
+from cordwood.forecast.outlook import Risk, partition_holdings, partition_outlook, partition_survey, risks
 from cordwood.forecast.receipts import deletion_dry_run, erasure_dry_run, erasure_receipt
 from cordwood.forecast.reports import (
     copy_report,
@@ -24,11 +26,13 @@ from cordwood.forecast.undo import nothing_to_undo, undo_discarded, undo_listing
 __all__ = [
     "Caveats",
     "PartitionSnapshot",
+    "RecordQuery",
     "Reply",
     "ReportFormatter",
     "Risk",
     "SharedLimit",
     "addressed",
+    "audit_report",
     "copy_report",
     "deletion_dry_run",
     "dry_run_report",
@@ -45,6 +49,8 @@ __all__ = [
     "partition_holdings",
     "partition_loss",
     "partition_outlook",
+    "partition_records",
+    "partition_survey",
     "risks",
     "topic_report",
     "undo_discarded",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from cordwood.cleaner.compaction import ranking_of
-from cordwood.cleaner.planner import held_from, readable_bytes
+from cordwood.cleaner.planner import first_dirty, held_from, readable_bytes
 from cordwood.cleaner.planner.holds import hold_at
 from cordwood.config import NEVER, BrokerConfig, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
@@ -66,6 +66,7 @@ def partition_loss(
             "newest_ms": newest_ms,
             "start_offset": view.start_offset,
             "new_start_offset": left.start_offset,
+            "compacted_to": first_dirty(left) if lost > _count(kept, 0, left.start_offset) else None,
             "held_from": held if (held := held_from(changed.view.hold, config)) < NEVER else None,
             "at_ms": new.now_ms,
             "off_disk_at_ms": max(new.now_ms, now_ms + window_ms) + MIN_RECLAIM_LAG_MS

@@ -8,6 +8,7 @@ from cordwood.cleaner.removals import SECONDS_SINCE_1970
 from cordwood.config import ConfigSource
 from cordwood.forecast import formatting as words
 from cordwood.forecast import lookup
+from cordwood.forecast.commands import command_line
 from cordwood.forecast.formatting import ReportFormatter
 from cordwood.forecast.snapshot import PartitionSnapshot, Reply
 from cordwood.storage import LogView
@@ -54,7 +55,7 @@ def notes_on_partition(
     last = view.place_of(max(view.end_offset - 1, view.start_offset))
     samples = [(view.place_of(view.start_offset).offset, first_ms or -1), (last.offset, last.timestamp_ms)]
     for offset, timestamp_ms in (*samples, *([newest] if newest else [])):
-        notes += _notes_on_timestamp(snapshot, offset, timestamp_ms)
+        notes += notes_on_timestamp(snapshot.formatter, snapshot.partition, offset, timestamp_ms)
     for entry in snapshot.removals:
         if entry.on_arrival:
             in_seconds = entry.on_arrival == Arrival.SECONDS
@@ -152,28 +153,50 @@ def notes_on_copy(formatter: ReportFormatter) -> list[Reply]:
 def notes_on_record(
     snapshot: PartitionSnapshot, offset: int, timestamp_ms: int, holder: Reply | None
 ) -> list[Reply]:
-    notes = list(_notes_on_timestamp(snapshot, offset, timestamp_ms))
+    formatter = snapshot.formatter
+    notes = list(notes_on_timestamp(formatter, snapshot.partition, offset, timestamp_ms))
     if holder and not notes:
-        notes += _notes_on_timestamp(snapshot, holder["offset"], holder["timestamp_ms"])
-    return notes + list(notes_on_settings(snapshot.formatter))
+        notes += notes_on_timestamp(formatter, snapshot.partition, holder["offset"], holder["timestamp_ms"])
+    return notes + list(notes_on_settings(formatter))
 
 
-def _notes_on_timestamp(snapshot: PartitionSnapshot, offset: int, timestamp_ms: int) -> Iterator[Reply]:
-    if snapshot.config.by_arrival:
+def notes_on_timestamp(
+    formatter: ReportFormatter, partition: int, offset: int, timestamp_ms: int
+) -> Iterator[Reply]:
+    if formatter.config.by_arrival:
         return
-    dated = f"Offset {offset} of {snapshot.name} is dated {words.date(max(timestamp_ms, 0))}"
+    dated = f"Offset {offset} of {formatter.topic}-{partition} is dated {words.date(max(timestamp_ms, 0))}"
     if timestamp_ms in SECONDS_SINCE_1970:
         message = (
             f"{dated}: {timestamp_ms} looks like seconds, not milliseconds, so time limits take it for old."
         )
-        yield _note("seconds", message, _stamp_here(snapshot))
-    elif timestamp_ms > snapshot.now_ms + _CLOCK_SKEW_MS:
+        yield _note("seconds", message, _stamp_here(formatter))
+    elif timestamp_ms > formatter.now_ms + _CLOCK_SKEW_MS:
         message = f"{dated}, in the future. Time limits wait for it, and so for all that follows it."
-        yield _note("future-timestamp", message, _stamp_here(snapshot))
+        yield _note("future-timestamp", message, _stamp_here(formatter))
 
 
-def _stamp_here(snapshot: PartitionSnapshot) -> str | None:
-    return snapshot.formatter.alter("message.timestamp.type", "LogAppendTime")
+def _stamp_here(formatter: ReportFormatter) -> str | None:
+    return formatter.alter("message.timestamp.type", "LogAppendTime")
+
+
+def distinct(notes: Iterable[Reply]) -> list[Reply]:
+    """The first note of each kind, since a mistake tends to be in all partitions."""
+    first: dict[str, Reply] = {}
+    for note in notes:
+        first.setdefault(note["message"] if note["code"] == "cleaner-failing" else note["code"], note)
+    return list(first.values())
+
+
+def text_with_notes(lines: Iterable[str], notes: Iterable[Reply]) -> str:
+    lines = list(lines)
+    for note in notes:
+        lines += [
+            "",
+            f"Warning: {note['message']}",
+            *([command_line(note["command"])] if note["command"] else []),
+        ]
+    return "\n".join(lines)
 
 
 def _note(code: str, message: str, command: str | None) -> Reply:

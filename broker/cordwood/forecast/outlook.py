@@ -74,6 +74,32 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
     }
 
 
+def partition_survey(snapshot: PartitionSnapshot, *, with_notes: bool) -> Reply:
+    """The part of its outlook that is cheap enough to ask of every partition. No compaction is rehearsed."""
+    view = snapshot.view
+    start, end = view.start_offset, view.high_watermark
+    records, first = view.count_records(start, end), _first_from(view, start)
+    unread = {group: _first_from(view, offset) for group, offset in snapshot.positions.items()}
+    departures = _departures(snapshot, (first, *unread.values()), 0)[0] if records else {}
+    newest = view.newest_record(end) if with_notes else None
+    return {
+        "partition": snapshot.partition,
+        "records": records,
+        "removal_at_ms": _moment(departures.get(first)),
+        "groups": {
+            group: _group(
+                snapshot, snapshot.positions[group], records, _risk(snapshot, offset, departures.get(offset))
+            )
+            for group, offset in unread.items()
+        },
+        "notes": notes_on_partition(
+            snapshot, lookup.first_timestamp(view, start), newest[:2] if newest else None
+        )
+        if with_notes
+        else [],
+    }
+
+
 def partition_holdings(snapshot: PartitionSnapshot) -> Reply:
     """What deleting the partition would lose."""
     view = snapshot.view

@@ -1,7 +1,7 @@
 """Joins the answers of partitions into one reply, with the `text` that the commands print."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 from msgspec.structs import asdict
@@ -13,10 +13,12 @@ from cordwood.forecast import formatting as words
 from cordwood.forecast.commands import command_line, most_lenient
 from cordwood.forecast.formatting import ReportFormatter
 from cordwood.forecast.mistakes import (
+    distinct,
     notes_on_copy,
     notes_on_groups,
     notes_on_protection,
     notes_on_settings,
+    text_with_notes,
     without_commands,
 )
 from cordwood.forecast.reasons import entry_message
@@ -57,7 +59,7 @@ def topic_report(
         names += ["delete.retention.ms", *(["min.compaction.lag.ms"] if config.min_compaction_lag_ms else [])]
     names += [each["compaction"]["setting"] for each in known if each["compaction"]]
     settings = {name: formatter.setting(name) for name in names if name}
-    notes = _distinct([*notes_on_settings(formatter), *(note for each in known for note in each["notes"])])
+    notes = distinct([*notes_on_settings(formatter), *(note for each in known for note in each["notes"])])
     notes += notes_on_groups(complete=all_groups)
     records, size_bytes = (sum(each[name] for each in known) for name in ("records", "size_bytes"))
     lines = [
@@ -81,7 +83,7 @@ def topic_report(
         "partitions": list(partitions),
         "set_aside": list(set_aside),
         "notes": notes,
-        "text": _text(lines, notes),
+        "text": text_with_notes(lines, notes),
     }
 
 
@@ -98,7 +100,11 @@ def copy_report(formatter: ReportFormatter, partitions: Sequence[Reply]) -> Repl
 
 
 def offset_report(formatter: ReportFormatter, record: Reply) -> Reply:
-    return {**_heading(formatter), **record, "text": _text(_record_lines(formatter, record), record["notes"])}
+    return {
+        **_heading(formatter),
+        **record,
+        "text": text_with_notes(_record_lines(formatter, record), record["notes"]),
+    }
 
 
 def key_report(formatter: ReportFormatter, key: bytes, partitions: Sequence[Reply]) -> Reply:
@@ -124,14 +130,14 @@ def key_report(formatter: ReportFormatter, key: bytes, partitions: Sequence[Repl
             "tombstone to each partition that should not have the key."
         )
         notes.append({"code": "key-in-several-partitions", "message": message, "command": None})
-    notes = _distinct(notes)
+    notes = distinct(notes)
     state = "retained" if holders else "unknown" if any("error" in each for each in partitions) else "absent"
     found = {
         "state": state,
         "records": records,
         "partitions": [each for each in partitions if each.get("records") != 0],
     }
-    return {**_heading(formatter), **found, "notes": notes, "text": _text(lines, notes)}
+    return {**_heading(formatter), **found, "notes": notes, "text": text_with_notes(lines, notes)}
 
 
 def group_report(formatter: ReportFormatter, group: str, partitions: Sequence[Reply]) -> Reply:
@@ -173,7 +179,7 @@ def group_report(formatter: ReportFormatter, group: str, partitions: Sequence[Re
         **totals,
         "partitions": rows,
         "notes": notes,
-        "text": _text(lines, notes),
+        "text": text_with_notes(lines, notes),
     }
 
 
@@ -199,7 +205,7 @@ def dry_run_report(
         report = {"topic": formatter.topic, **_totals(partitions), "worst_case_disk_bytes": worst}
         reports.append(report | {"partitions": list(partitions)})
         found = [*notes_on_settings(formatter), *(note for each in partitions for note in each["notes"])]
-        notes += without_commands(_distinct(found))
+        notes += without_commands(distinct(found))
         lines += ["", *_loss_lines(formatter, reports[-1], why)]
     notes += notes_on_groups(complete=all_groups) + notes_on_protection(protected)
     bounds = [each["worst_case_disk_bytes"] for each in reports]
@@ -209,7 +215,7 @@ def dry_run_report(
         lines += ["", f"In all, {amount} would go from {words.count(len(reports), 'affected topic')}."]
     worst = None if None in bounds or not bounds else min(sum(bounds), (1 << 63) - 1)
     summary = {"now_ms": now_ms, **totals, "worst_case_disk_bytes": worst}
-    return {**summary, "topics": reports, "notes": notes, "text": _text(lines, notes)}
+    return {**summary, "topics": reports, "notes": notes, "text": text_with_notes(lines, notes)}
 
 
 def history_report(now_ms: int, entries: Sequence[HistoryEntry], omitted: int) -> Reply:
@@ -334,8 +340,8 @@ def _topic_remedies(partitions: Sequence[Reply]) -> list[str]:
     }
     lines = []
     for purpose, commands in remedies.items():
-        if distinct := dict.fromkeys(filter(None, commands)):
-            lines += [f"{purpose}:", *map(command_line, distinct)]
+        if different := dict.fromkeys(filter(None, commands)):
+            lines += [f"{purpose}:", *map(command_line, different)]
     return ["", *lines] if lines else []
 
 
@@ -404,22 +410,3 @@ def _worst_case(formatter: ReportFormatter, replicas: int, partitions: int) -> t
         return None, "unbounded, as no size limit applies"
     worst, how = min(bounds)
     return (worst := min(worst, NEVER)), f"{words.size(worst)}, which is {how}"
-
-
-def _distinct(notes: Iterable[Reply]) -> list[Reply]:
-    """The first note of each kind, since a mistake tends to be in all partitions."""
-    first: dict[str, Reply] = {}
-    for note in notes:
-        first.setdefault(note["message"] if note["code"] == "cleaner-failing" else note["code"], note)
-    return list(first.values())
-
-
-def _text(lines: Iterable[str], notes: Iterable[Mapping[str, str | None]]) -> str:
-    lines = list(lines)
-    for note in notes:
-        lines += [
-            "",
-            f"Warning: {note['message']}",
-            *([command_line(note["command"])] if note["command"] else []),
-        ]
-    return "\n".join(lines)

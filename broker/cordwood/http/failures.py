@@ -38,6 +38,8 @@ async def as_error_bodies(request: web.Request, handler: Handler) -> web.StreamR
             error_fields(error),
             next((n for n, kinds in _STATUSES if isinstance(error, kinds)), default),
         )
+        if request.path == "/" and request.headers.get("Accept", "").startswith("text/html"):
+            response = web.Response(status=response.status, text=_for_a_person(error))
         if isinstance(error, errors.SaslAuthenticationFailed):
             response.headers["WWW-Authenticate"] = 'Basic realm="Cordwood", charset="UTF-8"'
         return response
@@ -53,6 +55,12 @@ async def as_error_bodies(request: web.Request, handler: Handler) -> web.StreamR
         logger.exception("Failed to answer %s %r", request.method, request.path)
         unexpected = errors.UnknownServerError("The broker met an unexpected error. Its log has the details.")
         return reply(request, error_fields(unexpected), 500)
+
+
+def _for_a_person(error: errors.CordwoodError) -> str:
+    if isinstance(error, errors.SaslAuthenticationFailed):
+        return "Cordwood needs a user name and a password that it knows. Reload this page to sign in."
+    return str(error_fields(error)["message"])
 
 
 def _explained(request: web.Request, refusal: web.HTTPClientError) -> errors.CordwoodError:

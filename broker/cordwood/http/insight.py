@@ -30,6 +30,13 @@ async def explain(request: web.Request) -> web.Response:
     return reply(request, addressed(report, _address_used(request)))
 
 
+@routes.get("/v1/explain")
+async def audit(request: web.Request) -> web.Response:
+    group = query_fields(request, "group").get("group")
+    report = await service_of(request).survey.audit(principal_of(request), group=group)
+    return reply(request, addressed(report, _address_used(request)))
+
+
 @routes.post("/v1/topics/{topic}/config/dry-run")
 async def dry_run_topic(request: web.Request) -> web.Response:
     insight, changes = service_of(request).insight, changes_in(await read_fields(request, *EDIT_FIELDS))

@@ -230,6 +230,7 @@ MIRROR = PeerCall[int, tuple[int, dict[str, Entry]] | None]("mirror")
 
 CLEAN = PeerCall[CleanRequest, list[ReplicaCleaned]]("clean")
 FORECAST = PeerCall[ForecastRequest, list[dict[str, Any]]]("forecast")
+FORECAST_MANY = PeerCall[list[ForecastRequest], list[list[dict[str, Any]]]]("forecast-many")
 TOPIC_LIMITS = PeerCall[str, dict[str, int]]("topic-limits")
 TOPIC_SIZES = PeerCall[None, dict[str, int]]("topic-sizes")
 """The bytes in the partitions that the broker leads, by topic id."""
@@ -266,6 +267,8 @@ COMMITS = PeerCall[CommitsRequest, list[Commits]]("commits")
 """For groups that the broker coordinates. It fails unless it is sure of all of them."""
 LAPSED_GROUPS = PeerCall[str, list[str]]("lapsed-groups")
 """Those whose positions in a topic are only remembered, since their offsets have expired."""
+DESCRIBE_GROUP = PeerCall[str, dict[str, Any]]("describe-group")
+"""The state and members of a group that the broker coordinates."""
 LIST_GROUPS = PeerCall[list[int], Sequence[Sequence[str]]]("list-groups")
 LIST_TRANSACTIONS = PeerCall[list[int], Sequence[tuple[str, int, str, int]]]("list-transactions")
 VERIFY_TRANSACTION = PeerCall[VerifyRequest, Pair]("verify-transaction")

@@ -17,6 +17,8 @@ from cordwood.service.faults import Faults
 from cordwood.service.fetch import Reads
 from cordwood.service.groups import Groups
 from cordwood.service.insight import Insight
+from cordwood.service.insight.survey import Survey
+from cordwood.service.monitoring.members import Members
 from cordwood.service.monitoring.monitor import Monitor
 from cordwood.service.produce import Writes
 from cordwood.service.quotas import Quotas
@@ -52,6 +54,7 @@ class Service:
         self.buffers = Buffers(limit_bytes if limit_bytes > 0 else NEVER)
         self.settings = Settings(node)
         self.insight = Insight(node, self.settings)
+        self.survey = Survey(node, self.insight.leaders)
         self.topics = Topics(node, self.insight)
         self.brokers = Brokers(node)
         self.backups = Backups(node)
@@ -64,6 +67,7 @@ class Service:
         self.groups = Groups(node)
         self.transactions = Transactions(node, self.writes, self.groups)
         self.clock = ClockControl(node, self.groups)
+        self.members = Members(node, self.groups)
         self.monitor = Monitor(node, self.insight)
 
     @property

@@ -76,6 +76,7 @@ class Restores:
         self, principal: Principal, partition: PartitionId, data: Buffer, end_offset: int
     ) -> None:
         """Store batches at their own offsets, and have the log reach `end_offset`. It may be repeated."""
+        authorize(principal, AclOperation.ALTER, CLUSTER)
         node, topic = self._node, await self._unfinished(principal, partition.topic_id)
         if not self._metadata.exists(partition):
             raise InvalidRequest(

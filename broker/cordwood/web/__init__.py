@@ -10,6 +10,7 @@ from aiohttp import web
 
 from cordwood.service import Service
 from cordwood.service.access import Principal
+from cordwood.web import questions
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -31,8 +32,8 @@ def web_routes(
     """What lies under `/page/` serves the page alone, and may change in any release."""
     turn = asyncio.Lock()
 
-    async def overview(request: web.Request) -> web.Response:
-        return web.json_response(await service.monitor.overview(principal_of(request)), headers=_HEADERS)
+    async def answer(question: questions.Question, request: web.Request) -> web.Response:
+        return web.json_response(await question(service, principal_of(request), request), headers=_HEADERS)
 
     async def metrics(request: web.Request) -> web.Response:
         # In turns, so that many scrapers cannot take up the threads that reads need.
@@ -45,7 +46,7 @@ def web_routes(
     return [
         web.get("/", partial(_file, service, "index.html")),
         *(web.get(f"/page/{name}", partial(_file, service, name)) for name in assets),
-        web.get("/page/overview", overview),
+        *(web.get(f"/page/{name}", partial(answer, each)) for name, each in questions.BY_NAME.items()),
         web.get("/metrics", metrics),
     ]
 

@@ -32,6 +32,10 @@ class InsightOperations(Client, ABC):
         query = _query(partition=partition, offset=offset, key_hex=key_hex, group=group)
         return await self._report("GET", f"{topic_path(topic)}/explain{query}")
 
+    async def audit(self, group: str | None = None) -> dict[str, Any]:
+        """The usual mistakes in all topics, and how close each group, or that one, is to losing data."""
+        return await self._report("GET", f"/v1/explain{_query(group=group)}")
+
     async def dry_run_topic_config(
         self,
         topic: str,

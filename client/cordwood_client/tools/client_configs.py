@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.tools.arguments import notice
+from cordwood_client.tools.reports import print_json
 from cordwood_client.tools.tables import printable
 from cordwood_client.units import parse_size
 
@@ -23,7 +24,8 @@ _CREDENTIAL = re.compile(r"(?s)(?:iterations=(\d{1,9}),)?password=(.*?)(?:,itera
 _PLAIN_DOUBLES_BELOW = 10**7
 
 
-def alter(admin: "Admin", entity: Entity, config: Mapping[str, str], delete: Sequence[str]) -> None:
+def alter(admin: "Admin", entity: Entity, config: Mapping[str, str], delete: Sequence[str]) -> str:
+    """Returns what Kafka's tool would say."""
     passwords = {key: _credential(key, text) for key, text in config.items() if _is_scram(key)}
     user, dropped = entity.get("user"), [key for key in delete if _is_scram(key)]
     if (passwords or dropped) and (user is None or len(entity) > 1):
@@ -49,25 +51,40 @@ def alter(admin: "Admin", entity: Entity, config: Mapping[str, str], delete: Seq
         if name is None
         else f"config for {noun} {printable(name)}"
     )
-    print(f"Completed updating {what}.")
+    return f"Completed updating {what}."
 
 
 def describe(admin: "Admin", wanted: Entity) -> None:
-    for entity, rates in admin.list_quotas():
-        if entity.keys() == wanted.keys() and all(
-            name in (ALL, entity[kind]) for kind, name in wanted.items()
-        ):
-            names = (
-                f"the default {noun}" if entity[kind] is None else f"{noun} '{entity[kind]}'"
-                for kind, noun in _NOUNS.items()
-                if kind in entity
-            )
-            values = ", ".join(f"{key}={_as_java_prints(rate)}" for key, rate in sorted(rates.items()))
-            print(printable(f"Quota configs for {', '.join(names)} are {values}"))
-    for user, credentials in admin.list_users().items() if wanted.keys() == {"user"} else ():
-        if wanted["user"] in (ALL, user):
-            values = ", ".join(f"{mechanism}=iterations={count}" for mechanism, count in credentials.items())
-            print(f"SCRAM credential configs for user-principal '{user}' are {values}")
+    for entity, rates in _quotas(admin, wanted):
+        names = (
+            f"the default {noun}" if entity[kind] is None else f"{noun} '{entity[kind]}'"
+            for kind, noun in _NOUNS.items()
+            if kind in entity
+        )
+        values = ", ".join(f"{key}={_as_java_prints(rate)}" for key, rate in sorted(rates.items()))
+        print(printable(f"Quota configs for {', '.join(names)} are {values}"))
+    for user, credentials in _users(admin, wanted).items():
+        values = ", ".join(f"{mechanism}=iterations={count}" for mechanism, count in credentials.items())
+        print(f"SCRAM credential configs for user-principal '{user}' are {values}")
+
+
+def describe_as_json(admin: "Admin", wanted: Entity) -> None:
+    quotas = [{"entity": entity, "rates": rates} for entity, rates in _quotas(admin, wanted)]
+    print_json({"quotas": quotas, "users": _users(admin, wanted)})
+
+
+def _quotas(admin: "Admin", wanted: Entity) -> list[tuple[Entity, Mapping[str, int]]]:
+    return [
+        (entity, rates)
+        for entity, rates in admin.list_quotas()
+        if entity.keys() == wanted.keys()
+        and all(name in (ALL, entity[kind]) for kind, name in wanted.items())
+    ]
+
+
+def _users(admin: "Admin", wanted: Entity) -> dict[str, Mapping[str, int]]:
+    users = admin.list_users() if wanted.keys() == {"user"} else {}
+    return {user: credentials for user, credentials in users.items() if wanted["user"] in (ALL, user)}
 
 
 def _is_scram(key: str) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import re
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +16,7 @@ from cordwood_client.tools import client_configs, connect
 from cordwood_client.tools.arguments import Parser, notice, with_plain_numbers
 from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.losses import tell_of_change, tell_of_undo
-from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_report
+from cordwood_client.tools.reports import WOULD_LOSE_DATA, print_json, print_report
 from cordwood_client.tools.runner import run
 from cordwood_client.tools.tables import printable
 
@@ -46,7 +47,7 @@ class Entity(NamedTuple):
         return f"DYNAMIC_{'DEFAULT_' * self.default}{self.type.upper()}_CONFIG"
 
 
-def main(argv: list[str]) -> int:
+def main(argv: list[str], connect_to: connect.Connect = connect.admin) -> int:
     parser = _parser()
     arguments = parser.parse(argv)
     changes = arguments.add_config or arguments.add_config_file or arguments.delete_config
@@ -56,8 +57,6 @@ def main(argv: list[str]) -> int:
         parser.error("--add-config, --add-config-file and --delete-config need --alter")
     if arguments.dry_run and not arguments.alter:
         parser.error("--dry-run needs --alter")
-    if arguments.json and not arguments.dry_run:
-        parser.error("--json needs --dry-run")
     if arguments.alter and not changes:
         parser.error("--alter needs --add-config, --add-config-file or --delete-config")
     if idle := [kind for kind in arguments.entity_type if kind in _IDLE_TYPES.values()]:
@@ -71,7 +70,9 @@ def main(argv: list[str]) -> int:
         entity = _entity(parser, arguments)
         if arguments.alter and entity.name is None and not entity.default:
             parser.error("--alter needs --entity-name, or for brokers --entity-default")
-        action = partial(_dry_run if arguments.dry_run else _alter if arguments.alter else _describe, entity)
+        action = partial(_alter if arguments.alter else _describe, entity)
+        if arguments.dry_run:
+            action = partial(_dry_run, entity, connect_to if entity.type == "topic" else connect.admin)
     if arguments.bootstrap_controller and (arguments.bootstrap_server or arguments.zookeeper):
         parser.error("Only one of --bootstrap-server or --bootstrap-controller can be specified")
 
@@ -107,7 +108,7 @@ def _parser() -> Parser:
     source("--add-config-file", metavar="FILE", help="a properties file of settings to make")
     add("--delete-config", action="append", metavar="K,K", help="settings to return to their defaults")
     add("--dry-run", action="store_true", help="with --alter: show what would be lost, and exit 3 if any")
-    add("--json", action="store_true", help="with --dry-run: print the result as JSON")
+    add("--json", action="store_true", help="print the result as JSON")
     add("--force", action="store_true", help=argparse.SUPPRESS)
     for flag, kind in _IDLE_TYPES.items():
         add(
@@ -131,6 +132,8 @@ def _pass_over(kinds: list[str], arguments: argparse.Namespace) -> None:
     if arguments.alter:
         _edits(arguments)
     notice(f"Note: Cordwood has no settings for {' and '.join(kinds)}, so this command has no effect.")
+    if arguments.json:
+        print_json({"entities": []})
 
 
 def _clients(parser: Parser, arguments: argparse.Namespace) -> dict[str, str | None]:
@@ -155,9 +158,11 @@ def _clients(parser: Parser, arguments: argparse.Namespace) -> dict[str, str | N
 def _for_clients(entity: dict[str, str | None], arguments: argparse.Namespace) -> int | None:
     with connect.admin(arguments) as admin:
         if arguments.alter:
-            client_configs.alter(admin, entity, *_edits(arguments))
-        else:
-            client_configs.describe(admin, entity)
+            done = client_configs.alter(admin, entity, *_edits(arguments))
+            if not arguments.json:
+                print(done)
+                return None
+        (client_configs.describe_as_json if arguments.json else client_configs.describe)(admin, entity)
     return None
 
 
@@ -223,17 +228,17 @@ def _edits(arguments: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
 
 
 def _rehearse(
-    admin: "Admin", entity: Entity, config: dict[str, str], delete: list[str], *, quick: bool
+    admin: "Admin", entity: Entity, config: dict[str, str], delete: list[str], **how: Any
 ) -> dict[str, Any]:
     if entity.type == "topic" and entity.name is not None:
-        return admin.dry_run_topic_config(entity.name, config, delete=delete, quick=quick)
-    return admin.dry_run_broker_config(entity.broker_id, config, delete=delete, quick=quick)
+        return admin.dry_run_topic_config(entity.name, config, delete=delete, **how)
+    return admin.dry_run_broker_config(entity.broker_id, config, delete=delete, **how)
 
 
-def _dry_run(entity: Entity, arguments: argparse.Namespace) -> int:
+def _dry_run(entity: Entity, connect_to: connect.Connect, arguments: argparse.Namespace) -> int:
     config, delete = _edits(arguments)
-    with connect.admin(arguments) as admin:
-        report = _rehearse(admin, entity, config, delete, quick=False)
+    with connect_to(arguments) as admin:
+        report = _rehearse(admin, entity, config, delete)
     print_report(report, arguments)
     return WOULD_LOSE_DATA if report["records_lost"] else 0
 
@@ -248,12 +253,14 @@ def _alter(entity: Entity, arguments: argparse.Namespace) -> None:
         with contextlib.suppress(InvalidConfig, InvalidRequest, UnknownTopicOrPartition):  # The change tells.
             foreseen = _rehearse(admin, entity, config, delete, quick=True)
         if topic is not None:
-            admin.alter_topic_config(topic, config, delete=delete)
+            overrides = admin.alter_topic_config(topic, config, delete=delete)
         else:
-            admin.alter_broker_config(entity.broker_id, config, delete=delete)
+            overrides = admin.alter_broker_config(entity.broker_id, config, delete=delete)
         if tell_of_change(foreseen):
             tell_of_undo(admin, topic, "config", arguments)
-    if entity.default:
+    if arguments.json:
+        print_json({"type": entity.type, "name": entity.name, "overrides": overrides})
+    elif entity.default:
         print("Completed updating default config for brokers in the cluster.")
     elif arguments.zookeeper is not None:
         kind = "topic" if entity.type == "topic" else "brokers"
@@ -269,11 +276,15 @@ def _alter_group(
         notice(f"Note: Cordwood has no {key}, so that has no effect.")
         del config[key]
     with connect.admin(arguments) as admin:
-        admin.alter_group_config(group_id, config, delete=delete)
-    print(f"Completed updating config for group {printable(group_id)}.")
+        overrides = admin.alter_group_config(group_id, config, delete=delete)
+    if arguments.json:
+        print_json({"type": "group", "name": group_id, "overrides": overrides})
+    else:
+        print(f"Completed updating config for group {printable(group_id)}.")
 
 
 def _describe(selected: Entity, arguments: argparse.Namespace) -> None:
+    described = []
     with connect.admin(arguments) as admin:
         for entity in _each(admin, selected):
             if entity.type == "topic" and entity.name is not None:
@@ -282,14 +293,20 @@ def _describe(selected: Entity, arguments: argparse.Namespace) -> None:
                 entries = admin.describe_group_config(entity.name)
             else:
                 entries = admin.describe_broker_config(entity.broker_id)
-            if entity.default:
-                print("Default configs for brokers in the cluster are:")
+            entries = [each for each in entries if arguments.all or each.source == entity.own_source]
+            if arguments.json:
+                described.append(
+                    {"type": entity.type, "name": entity.name, "config": list(map(asdict, entries))}
+                )
+            elif entity.default:
+                print("Default configs for brokers in the cluster are:", *map(_entry_line, entries), sep="\n")
             else:
-                which = "All" if arguments.all else "Dynamic"
-                print(printable(f"{which} configs for {entity.type} {entity.name} are:"))
-            for entry in entries:
-                if arguments.all or entry.source == entity.own_source:
-                    print(_entry_line(entry))
+                heading = (
+                    f"{'All' if arguments.all else 'Dynamic'} configs for {entity.type} {entity.name} are:"
+                )
+                print(printable(heading), *map(_entry_line, entries), sep="\n")
+    if arguments.json:
+        print_json({"entities": described})
 
 
 def _each(admin: "Admin", entity: Entity) -> list[Entity]:

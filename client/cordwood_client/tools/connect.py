@@ -1,8 +1,9 @@
 """Builds a tool's clients from its flags. The imports are late, so that `--help` need not load aiohttp."""
 
 import argparse
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from cordwood_client.settings import AdminSettings, ClientSettings
 from cordwood_client.tools import foreign_properties
@@ -12,6 +13,10 @@ from cordwood_client.tools.idle import note_idle_properties
 if TYPE_CHECKING:
     from cordwood_client import Admin as AsyncioAdmin
     from cordwood_client.blocking import Admin, Consumer, Producer
+
+
+Connect: TypeAlias = Callable[[argparse.Namespace], AbstractContextManager[Any]]
+"""Gives an `Admin`, or what stands in for one where the cluster is Apache Kafka."""
 
 
 class Target(NamedTuple):

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from cordwood_client.errors import (
@@ -20,7 +21,7 @@ from cordwood_client.tools.arguments import Parser, key_value, notice, with_plai
 from cordwood_client.tools.idle import add_idle_flags
 from cordwood_client.tools.losses import tell_of_deletion, tell_of_undo
 from cordwood_client.tools.patterns import topic_pattern
-from cordwood_client.tools.reports import print_dry_runs
+from cordwood_client.tools.reports import WOULD_LOSE_DATA, add_json_option, print_dry_runs, print_json
 from cordwood_client.tools.runner import run
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     add("--topics-with-overrides", action="store_true", help="describe only topics that have settings")
     for flag, which in _PARTITION_FILTERS.items():
         add(f"--{flag}", action="store_true", help=f"describe only partitions {which}")
+    add_json_option(parser)
     add("--partition-size-limit-per-response", type=int, help=argparse.SUPPRESS)
     add_idle_flags(parser, "--disable-rack-aware", "--force")
     arguments = parser.parse(argv)
@@ -143,7 +145,7 @@ def _execute(arguments: argparse.Namespace) -> int:
             return action(admin, arguments) or 0
     except CordwoodError as error:
         # Kafka's tool puts refusals on stdout. Failures to reach the broker would pass for topic names there.
-        if error.retriable:
+        if error.retriable or arguments.json:
             raise
         print(f"Error while executing topic command : {error}")
         return 1
@@ -154,7 +156,7 @@ def _create(admin: "Admin", arguments: argparse.Namespace) -> None:
         raise InvalidPartitions("The partitions must be greater than 0")
     config = _config(arguments)
     if "." in arguments.topic or "_" in arguments.topic:
-        print(_COLLISION_WARNING)
+        (notice if arguments.json else print)(_COLLISION_WARNING)
     try:
         admin.create_topic(
             arguments.topic,
@@ -167,11 +169,30 @@ def _create(admin: "Admin", arguments: argparse.Namespace) -> None:
         if not arguments.if_not_exists:
             raise
     else:
-        print(f"Created topic {arguments.topic}.")
+        _say(f"Created topic {arguments.topic}.", arguments)
+    if arguments.json:
+        _print_as_json(admin, [admin.describe_topic(arguments.topic)])
+
+
+def _say(line: str, arguments: argparse.Namespace) -> None:
+    if not arguments.json:
+        print(line)
+
+
+def _print_as_json(admin: "Admin", topics: list[Topic]) -> None:
+    print_json({"topics": [_fields(each, admin.describe_topic_config(each.name)) for each in topics]})
+
+
+def _fields(topic: Topic, config: list[ConfigEntry]) -> dict[str, object]:
+    overrides = {each.name: each.value for each in config if each.source == "DYNAMIC_TOPIC_CONFIG"}
+    return asdict(topic) | {"overrides": overrides}
 
 
 def _list(admin: "Admin", arguments: argparse.Namespace) -> None:
-    print("\n".join(topic.name for topic in _matching(admin, arguments)))
+    names = [topic.name for topic in _matching(admin, arguments)]
+    if arguments.json:
+        print_json({"topics": names})
+    _say("\n".join(names), arguments)
 
 
 def _alter(admin: "Admin", arguments: argparse.Namespace) -> None:
@@ -179,16 +200,22 @@ def _alter(admin: "Admin", arguments: argparse.Namespace) -> None:
     topics = _required(admin, arguments)
     for topic in topics if config or delete else ():
         admin.alter_topic_config(topic.name, config, delete=delete)
-        print(f"Updated config for topic {topic.name}.")
+        _say(f"Updated config for topic {topic.name}.", arguments)
     for topic in () if arguments.partitions is None else topics:
         new = arguments.replica_assignment and arguments.replica_assignment[len(topic.partitions) :]
         admin.add_partitions(topic.name, arguments.partitions, assignment=new)
+    if arguments.json:
+        _print_as_json(admin, [admin.describe_topic(each.name) for each in topics])
 
 
 def _delete(admin: "Admin", arguments: argparse.Namespace) -> int:
     topics = _required(admin, arguments)
     if arguments.dry_run:
-        return print_dry_runs([admin.dry_run_delete_topic(topic.name) for topic in topics])
+        reports = [admin.dry_run_delete_topic(topic.name) for topic in topics]
+        if not arguments.json:
+            return print_dry_runs(reports)
+        print_json({"topics": [{name: each[name] for name in each if name != "text"} for each in reports]})
+        return WOULD_LOSE_DATA if any(each["records_lost"] for each in reports) else 0
     for topic in topics:
         admin.delete_topic(topic.name)
         as_pattern = (
@@ -197,25 +224,36 @@ def _delete(admin: "Admin", arguments: argparse.Namespace) -> int:
         notice(f"Deleted topic {topic.name}{as_pattern}.")
         if tell_of_deletion(admin, topic.name):
             tell_of_undo(admin, topic.name, "topic-deleted", arguments)
+    if arguments.json:
+        print_json({"deleted": [each.name for each in topics]})
     return 0
 
 
 def _describe(admin: "Admin", arguments: argparse.Namespace) -> None:
     filters = [flag for flag in _PARTITION_FILTERS if _given(arguments, flag)]
-    topics, moves = _required(admin, arguments), {}
+    topics, moves, described = _required(admin, arguments), {}, []
     with contextlib.suppress(ClusterAuthorizationFailed, InvalidRequest):  # The second is an older broker's.
         moves = admin.list_reassignments()
     for topic in topics:
         config = admin.describe_topic_config(topic.name)
         chosen = [entry for entry in config if entry.source != "DEFAULT_CONFIG"]
+        lines, partitions = [], []
         if not filters and (chosen or not arguments.topics_with_overrides):
-            print(_topic_line(topic, chosen, moves.get(TopicPartition(topic.name, 0))))
+            lines.append(_topic_line(topic, chosen, moves.get(TopicPartition(topic.name, 0))))
         if not arguments.topics_with_overrides:
             min_isr = next(int(entry.value or 1) for entry in config if entry.name == "min.insync.replicas")
             for partition in topic.partitions:
                 move = moves.get(TopicPartition(topic.name, partition.partition))
                 if not filters or _conditions(partition, min_isr, move).intersection(filters):
-                    print(_partition_line(topic, partition, move))
+                    lines.append(_partition_line(topic, partition, move))
+                    partitions.append(partition)
+        if lines:
+            described.append(
+                _fields(replace(topic, partitions=tuple(partitions) or topic.partitions), config)
+            )
+            _say("\n".join(lines), arguments)
+    if arguments.json:
+        print_json({"topics": described})
 
 
 _ACTIONS: dict[str, Callable[["Admin", argparse.Namespace], int | None]] = {

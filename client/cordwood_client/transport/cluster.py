@@ -222,7 +222,10 @@ class Cluster:
                 if self._transport.refusing.issuperset(self._bootstrap) or time.monotonic() > deadline:
                     remedy = "Start one with 'cordwood serve', or check the address."
                     if not self._transport.refusing:
-                        remedy = "Check the address, and security.protocol if the listener uses TLS."
+                        remedy = (
+                            "Check the address, and security.protocol if the listener uses TLS. With Apache "
+                            "Kafka, only plan, apply, explain and a topic's configs --dry-run work."
+                        )
                     raise BrokerNotAvailable(f"{error} {remedy}") from None
             await asyncio.sleep(next(delays))
 

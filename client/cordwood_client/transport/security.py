@@ -35,10 +35,18 @@ class Security:
         return f"{'https' if self.tls else 'http'}://{address}"
 
 
+def jaas_credentials(jaas_config: str) -> dict[str, str]:
+    """Its `username` and `password`, as far as it has them."""
+    return {
+        name: re.sub(r"\\(.)", r"\1", double_quoted) or single_quoted or bare
+        for name, double_quoted, single_quoted, bare in reversed(_JAAS_OPTION.findall(jaas_config))
+    }
+
+
 def _basic(settings: ClientSettings) -> str:
     options = {"username": settings.sasl_username, "password": settings.sasl_password}
-    for name, double_quoted, single_quoted, bare in _JAAS_OPTION.findall(settings.sasl_jaas_config):
-        options[name] = options[name] or re.sub(r"\\(.)", r"\1", double_quoted) or single_quoted or bare
+    for name, value in jaas_credentials(settings.sasl_jaas_config).items():
+        options[name] = options[name] or value
     if not all(options.values()):
         raise InvalidConfig(
             "This security.protocol signs in. Give sasl.username and sasl.password, or sasl.jaas.config."

@@ -23,7 +23,7 @@ async def test_a_torn_tail_is_not_damage_and_is_left_to_the_broker(world):
     path, data = list(segment_files(fs).items())[-1]
     fs.put(path, data + data[:40])
     files = fs.contents()
-    assert verify(world, fs, repair=True) == (2, [], [])
+    assert verify(world, fs, repair=True) == (2, [], [], [])
     assert fs.contents() == files
 
 
@@ -43,15 +43,19 @@ async def test_a_missing_folder_is_reported_and_not_made_anew(world):
     assert not fs.exists(DATA / "events-0")
 
 
-async def test_nothing_is_repaired_without_the_ledger(world):
+async def test_a_damaged_ledger_is_only_reported_until_it_is_repaired_before_any_log(world):
     fs = world.fs.after_kill()
     fs.put(DATA / "ledger", b"garbled")
     fs.put(next(iter(segment_files(fs))), b"garbled")
     files = fs.contents()
-    report = verify(world, fs, repair=True)
+    report = verify(world, fs)
     assert report.problems[0].startswith("/data/ledger is missing or damaged")
     assert [finding.repaired for finding in report.findings] == [False]
     assert fs.contents() == files
+    report = verify(world, fs, repair=True)
+    assert report.notes[0].startswith("The ledger was rebuilt")
+    assert [finding.repaired for finding in report.findings] == [True]
+    assert list(fs.contents().values()).count(b"garbled") == 2
 
 
 async def test_a_partition_that_cannot_be_read_does_not_hide_the_others(world):

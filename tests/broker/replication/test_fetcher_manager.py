@@ -26,7 +26,7 @@ async def test_small_logs_share_one_new_poll_and_large_ones_do_not_wait(monkeypa
     checked, tasks = [], BackgroundTasks()
     monkeypatch.setattr(fetcher_manager, "ReplicaFetcher", lambda *_: SimpleNamespace(assign=note_poll))
     if not small:
-        monkeypatch.setattr(fetcher_manager, "_CHECK_BYTES", 100)
+        monkeypatch.setattr(fetcher_manager, "STEP_BYTES", 100)
     async with World() as world:
         await world.create("t", partitions=PARTITIONS)
         await asyncio.gather(*(world.produce("t", ("k", "v"), partition=at) for at in range(PARTITIONS)))

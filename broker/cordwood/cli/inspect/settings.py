@@ -7,6 +7,7 @@ from pathlib import Path
 from cordwood.cli.inspect.kafka_directory import METADATA_TOPIC, KafkaPartitionFolder
 from cordwood.cli.inspect.metadata_log import ClusterMetadata, read_metadata
 from cordwood.config import BrokerLayers, ConfigSource, TopicConfig, check_static, check_topic, resolve_topic
+from cordwood.config.removal_keys import BROKER_KEYS, COMPACTION, RETENTION, TOPIC_KEYS, only
 from cordwood.config.table import BROKER_FORMS, TOPIC
 from cordwood.forecast import Caveats, limits_of
 from cordwood.metadata.cache import OFFSETS_TOPIC, TRANSACTIONS_TOPIC
@@ -14,25 +15,6 @@ from cordwood_client.errors import CorruptMessage, InvalidRequest
 from cordwood_client.properties import read_properties
 from cordwood_client.tools.arguments import notice
 
-_RETENTION = ("retention.ms", "retention.bytes")
-_COMPACTION = (
-    "delete.retention.ms",
-    "min.compaction.lag.ms",
-    "max.compaction.lag.ms",
-    "min.cleanable.dirty.ratio",
-    "segment.ms",
-)
-_TOPIC_KEYS = {
-    "cleanup.policy",
-    *_RETENTION,
-    *_COMPACTION,
-    "segment.bytes",
-    "internal.segment.bytes",
-}
-"""Those that bear on a forecast. Kafka's others may have values that Cordwood does not take."""
-_BROKER_KEYS = {"log.cleaner.enable"}.union(
-    *(BROKER_FORMS[name] for key in _TOPIC_KEYS if (name := TOPIC[key].broker))
-)
 _COORDINATORS_SETTINGS = {"cleanup.policy": "compact", "segment.bytes": "104857600"}
 
 
@@ -43,8 +25,8 @@ class CopySettings:
         """`given` is what the user wants to try, or says is so. The files tell what is so."""
         self._metadata = _find_metadata(log_dir, metadata_dir)
         self._has_properties = properties is not None
-        file = _only(_BROKER_KEYS, read_properties(properties)) if properties else {}
-        live = {node: _only(_BROKER_KEYS, each) for node, each in self._metadata.broker_settings.items()}
+        file = only(BROKER_KEYS, read_properties(properties)) if properties else {}
+        live = {node: only(BROKER_KEYS, each) for node, each in self._metadata.broker_settings.items()}
         cluster, node_id = live.pop("", {}), _property(log_dir / "meta.properties", "node.id")
         self._knows_broker = node_id is not None or not any(live.values())
         self._real = BrokerLayers({"cordwood.mode": "kafka", **file}, cluster, live.pop(node_id or "", {}))
@@ -63,7 +45,7 @@ class CopySettings:
         names = self._metadata.topic_names
         # A topic of that name with another id was made after the folder's was deleted, or in another cluster.
         is_listed = topic in names.values() and all(names.get(each) == topic for each in ids)
-        own = _only(_TOPIC_KEYS, self._metadata.topic_settings.get(topic, {})) if is_listed else {}
+        own = only(TOPIC_KEYS, self._metadata.topic_settings.get(topic, {})) if is_listed else {}
         if not is_listed and topic in (OFFSETS_TOPIC, TRANSACTIONS_TOPIC):
             own = _COORDINATORS_SETTINGS
         real = resolve_topic(own, self._real)
@@ -81,17 +63,13 @@ class CopySettings:
             )
             return is_listed and (source is ConfigSource.DYNAMIC_TOPIC_CONFIG or from_broker)
 
-        deciding = ["cleanup.policy", *_RETENTION * config.delete, *_COMPACTION * config.compact]
+        deciding = ["cleanup.policy", *RETENTION * config.delete, *COMPACTION * config.compact]
         caveats = Caveats(
             elsewhere=[limits_of(resolve_topic(own, each)) for each in self._other_brokers],
             given=[name for name in (*deciding, "cordwood.mode") if is_given(name)],
             unknown=[name for name in deciding if not is_given(name) and not is_known(name)],
         )
         return config, caveats
-
-
-def _only(names: set[str], settings: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in settings.items() if name in names}
 
 
 def _replacing(layer: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:

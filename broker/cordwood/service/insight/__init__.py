@@ -53,7 +53,7 @@ class Insight:
         self._node = node
         self._metadata = node.metadata
         self._settings = settings
-        self._leaders = Leaders(node)
+        self.leaders = Leaders(node)
 
     async def explain(
         self,
@@ -76,11 +76,11 @@ class Insight:
                 raise InvalidRequest(
                     f"Each partition of {topic!r} has its own offsets. Name one, from 0 to {indexes[-1]}."
                 )
-            answers = await self._leaders.ask(topic, indexes, Question.OFFSET, offset)
+            answers = await self.leaders.ask(topic, indexes, Question.OFFSET, offset)
             return forecast.offset_report(formatter, _complete(answers)[0])
         if key is not None:
             return forecast.key_report(
-                formatter, key, await self._leaders.ask(topic, indexes, Question.KEY, key)
+                formatter, key, await self.leaders.ask(topic, indexes, Question.KEY, key)
             )
         positions, all_groups = await self._positions(topic)
         if group is not None and group not in positions:
@@ -92,7 +92,7 @@ class Insight:
             near = SimilarNames(positions).nearest(group[:260])
             remedy = f"Did you mean {near!r}?" if near else "List the groups to find its name."
             raise GroupIdNotFound(f"Group {group[:260]!r} has no committed offset in {topic!r}. {remedy}")
-        outlooks = await self._leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
+        outlooks = await self.leaders.ask(topic, indexes, Question.OUTLOOK, None, positions)
         for lapsed in await self._lapsed_groups(topic) if positions else ():
             for position in filter(None, (each.get("groups", {}).get(lapsed) for each in outlooks)):
                 position["offsets_expired"] = True
@@ -193,7 +193,7 @@ class Insight:
     async def risks(self, replica: Replica, offsets: Iterable[int]) -> dict[int, forecast.Risk]:
         """When a reader that stays at each of these offsets first loses a record, to each limit."""
         wanted = list(offsets)
-        return await self._leaders.forecast_soon(replica, lambda snapshot: forecast.risks(snapshot, wanted))
+        return await self.leaders.forecast_soon(replica, lambda snapshot: forecast.risks(snapshot, wanted))
 
     async def _dry_run(
         self,
@@ -214,7 +214,7 @@ class Insight:
             proposal["starts"] = [
                 (each.partition, starts[each]) for each in topic.partitions if each in starts
             ]
-            ask = partial(self._leaders.ask, topic.name, indexes, Question.LOSS, proposal, positions)
+            ask = partial(self.leaders.ask, topic.name, indexes, Question.LOSS, proposal, positions)
             # A partition without an answer might lose anything, so there is no partial dry run.
             losses = _complete(await ask())
             if config.topic_cap is not None:
@@ -253,7 +253,7 @@ class Insight:
         """What a topic holds, and whether all groups are known. Raises unless all its leaders answer."""
         indexes = range(len(self._metadata.topic(topic).assignment))
         positions, all_groups = await self._positions(topic)
-        held = _complete(await self._leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
+        held = _complete(await self.leaders.ask(topic, indexes, Question.HOLDINGS, None, positions))
         unread = sum((Counter(each["unread"]) for each in held), Counter[str]())
         records, size_bytes = (sum(each[name] for each in held) for name in ("records", "size_bytes"))
         return Holdings(records, size_bytes, unread), all_groups

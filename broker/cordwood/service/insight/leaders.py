@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import StrEnum
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from cordwood import forecast
@@ -15,7 +16,7 @@ from cordwood.forecast import Caveats, PartitionSnapshot, Reply, SharedLimit
 from cordwood.metadata import history
 from cordwood.node.group_positions import Positions
 from cordwood.node.node import Node
-from cordwood.peers.calls import FORECAST, TOPIC_LIMITS, ForecastRequest
+from cordwood.peers.calls import FORECAST, FORECAST_MANY, TOPIC_LIMITS, ForecastRequest
 from cordwood.replica.replica import Replica, await_commits
 from cordwood.storage import LogView
 from cordwood_client.errors import CordwoodError, RequestTimedOut
@@ -34,6 +35,12 @@ class Question(StrEnum):
     KEY = "key"
     LOSS = "loss"
     HOLDINGS = "holdings"
+    SURVEY = "survey"
+    RECORDS = "records"
+
+
+_BRIEF = (Question.SURVEY, Question.RECORDS)
+"""Asked often or of many topics, so they wait neither for commits nor for other brokers."""
 
 
 class Leaders:
@@ -44,6 +51,7 @@ class Leaders:
         self._congested = False
         """Somebody gave up waiting for a turn to scan, and no scan has ended since."""
         node.peers.serve(FORECAST, self._answer)
+        node.peers.serve(FORECAST_MANY, self._answer_many)
         node.peers.serve(TOPIC_LIMITS, self._limits_here)
 
     async def ask(
@@ -55,26 +63,40 @@ class Leaders:
         positions: Positions | None = None,
     ) -> list[Reply]:
         """One reply for each partition, in order. One that cannot be had holds `error` and `message`."""
-        metadata = self._metadata
-        by_leader: dict[int, dict[int, dict[str, int]]] = {}
-        for index in indexes:
-            leader = metadata.state(metadata.partition(topic, index)).leader
-            # Asked about a partition that nobody leads, this broker says why.
-            by_leader.setdefault(metadata.node_id if leader is None else leader, {})[index] = {
-                group: offsets[index] for group, offsets in (positions or {}).items() if index in offsets
-            }
+        return (await self.ask_many({topic: (indexes, positions or {})}, question, about))[topic]
 
-        async def ask_one(leader: int, partitions: dict[int, dict[str, int]]) -> list[Reply]:
-            request = ForecastRequest(topic, question, about, list(partitions.items()))
+    async def ask_many(
+        self, topics: Mapping[str, tuple[Iterable[int], Positions]], question: Question, about: object
+    ) -> dict[str, list[Reply]]:
+        """Like `ask`, by topic, with one call to each leader."""
+        metadata, peers = self._metadata, self._node.peers
+        by_leader: dict[int, dict[str, ForecastRequest]] = {}
+        for topic, (indexes, positions) in topics.items():
+            for index in indexes:
+                leader = metadata.state(metadata.partition(topic, index)).leader
+                # Asked about a partition that nobody leads, this broker says why.
+                requests = by_leader.setdefault(metadata.node_id if leader is None else leader, {})
+                requests.setdefault(topic, ForecastRequest(topic, question, about, [])).partitions.append(
+                    (
+                        index,
+                        {group: offsets[index] for group, offsets in positions.items() if index in offsets},
+                    )
+                )
+        answers: dict[str, list[Reply]] = {topic: [] for topic in topics}
+
+        async def ask_one(leader: int, requests: list[ForecastRequest]) -> None:
             try:
-                return await self._node.peers.call_while_alive(leader, FORECAST, request)
+                if len(requests) == 1:  # Which a broker of format 1 knows too.
+                    replies = [await peers.call_while_alive(leader, FORECAST, requests[0])]
+                else:
+                    replies = await peers.call_while_alive(leader, FORECAST_MANY, requests)
             except CordwoodError as error:
-                return [_failure(index, error) for index in partitions]
+                replies = [_failures(each, error) for each in requests]
+            for request, reply in zip(requests, replies, strict=True):
+                answers[request.topic] += reply
 
-        answers = await asyncio.gather(*(ask_one(*each) for each in by_leader.items()))
-        return sorted(
-            (reply for replies in answers for reply in replies), key=lambda reply: reply["partition"]
-        )
+        await asyncio.gather(*(ask_one(leader, list(each.values())) for leader, each in by_leader.items()))
+        return {topic: sorted(each, key=itemgetter("partition")) for topic, each in answers.items()}
 
     async def forecast_soon(self, replica: Replica, question: Callable[[PartitionSnapshot], T]) -> T:
         """For a caller that must not wait behind long scans. It raises instead."""
@@ -155,23 +177,42 @@ class Leaders:
             yield SharedLimit(Cause.BUDGET.value, levels.limit, free, *node.budget.usage(), step)
 
     async def _answer(self, request: ForecastRequest) -> list[Reply]:
+        await self._node.refresh()
+        return await self._answer_refreshed(request)
+
+    async def _answer_many(self, requests: list[ForecastRequest]) -> list[list[Reply]]:
+        await self._node.refresh()
+        replies = []
+        for request in requests:
+            try:
+                replies.append(await self._answer_refreshed(request))
+            except CordwoodError as error:
+                replies.append(_failures(request, error))
+        return replies
+
+    async def _answer_refreshed(self, request: ForecastRequest) -> list[Reply]:
         topic, question, about, partitions = request
         node, metadata = self._node, self._metadata
-        await node.refresh()
         ask = self._forecaster(topic, Question(question), about)
         await node.replicas.await_open(metadata.topic(topic).partitions)
         held = map(node.replicas.held.get, metadata.topic(topic).partitions)
-        await await_commits(filter(None, held), _COMMIT_SECONDS)
+        if question not in _BRIEF:
+            await await_commits(filter(None, held), _COMMIT_SECONDS)
         if (topic_id := metadata.topic(topic).id) in node.topic_caps.usage:
             await node.topic_caps.applied()
         await node.holds.refresh([topic_id])
         advises = question not in (Question.LOSS, Question.HOLDINGS)
-        caveats = Caveats(await self._limits_elsewhere(topic) if advises else ())
+        if question in _BRIEF:
+            caveats = Caveats(None if node.identity.clustered else ())
+        else:
+            caveats = Caveats(await self._limits_elsewhere(topic) if advises else ())
         replies = []
         for index, positions in partitions:
             try:
                 async with self._turn():
                     replica = node.replicas.leader(metadata.partition(topic, index))
+                    if question == Question.RECORDS and replica.unapplied_erasers:
+                        raise RequestTimedOut(f"Keys are being erased from {replica.log.name}. Try again.")
                     replies.append(await self._forecast(replica, positions, caveats, ask))
             except CordwoodError as error:
                 replies.append(_failure(index, error))
@@ -199,6 +240,10 @@ class Leaders:
                 return forecast.partition_outlook
             case Question.HOLDINGS:
                 return forecast.partition_holdings
+            case Question.SURVEY:
+                return partial(forecast.partition_survey, with_notes=about)
+            case Question.RECORDS:
+                return partial(forecast.partition_records, query=forecast.RecordQuery(*about))
             case Question.OFFSET:
                 return partial(forecast.explain_offset, offset=about)
             case Question.KEY:
@@ -218,6 +263,10 @@ class Leaders:
                     broker=resolve_broker(layers),
                     starts=dict(about.get("starts", ())),
                 )
+
+
+def _failures(request: ForecastRequest, error: CordwoodError) -> list[Reply]:
+    return [_failure(index, error) for index, _ in request.partitions]
 
 
 def _failure(index: int, error: CordwoodError) -> Reply:

@@ -142,7 +142,7 @@ class Monitor:
         return readings
 
     async def overview(self, principal: Principal) -> dict[str, Any]:
-        """The brokers and topics of the whole cluster. Sizes leave out brokers that do not answer."""
+        """The brokers and topics of the whole cluster. A size is None unless all its leaders answer."""
         require_sign_in(principal)
         node, metadata = self._node, self._node.metadata
         asked = sorted({node.node_id, *metadata.running_nodes})
@@ -150,6 +150,7 @@ class Monitor:
         sizes: Counter[str] = Counter()
         for reply in replies.values():
             sizes.update(reply or {})
+        answered = {each for each, reply in replies.items() if reply is not None}
         brokers = [{"id": each, "up": replies.get(each) is not None} for each in metadata.known_nodes]
         return {
             "version": VERSION,
@@ -157,31 +158,36 @@ class Monitor:
             "now_ms": node.clock.now_ms(),
             "clock_offset_ms": node.clock.offset_ms if node.simulated_clock else None,
             "brokers": brokers,
+            "trouble": node.unready_because,
+            "disk_full": node.disk.is_full,
             "topics": [
-                self._summary(topic, sizes[topic.id])
+                self._summary(topic, sizes[topic.id], answered)
                 for name, topic in sorted(metadata.topics.items())
                 if may_see(principal, Resource.topic(name))
             ],
         }
 
-    def _summary(self, topic: TopicMetadata, size_bytes: int) -> dict[str, Any]:
+    def _summary(self, topic: TopicMetadata, size_bytes: int, answered: set[int]) -> dict[str, Any]:
         metadata = self._node.metadata
         config, states = metadata.config(topic.id), [metadata.state(each) for each in topic.partitions]
         return {
             "name": topic.name,
             "internal": topic.internal,
             "partitions": len(states),
-            "size_bytes": size_bytes,
+            "size_bytes": size_bytes if all(state.leader in answered for state in states) else None,
             "mode": config.mode.value,
             "compact": config.compact,
             "delete": config.delete,
             "retention_ms": config.retention_ms,
             "retention_bytes": config.retention_bytes,
+            "topic_bytes": config.retention_topic_bytes,
+            "undo_window_ms": config.undo_window_ms,
+            "erasing": any(topic.id in each.ends for each in metadata.erasures.values()),
             "paused": config.removal_paused,
             "protected": config.deletion_protection,
             "held_by": config.retention_hold_groups,
             "by_arrival": config.by_arrival,
-            "leaderless": sum(state.leader is None for state in states),
+            "leaderless": sum(state.leader not in answered for state in states),
             "under_replicated": sum(state.is_under_replicated for state in states),
         }
 

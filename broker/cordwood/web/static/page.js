@@ -1,144 +1,145 @@
-// Keeps the page in step with the cluster. What is shown is in the address: #topic=orders&from=12
+// Keeps the page in step with the cluster. Its health is asked on a timer of its own, so no slow view can hide trouble.
 
-import { drawCommand } from "./commands.js";
-import { ask, byId, element, show, topicPath } from "./dom.js";
-import { drawLegend, drawTimeline } from "./timeline.js";
-import { drawBadges, drawHistory, drawSummary } from "./topic.js";
-import { WhatIf } from "./whatif.js";
-import { counted, moment, number, size, span } from "./words.js";
+import { address, link } from "./address.js";
+import { ask } from "./broker.js";
+import { brokersView } from "./brokers.js";
+import { byId, element, longName, show } from "./dom.js";
+import { groupsView } from "./groups.js";
+import { overviewView } from "./overview.js";
+import { recordsView } from "./records.js";
+import { drawBadges, topicView } from "./topic.js";
+import { counted, knownSize, moment, number, span } from "./words.js";
 
-const PARTITIONS_SHOWN = 12;
 const TOPICS_SHOWN = 200;
-const HISTORY_SHOWN = 30;
 const REFRESH_MS = 3000;
+const HEALTH_MS = 2000;
+const PATIENCE_MS = 4000;
 const REST_PER_WORK = 10; // A page left open must not keep a broker busy.
+const LONGEST_REST_MS = 20_000;
 
 let overview = null;
-let shown = null;
-let allGroups = false;
-let timer = 0;
-let turn = 0;
-const whatIf = new WhatIf(paintTimeline);
+let answeredAt = null;
+/** Why the broker, and why the view, could not be asked. */
+const failures = { health: null, view: null };
+const timers = { health: 0, view: 0, slow: 0 };
+let loading = null;
+let shownAt = null;
 
-const link = (topic, from) => `#${new URLSearchParams(from ? { topic, from } : { topic })}`;
-
-function chosen() {
-  const query = new URLSearchParams(location.hash.slice(1));
-  const name = query.get("topic");
-  const topic = overview.topics.find((each) => (name === null ? !each.internal : each.name === name));
-  const from = Math.max(0, Math.min(parseInt(query.get("from"), 10) || 0, (topic?.partitions ?? 1) - 1));
-  return { name, topic, from: topic?.partitions > PARTITIONS_SHOWN ? from : 0 };
+async function checkHealth() {
+  clearTimeout(timers.health);
+  const healthOf = () => JSON.stringify([failures.health, overview?.trouble, overview?.brokers]);
+  const before = healthOf();
+  try {
+    overview = await ask("page/overview", { signal: AbortSignal.timeout(PATIENCE_MS) });
+    [answeredAt, failures.health] = [performance.now(), null];
+  } catch (error) {
+    failures.health = error.message;
+  }
+  paintHealth();
+  paintNavigation();
+  if (healthOf() !== before) refresh();
+  clearTimeout(timers.health);
+  timers.health = setTimeout(() => document.hidden || checkHealth(), HEALTH_MS);
 }
 
-/** Of a large topic, only the partitions on show are explained. */
-async function explain(topic, from) {
-  const path = `${topicPath(topic.name)}/explain`;
-  if (topic.partitions <= PARTITIONS_SHOWN) return ask(path);
-  const length = Math.min(PARTITIONS_SHOWN, topic.partitions - from);
-  const reports = await Promise.all(Array.from({ length }, (_, at) => ask(`${path}?partition=${from + at}`)));
-  const notes = new Map(reports.flatMap((each) => each.notes).map((note) => [note.code, note]));
-  return { ...reports.at(-1), notes: [...notes.values()], partitions: reports.flatMap((each) => each.partitions) };
+/** A view loads what it needs, and returns what then paints it. */
+function chosenView() {
+  const { topic, view } = address();
+  if (topic === undefined) return { groups: groupsView, brokers: brokersView }[view] ?? overviewView;
+  if (!overview.topics.some((each) => each.name === topic)) return missingView;
+  return view === "records" ? recordsView : topicView;
 }
 
-async function load(isCurrent) {
-  const fresh = await ask("page/overview");
-  if (!isCurrent()) return;
-  overview = fresh;
-  paintStatus();
-  paintTopics();
-  const { name, topic, from } = chosen();
-  if (!topic) return paintWelcome(name);
-  if (topic.name !== shown?.topic.name) byId("topic").classList.add("stale");
-  const query = new URLSearchParams({ topic: topic.name, limit: HISTORY_SHOWN });
-  const [report, history] = await Promise.all([explain(topic, from), ask(`v1/history?${query}`)]);
-  if (!isCurrent()) return;
-  shown = { topic, from, report };
-  paintTopic(history);
-}
+const missingView = {
+  section: "listing",
+  load: async ({ topic }) => () =>
+    show(byId("listing"), element("section", { id: "welcome" }, element("h1", "No such topic"), element("p", element("bdi", topic), " does not exist. Choose one from the list."))),
+};
 
 async function refresh() {
-  clearTimeout(timer);
-  const [own, began] = [++turn, performance.now()];
-  const trouble = await load(() => own === turn).then(() => null, (error) => error.message);
-  if (own !== turn) return;
+  for (const each of ["view", "slow"]) clearTimeout(timers[each]);
+  loading?.abort();
+  const [own, began] = [(loading = new AbortController()), performance.now()];
+  if (failures.health) topicView.expire();
+  if (failures.health || !overview) return;
+  const [view, at] = [chosenView(), address()];
+  const topic = overview.topics.find((each) => each.name === at.topic);
+  const markStale = () => byId("views").classList.add("stale");
+  if (shownAt !== location.hash) markStale();
+  timers.slow = setTimeout(markStale, PATIENCE_MS);
+  const paint = await view.load(at, { overview, topic, signal: own.signal, refresh }).catch((error) => error);
+  if (own.signal.aborted) return;
+  clearTimeout(timers.slow);
+  failures.view = paint instanceof Error ? paint.message : null;
+  if (failures.view) topicView.expire();
+  else {
+    paint();
+    shownAt = location.hash;
+    document.title = [at.topic ?? at.group, "Cordwood"].filter(Boolean).join(" · ");
+    for (const section of byId("views").children) section.hidden = !view.section.split(" ").includes(section.id);
+  }
+  byId("views").classList.toggle("stale", Boolean(failures.view));
+  paintHealth();
+  const rest = Math.max(view.restMs?.(at) ?? REFRESH_MS, Math.min(LONGEST_REST_MS, REST_PER_WORK * (performance.now() - began)));
+  timers.view = setTimeout(() => document.hidden || refresh(), failures.view ? REFRESH_MS : rest);
+}
+
+function paintHealth() {
+  const unready = overview?.trouble && `Broker ${overview.node_id} is not ready, so this page may be out of date. ${overview.trouble}`;
+  const trouble = failures.health ?? [unready, failures.view].filter(Boolean).join(" ");
   byId("trouble").hidden = !trouble;
   show(byId("trouble"), trouble);
-  byId("topic").classList.toggle("stale", Boolean(trouble));
-  if (trouble) whatIf.expire();
-  const rest = trouble ? REFRESH_MS : Math.max(REFRESH_MS, REST_PER_WORK * (performance.now() - began));
-  timer = setTimeout(() => document.hidden || refresh(), rest);
+  document.body.classList.toggle("silent", Boolean(failures.health));
+  show(byId("status"), failures.health ? drawSilence() : drawStatus());
 }
 
-function paintStatus() {
-  const { brokers, clock_offset_ms: ahead } = overview;
+const drawSilence = () =>
+  element("span.badge.bad", answeredAt === null ? "No answer" : `No answer for ${span(Math.round(performance.now() - answeredAt))}`);
+
+function drawStatus() {
+  const { brokers, clock_offset_ms: ahead, trouble } = overview;
   const down = brokers.filter((broker) => !broker.up).map((broker) => broker.id);
+  const offline = overview.topics.reduce((sum, each) => sum + each.leaderless, 0);
+  const faults = [
+    trouble && (trouble.includes("etcd") ? "etcd unavailable" : "Not ready"),
+    down.length && `Broker ${down.join(", ")} down · ${brokers.length - down.length} of ${brokers.length} up`,
+    offline && `${counted(offline, "partition")} offline`,
+    overview.disk_full && `Broker ${overview.node_id}'s disk is full`,
+  ].filter(Boolean);
   const about = { title: `Broker ${overview.node_id} answers. Cordwood ${overview.version}` };
-  show(
-    byId("status"),
-    down.length
-      ? element("span.badge.bad", about, `Broker ${down.join(", ")} down · ${brokers.length - down.length} of ${brokers.length} up`)
-      : element("span.badge.good", about, `${counted(brokers.length, "broker")} up`),
+  return [
+    faults.map((each) => element("span.badge.bad", about, each)),
+    !faults.length && element("span.badge.good", about, `${counted(brokers.length, "broker")} up`),
     ahead !== null && element("span.badge.warn", `Simulated clock${ahead ? ` +${span(ahead)}` : ""}`),
     element("time.quiet", moment(overview.now_ms)),
-  );
+  ];
 }
 
-function paintTopics() {
+function paintNavigation() {
+  const at = address();
+  for (const each of byId("sections").children) {
+    each.ariaCurrent = at.topic === undefined && (at.view ?? "") === each.dataset.view ? "page" : null;
+  }
   if (!overview) return;
   const wanted = byId("filter").value.trim().toLowerCase();
   const matches = overview.topics.filter((topic) => topic.name.toLowerCase().includes(wanted));
   matches.sort((a, b) => a.internal - b.internal);
-  const current = chosen().topic;
+  const isCurrent = (topic) => topic.name === at.topic;
+  const listed = [...matches.slice(TOPICS_SHOWN).filter(isCurrent), ...matches.slice(0, TOPICS_SHOWN)];
   const drawTopic = (topic) =>
     element(
       `a.${topic.internal ? "internal" : ""}`,
-      { href: link(topic.name), title: topic.name, "aria-current": topic === current ? "page" : null },
-      element("b", topic.name),
-      element("span.quiet", `${counted(topic.partitions, "partition")} · ${size(topic.size_bytes)}`),
+      { href: link({ topic: topic.name }), "data-key": topic.name, "aria-current": isCurrent(topic) ? "page" : null },
+      longName(topic.name),
+      element("span.quiet", `${counted(topic.partitions, "partition")} · ${knownSize(topic.size_bytes)}`),
       drawBadges(topic),
     );
   show(
     byId("topics"),
-    matches.slice(0, TOPICS_SHOWN).map(drawTopic),
-    matches.length > TOPICS_SHOWN && element("p.quiet", `${number(matches.length - TOPICS_SHOWN)} more. Filter to find them.`),
+    listed.map(drawTopic),
+    matches.length > listed.length && element("p.quiet", `${number(matches.length - listed.length)} more. Filter to find them.`),
     !matches.length && element("p.quiet", wanted ? "No topic matches." : "No topics."),
   );
-}
-
-function paintWelcome(missing) {
-  shown = null;
-  document.title = "Cordwood";
-  [byId("welcome").hidden, byId("topic").hidden] = [false, true];
-  const start = [
-    element("h1", "No topics yet"),
-    element("p", "Make one and write to it. Its segments will appear here, with the time at which each goes."),
-    drawCommand("cordwood topics --create --topic orders --config retention.ms=1h"),
-    drawCommand("echo hello | cordwood console-producer --topic orders"),
-  ];
-  const lost = [element("h1", "No such topic"), element("p", element("bdi", missing), " does not exist. Choose one from the list.")];
-  show(byId("welcome"), missing === null ? start : lost);
-}
-
-function paintTopic(history) {
-  const { topic, from, report } = shown;
-  document.title = `${topic.name} · Cordwood`;
-  [byId("welcome").hidden, byId("topic").hidden] = [true, false];
-  show(byId("summary"), drawSummary(topic, report));
-  show(byId("history"), drawHistory(history));
-  byId("pager").hidden = topic.partitions <= PARTITIONS_SHOWN;
-  byId("previous").disabled = from === 0;
-  byId("next").disabled = from + PARTITIONS_SHOWN >= topic.partitions;
-  if (document.activeElement !== byId("first")) byId("first").value = from;
-  show(byId("partition-count"), `of ${number(topic.partitions)}`);
-  whatIf.follow(topic);
-  paintTimeline();
-}
-
-function paintTimeline() {
-  if (!shown) return;
-  const options = { compact: shown.topic.compact, delete: shown.topic.delete, cuts: whatIf.cuts, allGroups };
-  show(byId("legend"), drawLegend(options));
-  show(byId("timeline"), drawTimeline(shown.report.partitions, shown.report.now_ms, options));
 }
 
 function paintTip(event) {
@@ -152,24 +153,15 @@ function paintTip(event) {
   tip.style.top = `${y + 18 + tip.offsetHeight < innerHeight ? y + 18 : y - tip.offsetHeight - 10}px`;
 }
 
-function turnTo(from) {
-  location.hash = link(shown.topic.name, Math.max(0, from));
-}
-
-byId("previous").addEventListener("click", () => turnTo(shown.from - PARTITIONS_SHOWN));
-byId("next").addEventListener("click", () => turnTo(shown.from + PARTITIONS_SHOWN));
-byId("first").addEventListener("change", (event) => turnTo(Number(event.target.value)));
-byId("filter").addEventListener("input", paintTopics);
-byId("timeline").addEventListener("click", (event) => {
-  if (!event.target.matches(".more")) return;
-  allGroups = true;
-  paintTimeline();
-});
-addEventListener("pointermove", paintTip);
-addEventListener("focusin", paintTip);
+byId("filter").addEventListener("input", paintNavigation);
+for (const kind of ["pointermove", "pointerdown", "focusin"]) addEventListener(kind, paintTip);
+addEventListener("keydown", (event) => event.key === "Escape" && (byId("tip").hidden = true));
 addEventListener("hashchange", () => {
-  allGroups = false;
-  refresh();
+  byId("tip").hidden = true;
+  paintNavigation();
+  // A topic that was made just now is not in the last overview.
+  if (overview && chosenView() === missingView) checkHealth().then(refresh);
+  else refresh();
 });
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
-refresh();
+document.addEventListener("visibilitychange", () => document.hidden || checkHealth().then(refresh));
+checkHealth();

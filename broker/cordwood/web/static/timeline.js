@@ -1,13 +1,15 @@
 // Draws partitions on one axis of time. Left of "now" is when records were written; right, when they go.
 
-import { element } from "./dom.js";
-import { counted, due, moment, number, relative, size } from "./words.js";
+import { element, longName } from "./dom.js";
+import { counted, due, isEndless, moment, number, relative, size } from "./words.js";
 
 // Places and widths are percentages of the track.
 const NOW_BESIDE_FUTURE = 66;
 const NOW_ALONE = 96;
 const LEAST_WIDTH = 0.9;
 const PERCENT_PER_TICK = 8;
+const PERCENT_PER_NARROW_TICK = 17;
+const NARROW = "(max-width: 760px)";
 const LAST_LABEL_START = 33;
 const GROUPS_SHOWN = 3;
 const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
@@ -24,20 +26,21 @@ const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 function filled({ segments = [], start_offset: start, first_ms: firstMs }) {
   return segments
     .filter((each) => each.size_bytes > 0 && each.next_offset > start)
+    .map((each) => (isEndless(each.removal_at_ms) ? { ...each, removal_at_ms: null } : each))
     .map((each) => (each.base_offset < start ? { ...each, first_ms: firstMs, readable_from: start } : each));
 }
 
 /** Past and future have a scale each: an hour of data may be kept for a month. */
-function makeAxis(partitions, nowMs) {
+function makeAxis(partitions, nowMs, undoables) {
   const segments = partitions.flatMap(filled);
   const dated = segments.map((each) => each.first_ms ?? each.newest_ms).filter((ms) => ms !== null);
-  const removals = segments.map((each) => each.removal_at_ms).filter((ms) => ms !== null);
+  const removals = [...segments.map((each) => each.removal_at_ms), ...undoables.map((each) => each.until_ms)].filter((ms) => ms !== null);
   const past = Math.max(10 * SECOND, nowMs - Math.min(nowMs, ...dated)) * 1.02;
   const future = Math.max(10 * SECOND, Math.max(nowMs, ...removals) - nowMs) * 1.06;
   const now = removals.length ? NOW_BESIDE_FUTURE : NOW_ALONE;
   const place = (ms) => now + (ms - nowMs) * (ms <= nowMs ? now / past : (100 - now) / future);
   const ticks = (length, width, sign) => {
-    const least = (length * PERCENT_PER_TICK) / width;
+    const least = (length * (matchMedia(NARROW).matches ? PERCENT_PER_NARROW_TICK : PERCENT_PER_TICK)) / width;
     const step = STEPS.find((each) => each >= least) ?? least;
     return Array.from({ length: Math.floor(length / step) }, (_, at) => nowMs + sign * (at + 1) * step);
   };
@@ -88,31 +91,37 @@ function describe(segment, compact, nowMs) {
   ].filter(Boolean).join("\n");
 }
 
-function drawSegment({ segment, left, right }, compact, axis) {
+/** Tab stops at one segment of each partition, and the arrow keys lead to the others. */
+function drawSegment({ segment, left, right }, isFirst, compact, axis) {
   const tip = describe(segment, compact, axis.nowMs);
   const kind = compact ? (segment.dirty ? "dirty" : "clean") : "kept";
   const removal = segment.removal_at_ms;
   const expiry = removal !== null && { left: percent(axis.place(Math.max(removal, axis.nowMs))) };
   return element(
     ".segment",
-    { "data-tip": tip, role: "img", "aria-label": tip },
-    element(`.bar.${kind}.${segment.active ? "active" : ""}`, { style: stretch(left, right) }),
+    { "data-tip": tip, "data-key": segment.base_offset },
+    element(`.bar.${kind}.${segment.active ? "active" : ""}`, { style: stretch(left, right), tabindex: isFirst ? 0 : -1, role: "img", "aria-label": tip }),
     expiry && element(".expiry", { style: expiry }),
   );
+}
+
+export function moveAlongTrack(event) {
+  const way = { ArrowLeft: "previousElementSibling", ArrowRight: "nextElementSibling" }[event.key];
+  event.target.closest(".segment")?.[way]?.querySelector(".bar")?.focus();
 }
 
 function drawGroup([name, group], left, right, nowMs) {
   const facts = [
     group.lag ? `${number(group.lag)} behind` : "up to date",
     group.expired_unread > 0 && `${number(group.expired_unread)} expired unread`,
-    group.loss_at_ms !== null && `loses data ${due(group.loss_at_ms, nowMs)}`,
+    group.loss_at_ms !== null && !isEndless(group.loss_at_ms) && `loses data ${due(group.loss_at_ms, nowMs)}`,
   ].filter(Boolean).join(" · ");
   const side = left > LAST_LABEL_START ? { right: percent(100 - right) } : { left: percent(left) };
   return element(
     `.group.${group.expired_unread > 0 ? "losing" : ""}`,
-    { "data-tip": `${name}\nCommitted offset ${number(group.offset)}\n${facts}` },
+    { "data-tip": `${name}\nCommitted offset ${number(group.offset)}\n${facts}`, "data-key": name, tabindex: 0 },
     element(".unread", { style: stretch(left, right) }),
-    element(".group-label", { style: side }, element("bdi", name), element("span", facts)),
+    element(".group-label", { style: side }, longName(name), element("span.facts", facts)),
   );
 }
 
@@ -129,15 +138,16 @@ function drawGroups(partition, placeOf, axis, allGroups) {
 /** The cleaner's reasons, in the broker's own words. */
 function reasons(partition, options) {
   if (!partition?.records) return "";
-  return [options.delete && partition.retention.message, partition.compaction?.message].filter(Boolean).join(" ");
+  return [options.topic.delete && partition.retention.message, partition.compaction?.message].filter(Boolean).join(" ");
 }
 
-function drawPartition(partition, why, axis, { compact, cuts, allGroups }) {
+function drawPartition(partition, why, axis, { topic, losses, allGroups, groupsUnknown }) {
   const name = element("b", `Partition ${partition.partition}`);
   if (partition.error) return element(".partition", element(".label", name), element("p.error", partition.message));
   const bars = layOut(filled(partition), axis);
   const placeOf = (offset) => placeOfOffset(bars, offset, axis);
-  const cut = cuts.get(partition.partition) ?? 0;
+  const { new_start_offset: cut = 0, compacted_to: compactedTo = null } = losses.get(partition.partition) ?? {};
+  const over = (kind, start, end) => bars.length > 0 && start < end && element(kind, { style: stretch(placeOf(start), placeOf(end)) });
   const offsets = `Starts at offset ${number(partition.start_offset)}, ends at ${number(partition.end_offset)}`;
   return element(
     ".partition",
@@ -152,19 +162,33 @@ function drawPartition(partition, why, axis, { compact, cuts, allGroups }) {
       ".lanes",
       element(
         ".track",
-        bars.map((bar) => drawSegment(bar, compact, axis)),
+        bars.map((bar, at) => drawSegment(bar, at === 0, topic.compact, axis)),
         !bars.length && element("span.empty", "Empty"),
-        bars.length > 0 && cut > partition.start_offset && element(".cut", { style: stretch(bars[0].left, placeOf(cut)) }),
+        over(".cut", partition.start_offset, cut),
+        over(".thinned", Math.max(cut, partition.start_offset), compactedTo),
+        over(".held", partition.held_from ?? Infinity, partition.high_watermark),
       ),
       drawGroups(partition, placeOf, axis, allGroups),
+      groupsUnknown && element("p.error.unknown", "Groups' positions are unknown"),
       why && element("p.why", element("span", why)),
     ),
   );
 }
 
-/** `options.cuts` maps a partition to where a dry run would have it start. */
+/** Erasures, and the time for which each change can be undone. They are of the whole topic. */
+function drawEvents({ erasures, undoables }, axis) {
+  const place = (ms) => clamp(axis.place(ms), 0, 100);
+  const mark = (kind, style, tip) => element(kind, { style, "data-tip": tip, tabindex: 0, role: "img", "aria-label": tip });
+  const marks = [
+    undoables.map((each) => mark(".window", stretch(place(each.at_ms), place(each.until_ms)), `Can be undone until ${moment(each.until_ms)}\n${each.message}`)),
+    erasures.map((each) => mark(".erased", { left: percent(place(each.at_ms)) }, `Erasure, ${relative(each.at_ms, axis.nowMs)}\n${each.message}`)),
+  ].flat();
+  return marks.length > 0 && element(".events", element(".label", element("b", "Requests")), element(".track", marks));
+}
+
+/** `options.losses` maps a partition to what a dry run says of it. */
 export function drawTimeline(partitions, nowMs, options) {
-  const axis = makeAxis(partitions, nowMs);
+  const axis = makeAxis(partitions, nowMs, options.undoables);
   const tick = (ms, kind) =>
     element(`.tick.${kind}`, { style: { left: percent(axis.place(ms)) } }, element("span", relative(ms, nowMs)));
   return [
@@ -175,6 +199,7 @@ export function drawTimeline(partitions, nowMs, options) {
       axis.ticks.map((ms) => tick(ms, "")),
       tick(nowMs, "now"),
     ),
+    drawEvents(options, axis),
     partitions.map((partition, at) => {
       const why = reasons(partition, options);
       return drawPartition(partition, why === reasons(partitions[at - 1], options) ? "" : why, axis, options);
@@ -182,13 +207,18 @@ export function drawTimeline(partitions, nowMs, options) {
   ];
 }
 
-export function drawLegend({ compact, cuts }) {
+export function drawLegend({ topic: { compact, held_by: heldBy }, losses, erasures, undoables }) {
+  const foreseen = [...losses.values()];
   const keys = [
     ...(compact ? [["bar.clean", "clean"], ["bar.dirty", "dirty"]] : [["bar.kept", "segment"]]),
     [`bar.active.${compact ? "dirty" : "kept"}`, "active"],
     ["expiry", "when it goes"],
     ["unread", "unread"],
-    ...(cuts.size ? [["cut", "would go"]] : []),
+    heldBy.length && ["held", "held"],
+    erasures.length && ["erased", "erasure"],
+    undoables.length && ["window", "can be undone"],
+    foreseen.some((each) => each.new_start_offset > each.start_offset) && ["cut", "would go"],
+    foreseen.some((each) => each.compacted_to) && ["thinned", "would be compacted"],
   ];
-  return keys.map(([kind, meaning]) => element("li", element(`i.${kind}`), meaning));
+  return keys.filter(Boolean).map(([kind, meaning]) => element("li", element(`i.${kind}`), meaning));
 }

@@ -12,6 +12,11 @@ export function size(bytes) {
   return `${number(Number((bytes / unit).toFixed(bytes < 100 * unit ? 1 : 0)))} ${name}`;
 }
 
+export const knownSize = (bytes) => (bytes === null ? "unknown" : size(bytes));
+
+/** Such as the largest value of a setting, which is how people write "no limit". */
+export const isEndless = (value) => value > Number.MAX_SAFE_INTEGER;
+
 /** The two largest units, rounded down as the commands do: `6d 23h`. */
 export function span(ms) {
   if (ms < 1000) return `${ms}ms`;

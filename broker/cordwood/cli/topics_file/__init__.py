@@ -1,0 +1,1 @@
+"""Topics as a TOML file describes them, and what it takes to make a cluster so."""
