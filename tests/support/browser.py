@@ -94,6 +94,21 @@ class Browser:
         move = {"type": "pointer", "id": "mouse", "actions": [{"type": "pointerMove", "x": x, "y": y}]}
         self._call("POST", "/actions", {"actions": [move]})
 
+    def tap(self, selector):
+        self.evaluate("document.querySelector(arguments[0]).scrollIntoView({block: 'center'})", selector)
+        (name,) = self._call("POST", "/element", {"using": "css selector", "value": selector}).items()
+        steps = [{"type": "pointerMove", "origin": dict([name]), "x": 0, "y": 0}]
+        steps += ({"type": each, "button": 0} for each in ("pointerDown", "pointerUp"))
+        finger = {"type": "pointer", "id": "finger", "parameters": {"pointerType": "touch"}, "actions": steps}
+        self._call("POST", "/actions", {"actions": [finger]})
+
+    def press(self, key):
+        steps = [{"type": each, "value": key} for each in ("keyDown", "keyUp")]
+        self._call("POST", "/actions", {"actions": [{"type": "key", "id": "keyboard", "actions": steps}]})
+
+    def back(self):
+        self._call("POST", "/back", {})
+
     def complaints(self):
         """What the console has shown since the last call: errors, and breaches of the security policy."""
         return [entry["message"] for entry in self._call("POST", "/se/log", {"type": "browser"})]

@@ -62,7 +62,7 @@ async def history(request: web.Request) -> web.Response:
 
 def _address_used(request: web.Request) -> str:
     """What the client reached this broker by. The advertised address may lead elsewhere from where it is."""
-    host, port, *_ = request.get_extra_info("sockname")
+    host, port, *_ = request.get_extra_info("sockname") or ("", 0)  # The client may have left.
     with contextlib.suppress(ValueError):
         if "Host" in request.headers and request.url.raw_host and request.url.port:
             host, port = request.url.raw_host, request.url.port

@@ -2,63 +2,15 @@
 
 import shlex
 from itertools import pairwise
-from urllib.parse import quote
 
 import pytest
 
-from support.browser import Browser
-from support.cluster import Cluster, http
+from support.cluster import Cluster
 from support.metrics import get
+from support.page import commit, fits_the_window, visit, write
 from support.waiting import eventually
 
 pytestmark = [pytest.mark.cordwood({"cordwood.mode": "exact"}), pytest.mark.xdist_group("browser")]
-
-
-@pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("profile")) as started:
-        yield started
-
-
-@pytest.fixture
-def browser(chromium):
-    chromium.open("about:blank")
-    chromium.complaints()
-    chromium.emulate()
-    return chromium
-
-
-@pytest.fixture
-def orders(cordwood_broker):
-    """Ten records a day for nine days, each day's in a segment. The first two days' have expired."""
-    address = cordwood_broker.bootstrap_servers
-    cordwood_broker.create_topic("orders", config={"retention.ms": "7d"})
-    for day in range(9):
-        write(address, "orders", 10)
-        cordwood_broker.advance("1d" if day < 8 else "11h5m")
-    return address
-
-
-def write(address, topic, count, partition=0):
-    records = [{"key": "k", "value": "x" * 100}] * count
-    assert "base_offset" in http(
-        address, "POST", f"/v1/topics/{topic}/partitions/{partition}/records", {"records": records}
-    )
-
-
-def commit(address, group, topic, offset):
-    body = {"offsets": [{"topic": topic, "partition": 0, "offset": offset}]}
-    reply = http(address, "POST", f"/v1/groups/{quote(group, safe='')}/offsets", body)
-    assert "error" not in reply["partitions"][0]
-
-
-def visit(browser, address, topic, extra=""):
-    browser.open(f"http://{address}/#topic={topic}{extra}")
-    browser.await_text("h1", topic)
-
-
-def fits_the_window(browser):
-    return browser.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_the_page_may_load_nothing_from_elsewhere(cordwood_broker):
@@ -74,6 +26,8 @@ def test_an_empty_broker_says_how_to_start_and_the_page_follows_along(browser, c
     browser.await_text("h1", "No topics yet")
     assert cordwood_broker.bootstrap_servers in browser.texts(".command")[0]
     cordwood_broker.create_topic("orders")
+    browser.await_text("#listing table", "orders")
+    browser.click("#listing table a")
     browser.await_text(".track", "Empty")
     browser.open(f"http://{cordwood_broker.bootstrap_servers}/#topic=<b>gone</b>")
     browser.await_text("#welcome", "<b>gone</b> does not exist")
@@ -91,7 +45,7 @@ def test_segments_groups_and_expiry_lie_where_they_belong(browser, orders):
     late, billing = browser.boxes(".group .unread")
     assert late[0] == pytest.approx(bars[0][0], abs=1)
     assert bars[2][0] < billing[0] < bars[2][1]
-    late, billing = browser.texts(".group-label span")
+    late, billing = browser.texts(".group-label .facts")
     assert late.startswith("70 behind · 15 expired unread · loses data in 12h")
     assert billing == "45 behind · loses data in 2d 12h"
     records, _, limit, _, expiry = browser.texts(".figure dt + dd")
@@ -219,7 +173,7 @@ def test_names_stay_text_however_odd_or_many(browser, orders):
     visit(browser, orders, "orders")
     assert len(browser.texts(".group")) == 3
     browser.click(".more")
-    assert sorted(browser.texts(".group bdi")) == sorted(names)
+    assert sorted(each.replace("\n", "") for each in browser.texts(".group bdi")) == sorted(names)
     browser.type("#time", "1")
     browser.click("#preview")
     browser.await_text(".verdict", names[0])

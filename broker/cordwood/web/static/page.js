@@ -74,6 +74,8 @@ async function refresh() {
   if (failures.view) topicView.expire();
   else {
     paint();
+    const subject = (hash) => hash?.replace(/&from=\d+/, "");
+    if (subject(shownAt) !== subject(location.hash)) scrollTo(0, 0);
     shownAt = location.hash;
     document.title = [at.topic ?? at.group, "Cordwood"].filter(Boolean).join(" · ");
     for (const section of byId("views").children) section.hidden = !view.section.split(" ").includes(section.id);

@@ -16,7 +16,7 @@ const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
 const STEPS = [
   ...[1, 2, 5, 10, 15, 30].flatMap((count) => [count * SECOND, count * MINUTE]),
   ...[1, 2, 3, 6, 12].map((count) => count * HOUR),
-  ...[1, 2, 5, 10, 30, 90, 365, 1825, 7300].map((count) => count * DAY),
+  ...[1, 2, 5, 10, 20, 30, 90, 365, 1825, 7300].map((count) => count * DAY),
 ].sort((a, b) => a - b);
 
 const percent = (value) => `${value.toFixed(2)}%`;
