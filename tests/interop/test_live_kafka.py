@@ -20,6 +20,7 @@ from support.waiting import PATIENCE_SECONDS, eventually
 
 HOUR = 3_600_000
 RECORDS = 30
+SASL = "SASL_PLAINTEXT"
 JAAS = "org.apache.kafka.common.security.plain.PlainLoginModule required {};"
 
 
@@ -32,7 +33,7 @@ def kafka(tmp_path_factory):
         "log.cleaner.dedupe.buffer.size": 4 << 20,
         "log.retention.hours": 12,
         "sasl.enabled.mechanisms": "PLAIN",
-        "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+        "listener.security.protocol.map": f"PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,{SASL}:{SASL}",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": JAAS.format('user_ann="secret"'),
     }
     kafka = RealKafka(tmp_path_factory.mktemp("kafka"), settings)
