@@ -1,6 +1,7 @@
 """`cordwood plan`: how a cluster differs from a file of topics, and what making it so would delete."""
 
 import argparse
+import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -71,5 +72,5 @@ def _export(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"topics": {name: asdict(each) for name, each in topics.items()}})
     else:
-        print(as_toml(topics))
+        sys.stdout.buffer.write(f"{as_toml(topics)}\n".encode())  # TOML is UTF-8, whatever the locale.
     return 0

@@ -1,5 +1,6 @@
 """Runs a command, and turns whatever ends it into one line and an exit status."""
 
+import io
 import logging
 import os
 import signal
@@ -16,6 +17,8 @@ INTERRUPTED = 130
 
 def run(command: Callable[[], int | None]) -> int:
     """Call `command` and return its exit status. SIGTERM reaches it as KeyboardInterrupt, like Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # For names that the locale cannot show.
     try:
         with _signals_as_interrupts(), _warnings_on_stderr():
             status = command() or 0
