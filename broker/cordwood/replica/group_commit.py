@@ -1,6 +1,6 @@
 """Lets the logs that want a sync at the same time share one, through a journal.
 
-A journal is begun when two logs are seen to wait for the disk together. It ends after a short while: its
+A journal is begun when many logs are seen to wait for the disk together. It ends after a short while: its
 logs are synced and it is removed, so no record stays in it for longer than removal may take anyway.
 """
 
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 MAX_TAIL_BYTES = 96 << 10
 """Writing more twice takes longer than a sync of its own."""
+MAX_LONE_SYNCS = 4
+"""A disk takes a few syncs side by side as fast as one of a journal."""
 _MAX_JOURNAL_BYTES = 32 << 20
 _JOURNALS_PER_BUDGET = 64
 _JOURNAL_SECONDS = 1
@@ -57,7 +59,8 @@ class GroupCommit:
     def join(self, log: Log, done: Done) -> bool:
         """False if the log has to be synced by itself."""
         if self._current is None:
-            if self.lone_syncs and not self._is_wanted and 0 < (log.unjournaled_bytes or 0) <= MAX_TAIL_BYTES:
+            is_crowded = self.lone_syncs >= MAX_LONE_SYNCS and not self._is_wanted
+            if is_crowded and 0 < (log.unjournaled_bytes or 0) <= MAX_TAIL_BYTES:
                 self._is_wanted = True
                 self.reconciler.request()
             return False

@@ -10,7 +10,7 @@ from support.faults import crashes_during
 from support.waiting import PATIENCE_SECONDS
 from support.world import DATA, World
 
-PARTITIONS = range(3)
+PARTITIONS = range(group_commit.MAX_LONE_SYNCS + 1)
 SECRET = b"her address"
 
 
