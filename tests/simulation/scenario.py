@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from cordwood.replica import group_commit
 from cordwood.storage import Damage, StaleView
 from cordwood_client import Admin
 from cordwood_client.errors import StorageError
@@ -65,6 +66,7 @@ def _take_over_process(scheduler, network, seed):
     gc.disable()  # Finalizers would run at times that depend on what the process did before.
     random.seed(seed)
     uuid.uuid4 = lambda: uuid.UUID(int=random.getrandbits(128))
+    group_commit.MAX_LONE_SYNCS = 1  # Or so few partitions would never share a journal.
     clock = Clock(scheduler)
     time.monotonic = aiohttp.connector.monotonic = clock.monotonic
     time.time_ns = lambda: clock.now_ms() * 1_000_000

@@ -8,6 +8,8 @@ from cordwood.storage.log import Log
 from cordwood.storage.segment import Segment
 
 _WRITEBACK_BYTES = 1 << 20
+_MAX_QUEUED_BYTES = 2 << 20
+"""A producer's sync waits behind all that the disk has yet to write."""
 
 
 class Rewrite:
@@ -22,7 +24,7 @@ class Rewrite:
         self._new = Segment.empty(log.directory, first.base_offset, first.first_write_ms, generation)
         log.directory.fs.remove(self._path)
         self._file = log.directory.fs.open(self._path, write=True)
-        self._written_back = 0
+        self._written_back = self._synced = 0
 
     def __enter__(self) -> "Rewrite":
         return self
@@ -42,12 +44,15 @@ class Rewrite:
         if len(data):
             self._log.directory.reserve.refill()
             self._log.directory.budget.admit_rewrite(len(data))
+            if self._written_back - self._synced >= _MAX_QUEUED_BYTES:
+                self._file.sync()
+                self._synced = self._written_back
             self._file.write(self._new.size, data)
             self._new = self._new.extended(
                 data, self._log.config.index_interval_bytes, self._new.first_write_ms
             )
             if (waiting := self.size - self._written_back) >= _WRITEBACK_BYTES:
-                # The disk works while the cleaner does, and the sync at the end holds up no other log's.
+                # The disk works while the cleaner does.
                 self._file.start_writeback(self._written_back, waiting)
                 self._written_back = self.size
 
