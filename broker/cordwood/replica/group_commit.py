@@ -153,6 +153,7 @@ class GroupCommit:
                 await self._threads.run(new.journal.create)
             except BaseException:
                 self._ended.append(new)
+                self._is_wanted = False
                 raise
             self._current = new
             self._timer = self._loop.call_later(_JOURNAL_SECONDS, self._end)

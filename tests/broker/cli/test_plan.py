@@ -229,3 +229,9 @@ def test_topics_and_configs_print_nothing_but_json(run):
         == 0
     )
     assert run("topics", "--delete", "--topic", "a.b", "--json") == (0, {"deleted": ["a.b"]})
+
+
+def test_a_mistake_in_the_clients_file_does_not_make_cordwood_pass_for_kafka(run, tmp_path):
+    (path := tmp_path / "client.properties").write_text("request.timeout.mss=5000")
+    status, said = run("explain", "--command-config", str(path))
+    assert status == 1 and "Did you mean 'request.timeout.ms'?" in said and "Kafka" not in said

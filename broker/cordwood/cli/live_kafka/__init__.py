@@ -22,6 +22,7 @@ def either_admin(arguments: argparse.Namespace) -> "Admin | KafkaAdmin":
     servers = (
         bootstrap_servers(arguments) or properties.get("bootstrap.servers") or default_bootstrap_servers()
     )
+    arguments.zookeeper = None  # It is now in --bootstrap-server, and the user has been told.
     if (doubt := asyncio.run(_why_not_cordwood(servers, properties))) is None:
         return connect.admin(arguments)
     try:
@@ -40,16 +41,15 @@ async def _why_not_cordwood(servers: str, properties: dict[str, str]) -> Cordwoo
     """None also if nothing listens there, which the usual client reports."""
     from cordwood_client.transport.http import Transport
 
-    addresses, failures = parse_addresses(servers), []
+    failures: list[CordwoodError] = []
     try:
-        transport = Transport(
-            AdminSettings.from_properties(foreign_properties.select(AdminSettings, properties)[0])
-        )
-    except InvalidConfig as error:
-        return error
+        usable, _ = foreign_properties.select(AdminSettings, properties)
+        transport = Transport(AdminSettings.from_properties(usable))
+    except InvalidConfig as error:  # Kafka may take these. A Cordwood broker still answers without them.
+        transport, failures = Transport(AdminSettings.from_properties({})), [error]
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(transport.close)
-        for address in addresses:
+        for address in parse_addresses(servers):
             try:
                 await transport.identify(address)
                 return None
