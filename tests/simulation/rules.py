@@ -19,12 +19,12 @@ RULES = {
         "replication.leader",
         "if epoch < position.last_epoch or end_offset < position.end_offset:",
         "if log.end_offset < position.end_offset:",
-        9,
+        2,
     ),
     "elect-only-complete-replicas": Rule(
-        "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 1
+        "metadata.partition_state", "if running and config.unclean_leader_election_enable", "if running", 2
     ),
-    "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 15),
+    "keep-tombstones-for-all-replicas": Rule("metadata.cache", "if len(replicas) == 1:", "if True:", 45),
     "sync-before-ack": Rule(
         "replica.flusher", "log.durable_offset if self._must_sync() else log.end_offset", "log.end_offset", 1
     ),
@@ -35,29 +35,29 @@ RULES = {
         "replica.leadership",
         "(*state.isr, *self.proposed.isr) if self.proposed else state.isr",
         "self.proposed.isr if self.proposed else state.isr",
-        27,
+        15,
     ),
     "new-leader-waits-for-its-end": Rule(
         "replica.replica", " and self.log.high_watermark >= self.leadership.start_offset", "", 2
     ),
-    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 7),
+    "report-lost-writes": Rule("node.node", "if self._storage.may_have_lost_writes:", "if False:", 17),
     "change-isr-by-compare-and-swap": Rule(
         "replication.isr", "store.commit(changes, expect)", "store.commit(changes, {})", 8
     ),
     "fence-the-controller": Rule(
-        "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 67
+        "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 2
     ),
-    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 2),
+    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 1),
     "answer-only-what-is-committed": Rule(
-        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 20
+        "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 35
     ),
     "hide-open-transactions": Rule(
         "service.fetch",
         "view.stable_offset if read_committed else view.high_watermark",
         "view.high_watermark",
-        2,
+        28,
     ),
-    "revoke-before-assigning": Rule("groups.consumer.roster", "partition not in self._owners", "True", 4),
+    "revoke-before-assigning": Rule("groups.consumer.roster", "partition not in self._owners", "True", 8),
 }
 
 

@@ -105,12 +105,15 @@ async def _run(cluster, chance):
     workloads = [kind(cluster, chance, healed) for kind in kinds]
     nemesis = Nemesis(cluster, chance, may_lose_a_copy=cluster.settings["min.insync.replicas"] > 1)
     logger.info("%s with %s", [type(each).__name__ for each in workloads], cluster.settings)
-    async with asyncio.timeout(RECOVERY_SECONDS), Admin(cluster.servers) as admin:
-        for workload in workloads:
-            await workload.before_start()
-        await cluster.start()
-        for workload in workloads:
-            await workload.prepare(admin)
+    try:
+        async with asyncio.timeout(RECOVERY_SECONDS), Admin(cluster.servers) as admin:
+            for workload in workloads:
+                await workload.before_start()
+            await cluster.start()
+            for workload in workloads:
+                await workload.prepare(admin)
+    except TimeoutError:
+        return [Violation("stuck", f"The workloads could not be prepared: {cluster.partitions()}")]
     tasks = {asyncio.create_task(each.run()): type(each).__name__ for each in workloads}
     await asyncio.sleep(1)  # A client that has never reached a broker gives up at once.
     await nemesis.run(FAULT_SECONDS)
