@@ -54,7 +54,8 @@ class SetAsideKeeper:
             self._cleaned.discard(topic_id)
 
     def _note(self) -> None:
-        if self._listed_at != self._replicas.set_aside_changes:
+        # An item's replica may have been closed at the last sweep, which then set no time for the next.
+        if self.items or self._listed_at != self._replicas.set_aside_changes:
             self.reconciler.request()
 
     async def _sweep(self) -> None:

@@ -135,6 +135,9 @@ class Adopting(Operation):
                 await admin.delete_topic(topic)
         await admin.reassign_partitions({TopicPartition("lone0", 0): [2, 3, 1]})
         await until(self._has_grown)
+        self.cluster.brokers[
+            1
+        ].joining = Joining()  # It may yet lose its disk, and then has nothing to adopt.
 
     async def run(self):
         await self.healed.wait()
