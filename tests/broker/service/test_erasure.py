@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import hmac
 import inspect
@@ -5,6 +6,7 @@ import json
 
 import pytest
 
+from cordwood.forecast import RecordQuery
 from cordwood.records import Codec, encode_batch
 from cordwood.service.access import ANONYMOUS
 from cordwood.service.erasure import MAX_KEYS, ErasureRequest
@@ -12,6 +14,7 @@ from cordwood.service.fetched import FetchTarget
 from cordwood_client.errors import InvalidRequest, InvalidTopic
 from cordwood_client.key_hash import partition_for_key
 from support.faults import crashes_during
+from support.waiting import PATIENCE_SECONDS
 from support.world import DATA, World
 
 KEY, SECRET = b"ann@example.org", b"her address"
@@ -200,3 +203,21 @@ async def test_what_cannot_be_erased_is_refused_whole():
         with pytest.raises(InvalidTopic, match="own state"):
             await world.erase("__consumer_offsets", KEY)
         assert holds_her(world)
+
+
+async def test_the_page_shows_no_records_of_a_partition_that_has_yet_to_erase():
+    async def browsed():
+        reply = await world.service.survey.records(ANONYMOUS, "t", 0, RecordQuery(50))
+        return reply["partitions"][0]
+
+    async with World() as world:
+        await fill(world)
+        assert SECRET.hex() in str(await browsed())
+        with world.fs.stalled(lambda call: call.path.name.endswith(".cleaned")) as held:
+            erasing = asyncio.create_task(world.erase("t", KEY))
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while not held:
+                    await asyncio.sleep(0.01)
+            assert "being erased" in (await browsed())["message"]
+        await erasing
+        assert (shown := await browsed())["records"] and SECRET.hex() not in str(shown)
