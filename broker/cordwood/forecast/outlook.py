@@ -1,6 +1,6 @@
 """What a partition holds, and what the cleaner will do to it next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cordwood.cleaner.entries import Cause
@@ -63,12 +63,7 @@ def partition_outlook(snapshot: PartitionSnapshot) -> Reply:
         "approximate": approximate,
         "retention": _retention(snapshot, first, departures.get(first)),
         "compaction": _compaction(snapshot) if snapshot.config.compact else None,
-        "groups": {
-            group: _group(
-                snapshot, snapshot.positions[group], records, _risk(snapshot, offset, departures.get(offset))
-            )
-            for group, offset in sorted(unread.items())
-        },
+        "groups": _groups(snapshot, records, unread, departures),
         "segments": [_row(view, run, departures.get(run[-1].summary.next_offset - 1)) for run in runs],
         "notes": notes_on_partition(snapshot, first_ms, newest[:2] if newest else None),
     }
@@ -86,12 +81,7 @@ def partition_survey(snapshot: PartitionSnapshot, *, with_notes: bool) -> Reply:
         "partition": snapshot.partition,
         "records": records,
         "removal_at_ms": _moment(departures.get(first)),
-        "groups": {
-            group: _group(
-                snapshot, snapshot.positions[group], records, _risk(snapshot, offset, departures.get(offset))
-            )
-            for group, offset in unread.items()
-        },
+        "groups": _groups(snapshot, records, unread, departures),
         "notes": notes_on_partition(
             snapshot, lookup.first_timestamp(view, start), newest[:2] if newest else None
         )
@@ -204,6 +194,21 @@ def _compaction(snapshot: PartitionSnapshot) -> Reply:
             "clean", "Nothing waits for compaction."
         )
     return {**finding._asdict(), "round_at_ms": rehearsal.now_ms if coming else None}
+
+
+def _groups(
+    snapshot: PartitionSnapshot,
+    records: int,
+    unread: Mapping[str, int],
+    departures: Mapping[int, PredictedRemoval | None],
+) -> dict[str, Reply]:
+    """`unread` has the first offset that each group has yet to read."""
+    return {
+        group: _group(
+            snapshot, snapshot.positions[group], records, _risk(snapshot, offset, departures.get(offset))
+        )
+        for group, offset in sorted(unread.items())
+    }
 
 
 def _group(snapshot: PartitionSnapshot, offset: int, records: int, risk: Risk) -> Reply:

@@ -11,6 +11,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from operator import attrgetter
 
 from cordwood.platform import SyncJob, Threads
 from cordwood.platform.tasks import Reconciler
@@ -165,12 +166,9 @@ class GroupCommit:
                 if self._is_syncing:
                     self._synced.clear()
                     await self._synced.wait()
-                if not await self._threads.run(_remove, each.journal, sorted(each.logs, key=_name_of)):
+                logs = sorted(each.logs, key=attrgetter("name"))
+                if not await self._threads.run(_remove, each.journal, logs):
                     self._ended.remove(each)
-
-
-def _name_of(log: Log) -> str:
-    return log.name
 
 
 def _remove(journal: Journal, logs: list[Log]) -> set[str]:

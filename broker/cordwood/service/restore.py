@@ -69,7 +69,8 @@ class Restores:
         }
 
     async def leaders(self, principal: Principal, topic_id: str) -> list[int | None]:
-        topic = await self._unfinished(principal, topic_id)
+        authorize(principal, AclOperation.ALTER, CLUSTER)
+        topic = await self._unfinished(topic_id)
         return [self._metadata.state(each).leader for each in topic.partitions]
 
     async def append(
@@ -77,7 +78,7 @@ class Restores:
     ) -> None:
         """Store batches at their own offsets, and have the log reach `end_offset`. It may be repeated."""
         authorize(principal, AclOperation.ALTER, CLUSTER)
-        node, topic = self._node, await self._unfinished(principal, partition.topic_id)
+        node, topic = self._node, await self._unfinished(partition.topic_id)
         if not self._metadata.exists(partition):
             raise InvalidRequest(
                 f"The topic has partitions 0 to {len(topic.assignment) - 1}. Use one of those."
@@ -105,7 +106,7 @@ class Restores:
         await store.catch_up()
         if (known := metadata.topics_by_id.get(topic_id)) and not known.former_name:
             return  # The reply to the first try was lost.
-        topic = await self._unfinished(principal, topic_id)
+        topic = await self._unfinished(topic_id)
         if len(start_offsets) != len(topic.first_offsets):
             raise InvalidRequest(
                 f"Give a start offset for each of the {len(topic.first_offsets)} partitions."
@@ -125,8 +126,7 @@ class Restores:
         authorize(principal, AclOperation.ALTER, CLUSTER)
         await drop_restore(self._node, topic_id)
 
-    async def _unfinished(self, principal: Principal, topic_id: str) -> TopicMetadata:
-        authorize(principal, AclOperation.ALTER, CLUSTER)
+    async def _unfinished(self, topic_id: str) -> TopicMetadata:
         if topic_id not in self._metadata.topics_by_id:
             await self._metadata.store.catch_up()
         if (topic := self._metadata.topics_by_id.get(topic_id)) and topic.first_offsets:

@@ -201,11 +201,12 @@ class Leaders:
         if (topic_id := metadata.topic(topic).id) in node.topic_caps.usage:
             await node.topic_caps.applied()
         await node.holds.refresh([topic_id])
-        advises = question not in (Question.LOSS, Question.HOLDINGS)
         if question in _BRIEF:
             caveats = Caveats(None if node.identity.clustered else ())
+        elif question in (Question.LOSS, Question.HOLDINGS):  # They advise no command.
+            caveats = Caveats()
         else:
-            caveats = Caveats(await self._limits_elsewhere(topic) if advises else ())
+            caveats = Caveats(await self._limits_elsewhere(topic))
         replies = []
         for index, positions in partitions:
             try:
