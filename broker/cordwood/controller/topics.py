@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cordwood.config import check_topic
 from cordwood.controller.placement import place
+from cordwood.metadata import history, keys
 from cordwood.metadata.cache import INTERNAL_TOPICS, MetadataCache, TopicMetadata
 from cordwood.metadata.partition_state import PartitionState
 from cordwood_client.errors import (
@@ -88,7 +89,10 @@ def plan_topic(
         count = broker.num_partitions if request.partitions == -1 else request.partitions
         _check_count(count, metadata)
         assignment = _placed(count, factor, metadata)
-    return TopicMetadata(name, topic_id, assignment, checked.values), checked.warnings
+    number = history.next_number(metadata.store, keys.DESTRUCTIONS)
+    return TopicMetadata(
+        name, topic_id, assignment, checked.values, first_destruction=number
+    ), checked.warnings
 
 
 def plan_growth(

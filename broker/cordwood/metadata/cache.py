@@ -35,6 +35,8 @@ class TopicMetadata:
     """Set while it is hidden from clients: deleted and kept for `undo`, or being restored."""
     first_offsets: Sequence[int] = ()
     """Only while it is being restored: where each partition begins."""
+    first_destruction: int = 0
+    """The history's erasures with a lower number came before the topic was created."""
 
     @property
     def internal(self) -> bool:
@@ -51,6 +53,7 @@ class TopicMetadata:
             "config": dict(self.overrides),
             **({"former_name": self.former_name} if self.former_name else {}),
             **({"first_offsets": list(self.first_offsets)} if self.first_offsets else {}),
+            **({"first_destruction": self.first_destruction} if self.first_destruction else {}),
         }
 
 
@@ -345,6 +348,7 @@ class MetadataCache:
                 stored["config"],
                 stored.get("former_name"),
                 stored.get("first_offsets", ()),
+                stored.get("first_destruction", 0),
             )
             (self.deleted_topics if topic.former_name else self.topics)[name] = topic
             self.topics_by_id[topic.id] = topic

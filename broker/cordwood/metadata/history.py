@@ -11,6 +11,7 @@ from typing import Any
 from cordwood.cleaner import PartitionId
 from cordwood.cleaner.entries import Cause, EntryKind, HistoryEntry, merged, removals_before, with_removal
 from cordwood.metadata import keys
+from cordwood.metadata.cache import TopicMetadata
 from cordwood.metadata.store import MetadataStore
 
 REMOVAL_SLOTS = 16
@@ -57,9 +58,17 @@ def deleted_topics(store: MetadataStore, max_partitions: int) -> dict[str, Histo
     return kept
 
 
-def was_erased_from(store: MetadataStore, topic: str) -> bool:
-    stored = _in_ring(store, keys.DESTRUCTIONS)
-    return any(each["kind"] == EntryKind.ERASURE and each.get("topic") in (topic, None) for each in stored)
+def was_erased_from(store: MetadataStore, topic: TopicMetadata) -> bool:
+    return any(
+        each["kind"] == EntryKind.ERASURE
+        and each.get("topic") in (topic.former_name or topic.name, None)
+        and each["number"] >= topic.first_destruction
+        for each in _in_ring(store, keys.DESTRUCTIONS)
+    )
+
+
+def next_number(store: MetadataStore, ring: str) -> int:
+    return 1 + max((each["number"] for each in _in_ring(store, ring)), default=-1)
 
 
 def note_removals(
@@ -98,7 +107,7 @@ def note_compaction(store: MetadataStore, partition: PartitionId, entry: History
 def note_change(store: MetadataStore, entry: HistoryEntry) -> dict[str, Any]:
     """For `Node.amend`, where commits take turns, so that two cannot take one number."""
     ring = keys.CHANGES if entry.kind == EntryKind.CONFIG else keys.DESTRUCTIONS
-    number = 1 + max((each["number"] for each in _in_ring(store, ring)), default=-1)
+    number = next_number(store, ring)
     return {f"{ring}/{number % _RINGS[ring]}": {**entry.stored(), "number": number}}
 
 

@@ -78,7 +78,8 @@ class SetAsideKeeper:
         log = replica.log
         if log.config.removal_paused:
             return None
-        if item.is_folder and history.was_erased_from(self._metadata.store, item.topic):
+        topic = self._metadata.topics_by_id.get(replica.partition.topic_id)
+        if item.is_folder and topic and history.was_erased_from(self._metadata.store, topic):
             return "keys were erased from its topic"
         if log.config.by_segment:
             return None

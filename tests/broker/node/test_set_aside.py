@@ -56,3 +56,14 @@ async def test_the_folder_of_a_topic_that_nobody_knows_stays(world):
     await world.restart()
     await world.service.topics.delete(ANONYMOUS, "t")
     assert await listed(world) == [STRAY]
+
+
+@pytest.mark.parametrize("scope", [None, "t"])
+async def test_only_an_erasure_since_its_topic_was_created_removes_a_folder(world, scope):
+    await world.create("t")
+    await world.erase(scope, b"other")
+    await world.service.topics.delete(ANONYMOUS, "t")
+    await set_aside(world, {})
+    assert await listed(world) == [STRAY, DAMAGED]
+    await world.erase(scope, b"other")
+    assert STRAY not in await listed(world)

@@ -128,7 +128,8 @@ class Leaders:
         node, log, state = self._node, replica.log, replica.state
         topic = log.name.rpartition("-")[0]
         removals = history.removals(self._metadata.store, replica.partition)
-        was_erased_from = history.was_erased_from(self._metadata.store, topic)
+        known = self._metadata.topics_by_id.get(replica.partition.topic_id)
+        was_erased_from = known is not None and history.was_erased_from(self._metadata.store, known)
         absent = [each for each in state.replicas if each not in state.isr]
         shared = list(self._shared_limits(replica))
 
