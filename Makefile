@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests mostly wait for other processes, so more workers than cores pay off.
 WORKERS ?= 4
-COMPILED := */*.pyx records/kernel/* protocol/wire.py protocol/wire.pxd
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard $(addprefix broker/cordwood/,$(COMPILED)))
+TYPES := $(wildcard broker/cordwood/*/*.pxd)
+COMPILED := $(TYPES) $(TYPES:.pxd=.py) $(wildcard broker/cordwood/*/*.pyx broker/cordwood/records/kernel/*)
+BUILD_INPUTS := pyproject.toml setup.py $(COMPILED)
 
-.PHONY: demo test test-slow test-faults test-chaos simulate lint fuzz bench install clean
+.PHONY: demo test test-slow test-faults test-chaos simulate lint fuzz bench install compile clean
 
 demo: install
 	$(BIN)/cordwood demo
@@ -39,6 +40,11 @@ fuzz: $(VENV)/.fuzzing
 	$(BIN)/python fuzz/run.py $(ARGS)
 
 install: $(VENV)/.installed
+
+# Only what has changed. Any other target would install afresh.
+compile:
+	$(BIN)/python setup.py --quiet build_ext --inplace
+	@touch $(VENV)/.installed $(VENV)/.developing
 
 clean:
 	rm -rf $(VENV) .cache build dist

@@ -9,6 +9,7 @@ from pathlib import Path
 import atheris
 
 import targets
+from support.uncompiled import import_from_source
 
 KERNEL = "cordwood.records._kernel"
 ROOT = Path(__file__).resolve().parent.parent
@@ -35,6 +36,7 @@ def unrelated_modules(name: str) -> list[str]:
 
 def main(name: str, corpus: str, *options: str) -> None:
     logging.disable()
+    import_from_source()  # Or atheris would not see the branches of the write path.
     with atheris.instrument_imports(include=list(PACKAGES), exclude=unrelated_modules(name)):
         if name in targets.SANITIZED:
             sys.meta_path.insert(0, SanitizedKernel)

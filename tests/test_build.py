@@ -3,7 +3,6 @@
 import importlib.machinery
 import importlib.util
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,8 @@ import pytest
 
 from support.installing import ROOT
 
-EXTENSIONS = re.findall(r'Extension\(\s*"([\w.]+)"', (ROOT / "setup.py").read_text())
+SOURCES = sorted(each for pattern in ("*.pyx", "*.pxd") for each in (ROOT / "broker").rglob(pattern))
+EXTENSIONS = [".".join(each.relative_to(ROOT / "broker").with_suffix("").parts) for each in SOURCES]
 
 
 @pytest.mark.parametrize("name", EXTENSIONS)
@@ -21,6 +21,36 @@ def test_it_is_compiled_and_loads(name):
     if not (spec and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)):
         pytest.skip(f"{name} is not built")
     assert importlib.import_module(name).__file__ == spec.origin
+
+
+def test_no_compiled_module_hides_a_later_change_to_its_source():
+    outdated = [
+        source.name
+        for types in SOURCES
+        for built in types.parent.glob(f"{types.stem}.*.so")
+        if (source := types.with_suffix(".py")).exists() and source.stat().st_mtime > built.stat().st_mtime
+    ]
+    assert not outdated, "Run `make compile`."
+
+
+def test_the_write_path_does_the_same_without_a_compiler(tmp_path):
+    check = "import cordwood.kafka.connection as it; assert it.__file__.endswith('.py')"
+    program = (
+        "import sys, pytest; from support.uncompiled import import_from_source; import_from_source(); "
+        f"{check}; sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    tests = ["tests/broker/kafka/test_connection.py", "tests/broker/protocol/test_codecs.py"]
+    command = [
+        sys.executable,
+        "-c",
+        program,
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={tmp_path}",
+        *tests,
+    ]
+    subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHONPATH": str(ROOT / "tests")}, check=True)
 
 
 @pytest.mark.parametrize(("ci", "summary"), [("", "3 skipped"), ("true", "1 failed, 1 skipped, 1 error")])

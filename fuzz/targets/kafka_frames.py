@@ -30,7 +30,7 @@ def check(data):
             position += len(piece)
             for frame in frames.received(len(piece), _MAX_BYTES):
                 backlog.append(frame)
-            assert frames.held_bytes <= 64 * (position + _SCRATCH_BYTES)
+            assert frames.held_bytes() <= 64 * (position + _SCRATCH_BYTES)
     except BadRequest:
         refused = True
     found = []

@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.skipif(not os.environ.get("CI"), reason="Set CI=true to require the compiled parts.")
-@pytest.mark.parametrize("name", ["records._kernel", "platform._sync_loop", "protocol.wire"])
+@pytest.mark.parametrize("name", ["records._kernel", "platform._sync_loop", "kafka.connection"])
 def test_a_part_is_compiled(name):
     assert importlib.import_module(f"cordwood.{name}").__file__.endswith(".so")
 

@@ -1,8 +1,10 @@
 """Safety rules, and how to cut each out of the source, to show that the simulation would notice."""
 
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from typing import NamedTuple
+
+from support.uncompiled import import_from_source
 
 
 class Rule(NamedTuple):
@@ -47,7 +49,9 @@ RULES = {
     "fence-the-controller": Rule(
         "controller.controller", "{**fence, **self._store.unchanged(*changes)}", "{}", 2
     ),
-    "write-a-retry-once": Rule("storage.log", "if header.base_sequence >= 0 and (", "if False and (", 1),
+    "write-a-retry-once": Rule(
+        "storage.writable_log", "if header.base_sequence >= 0 and (", "if False and (", 1
+    ),
     "answer-only-what-is-committed": Rule(
         "coordinator.shard", "if self._machine is machine and (commit :=", "if False and (commit :=", 35
     ),
@@ -62,23 +66,16 @@ RULES = {
 
 
 def cut_out(rule):
-    """Call it before the rule's module is imported."""
+    """Call it before any of the broker is imported."""
     name = f"cordwood.{rule.module}"
     assert name not in sys.modules
 
     class Loader(SourceFileLoader):
         def get_code(self, fullname):
+            if fullname != name:
+                return super().get_code(fullname)
             source = self.get_source(fullname)
             assert source.count(rule.code) == 1, f"the rule has moved within or out of {name}"
             return compile(source.replace(rule.code, rule.without), self.path, "exec")
 
-    class Finder:
-        @staticmethod
-        def find_spec(fullname, path, target=None):
-            if fullname != name:
-                return None
-            spec = PathFinder.find_spec(fullname, path)
-            spec.loader = Loader(fullname, spec.origin)
-            return spec
-
-    sys.meta_path.insert(0, Finder)
+    import_from_source(Loader)

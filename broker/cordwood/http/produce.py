@@ -53,7 +53,7 @@ async def produce(request: web.Request) -> web.Response:
     if service.quotas.rates:
         await service.quotas.await_turn(principal, PRODUCE)
         service.quotas.charge(principal, PRODUCE, len(batch))
-    if service.writes.may_be_early and service.writes.is_early(topic, partition):
+    if service.writes.is_early(topic, partition):
         await service.writes.await_readiness([(topic, partition)])
     if "transactional_id" in fields.values and (name := transactional_id_in(fields)) is not None:
         entered = service.transactions.append(principal, name, topic, partition, batch, acks)

@@ -7,12 +7,16 @@ One that comes before this broker is ready to lead its partition is held, with a
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from cordwood.kafka import dispatch, produce
 from cordwood.kafka.api import Later, Reply
+from cordwood.kafka.dispatch import Started
 from cordwood.kafka.frames import Backlog, Frames, ReadSpace
+from cordwood.kafka.produce import PendingReply, ProduceRequest
 from cordwood.kafka.send_queue import SendQueue
 from cordwood.kafka.session import Session
 from cordwood.protocol.wire import BadRequest
@@ -29,7 +33,9 @@ _STARTS_PER_TURN = 64
 """Then other connections get the event loop."""
 
 
-class Connection(asyncio.BufferedProtocol):
+class RequestStream:
+    """All of `Connection`. It stands apart since a compiled class cannot derive from asyncio's."""
+
     def __init__(
         self, transport: asyncio.Transport, service: Service, session: Session, space: ReadSpace
     ) -> None:
@@ -46,16 +52,18 @@ class Connection(asyncio.BufferedProtocol):
         self._max_frame_bytes = config.socket_request_max_bytes
         self._backlog = Backlog()
         self._reported_bytes = 0
-        self._gathered: list[produce.ProduceRequest] = []
+        self._gathered: list[ProduceRequest] = []
         """Read but not yet started. They point into memory that the next read overwrites."""
-        self._owed: deque[dispatch.Started] = deque()
+        self._owed: deque[Started] = deque()
         self._send_queue = SendQueue(transport, service.buffers)
-        self._sender: asyncio.Task[None] | None = None
+        self._awaited: asyncio.Future[Any] | None = None
+        """What the first owed reply waits for."""
+        self._commit_timer: asyncio.TimerHandle | None = None
+        self._commit_deadline = math.inf
         self._hold: asyncio.Task[None] | None = None
         """What the first request of the backlog waits for. It stays set until that request starts."""
         self._next_turn: asyncio.Handle | None = None
         self._unmuting: asyncio.Handle | None = None
-        self._flushing: asyncio.Handle | None = None
         self._reading = True
         self._closing = False
         self._lost = False
@@ -109,9 +117,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lost = self._send_queue.is_writable = True
-        self._timer.cancel()
-        if self._unmuting:
-            self._unmuting.cancel()
+        for timer in filter(None, (self._timer, self._unmuting, self._commit_timer)):
+            timer.cancel()
         self._session.end_fetches()
         self._send_queue.clear()
         self._service.buffers.forget(self._transport)
@@ -175,62 +182,94 @@ class Connection(asyncio.BufferedProtocol):
         # A producer with acks=0 may leave as soon as it has sent, and its records must still be written.
         if not self._lost or produce.is_produce(frame):
             started = dispatch.start(frame, self._service, self._session)
-            if not isinstance(started, produce.ProduceRequest):
-                self._answer(*started)
+            if not isinstance(started, ProduceRequest):
+                self._answer(started)
             elif self._hold:
                 self._hold = None
                 self._gathered.append(started)
-            elif self._writes.may_be_early and (early := produce.early_partitions(self._service, started)):
+            elif early := produce.early_partitions(self._writes, started):
                 self._backlog.put_back(frame)
                 self._hold = self._loop.create_task(self._writes.await_readiness(early))
-                self._hold.add_done_callback(lambda _: self._settle())
+                self._hold.add_done_callback(self._end_hold)
             else:
                 self._gathered.append(started)
+
+    def _end_hold(self, _: object) -> None:
+        self._settle()
 
     def _start_gathered(self) -> None:
         if requests := self._gathered:
             self._gathered = []
             for request, reply in produce.start_all(self._service, self._session, requests):
-                self._answer(request.correlation_id, reply, request.pipelined, only_waits=True)
+                self._answer(Started(request.correlation_id, reply, request.pipelined, True))
 
-    def _answer(
-        self, correlation_id: int | None, reply: Reply | Later, pipelined: bool, only_waits: bool
-    ) -> None:
-        if isinstance(reply, list) and not (self._owed and reply):
-            self._send(correlation_id, reply)
+    def _answer(self, started: Started) -> None:
+        if isinstance(started.reply, list) and not (self._owed and started.reply):
+            self._send(started.correlation_id, started.reply)
         elif not self._lost:
-            self._owed.append(dispatch.Started(correlation_id, reply, pipelined, only_waits))
-            if self._sender is None:
-                self._sender = self._loop.create_task(self._send_owed())
+            self._owed.append(started)
+            self._send_owed()
 
-    async def _send_owed(self) -> None:
-        try:
-            while self._owed:
-                correlation_id, reply, *_ = self._owed[0]
-                self._send(correlation_id, reply if isinstance(reply, list) else await reply())
+    def _send_owed(self) -> None:
+        """As far as they are ready."""
+        while self._owed and self._awaited is None:
+            first = self._owed[0]
+            if isinstance(reply := first.reply, PendingReply):
+                self._await_commit(first, reply)
+            elif not isinstance(reply, list):
+                self._awaited = self._loop.create_task(self._await_reply(first, reply))
+            else:
+                self._send(first.correlation_id, reply)
                 self._owed.popleft()
-                if self._owed and not self._flushing:
-                    self._flushing = self._loop.call_soon(
-                        self._flush
-                    )  # The next reply may be long in coming.
                 if self._session.ends:
                     self.close()
-                elif self._backlog:
-                    self._settle()
+
+    def _await_commit(self, started: Started, pending: PendingReply) -> None:
+        self._awaited = pending.awaited()
+        if self._awaited is None:
+            started.reply = pending.reply()
+            return
+        self._awaited.add_done_callback(self._resume)
+        # One timer serves many requests, since nearly all are answered long before it is due.
+        if pending.deadline < self._commit_deadline:
+            self._set_commit_timer(pending.deadline)
+
+    def _set_commit_timer(self, deadline: float) -> None:
+        if self._commit_timer:
+            self._commit_timer.cancel()
+        self._commit_deadline, self._commit_timer = deadline, self._loop.call_at(deadline, self._time_out)
+
+    def _time_out(self) -> None:
+        due, self._commit_deadline = self._commit_deadline, math.inf
+        if self._owed and isinstance(pending := self._owed[0].reply, PendingReply):
+            if pending.deadline <= due:
+                pending.time_out()
+            else:
+                self._set_commit_timer(pending.deadline)
+
+    async def _await_reply(self, started: Started, later: Later) -> None:
+        try:
+            started.reply = await later()
         except Exception as error:
             self._owed.clear()  # No later reply could be sent in order.
             self._fail(error)
-        self._sender = None
-        self._settle()
+        # In this very step, so that the reply's bytes are counted before another fetch runs.
+        self._resume(self._awaited)
 
-    def _flush(self) -> None:
-        self._flushing = None
-        self._send_queue.flush()
+    def _resume(self, awaited: asyncio.Future[Any] | None) -> None:
+        if awaited is self._awaited:
+            self._awaited = None
+            try:
+                self._send_owed()
+            except Exception as error:
+                self._owed.clear()
+                self._fail(error)
+            self._settle()
 
     def _give_up_on_replies(self) -> None:
-        if self._sender:
-            self._sender.cancel()
-        self._sender = None
+        if self._awaited and self._owed and not isinstance(self._owed[0].reply, PendingReply):
+            self._awaited.cancel()
+        self._awaited = None
         self._owed.clear()
 
     def _send(self, correlation_id: int | None, reply: Reply) -> None:
@@ -248,7 +287,7 @@ class Connection(asyncio.BufferedProtocol):
         waiting_bytes = len(self._backlog)
         if waiting_bytes and self._next_turn is None and self._backlog_may_start():
             self._next_turn = self._loop.call_soon(self._start_backlog)
-        held = self._frames.held_bytes + waiting_bytes + self._send_queue.held_bytes
+        held = self._frames.held_bytes() + waiting_bytes + self._send_queue.held_bytes
         if held != self._reported_bytes and not self._lost:
             self._reported_bytes = held
             self._service.buffers.note_request(self._transport, held)
@@ -275,3 +314,7 @@ class Connection(asyncio.BufferedProtocol):
             self._timer = self._loop.call_later(seconds_left + 0.001, self._close_if_overdue)
         else:
             self._transport.abort()  # Closing would wait for a client that has stopped reading.
+
+
+class Connection(RequestStream, asyncio.BufferedProtocol):
+    pass

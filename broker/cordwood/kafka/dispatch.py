@@ -1,7 +1,6 @@
 """Reads the header of a request, sees whether this connection may make it, and hands it to its API."""
 
 from struct import Struct
-from typing import NamedTuple
 
 from cordwood.kafka import produce
 from cordwood.kafka.api import API_VERSIONS_KEY, APIS, Api, Call, Later, Reply
@@ -14,13 +13,20 @@ from cordwood.service import Service
 _HEADER = Struct(">hhi")
 
 
-class Started(NamedTuple):
-    correlation_id: int | None
-    """None if the reply has no header."""
-    reply: Reply | Later
-    pipelined: bool = False
-    only_waits: bool = False
-    """Nothing is lost by cancelling it."""
+class Started:
+    def __init__(
+        self,
+        correlation_id: int | None,
+        reply: Reply | Later | produce.PendingReply,
+        pipelined: bool = False,
+        only_waits: bool = False,
+    ) -> None:
+        self.correlation_id = correlation_id
+        """None if the reply has no header."""
+        self.reply = reply
+        self.pipelined = pipelined
+        self.only_waits = only_waits
+        """Nothing is lost by cancelling it."""
 
 
 def start(frame: memoryview, service: Service, session: Session) -> Started | produce.ProduceRequest:

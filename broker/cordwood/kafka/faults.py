@@ -7,9 +7,11 @@ from contextlib import suppress
 from cordwood.kafka import dispatch
 from cordwood.kafka.api import Api, Call, Later, Reply, framed_reply, request_in
 from cordwood.kafka.connection import Connection
+from cordwood.kafka.dispatch import Started
 from cordwood.kafka.error_replies import error_reply
 from cordwood.kafka.frames import ReadSpace
 from cordwood.kafka.metadata import cluster_fields
+from cordwood.kafka.produce import PendingReply
 from cordwood.kafka.session import Session
 from cordwood.protocol.codec import Message
 from cordwood.protocol.messages import layout_of
@@ -61,27 +63,35 @@ class FaultyConnection(Connection):
         fault = service.faults.meet(seen, can_fail=bool(topics) or api.name not in _BY_PARTITION_ALONE)
         if fault and fault.kind == Kind.ERROR:
             self._start_gathered()
-            self._answer(
-                correlation_id, _refusal(call, api, request, fault), api.start is None, only_waits=True
-            )
+            refusal = _refusal(call, api, request, fault)
+            self._answer(Started(correlation_id, refusal, api.start is None, only_waits=True))
         elif fault:
             self._struck[correlation_id] = fault
         return bool(fault and fault.kind == Kind.ERROR)
 
-    def _answer(
-        self, correlation_id: int | None, reply: Reply | Later, pipelined: bool, only_waits: bool
-    ) -> None:
+    def _answer(self, started: Started) -> None:
         async def late_or_never() -> Reply:
             assert fault
-            ready = reply if isinstance(reply, list) else await reply()
+            ready = await _when_ready(reply)
             await asyncio.sleep((fault.duration_ms or 0) / 1000)
             if fault.kind == Kind.DROP_REPLY:
                 self._send_queue.flush()
                 self._transport.close()
             return ready
 
-        fault = self._struck.pop(correlation_id, None)
-        super()._answer(correlation_id, late_or_never if fault else reply, pipelined, only_waits)
+        if fault := self._struck.pop(started.correlation_id, None):
+            reply, started.reply = started.reply, late_or_never
+        super()._answer(started)
+
+
+async def _when_ready(reply: Reply | Later | PendingReply) -> Reply:
+    if not isinstance(reply, PendingReply):
+        return reply if isinstance(reply, list) else await reply()
+    while awaited := reply.awaited():
+        timer = asyncio.get_running_loop().call_at(reply.deadline, reply.time_out)
+        await asyncio.wait([awaited])
+        timer.cancel()
+    return reply.reply()
 
 
 def _refusal(call: Call, api: Api, request: Message, fault: Fault) -> Reply:

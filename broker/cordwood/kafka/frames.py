@@ -49,9 +49,8 @@ class Frames:
         self._size = 0
         self._filled = 0
 
-    @property
     def held_bytes(self) -> int:
-        return len(self._unfinished or b"")
+        return 0 if self._unfinished is None else len(self._unfinished)
 
     def room(self) -> memoryview:
         """Where the next bytes go. Call `received` before another connection is read."""

@@ -1,16 +1,11 @@
 """Produce. It is read by hand, and so is a reply without errors written, since it is the busiest request."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
-from operator import attrgetter
+from collections.abc import Callable, Iterator, Sequence
 from struct import Struct
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from cordwood.kafka.api import Api, Later, Reply, error_text, register
+from cordwood.kafka.api import Api, Reply, error_text, register
 from cordwood.kafka.leader_hints import LeaderHints
 from cordwood.kafka.session import Session
 from cordwood.protocol.codec import Message, id_bytes, read_id
@@ -19,7 +14,7 @@ from cordwood.protocol.wire import FLEXIBLE, INT32, LEGACY, BadRequest, Encoding
 from cordwood.records import Buffer
 from cordwood.service import Service
 from cordwood.service.access import Principal
-from cordwood.service.produce import Produced
+from cordwood.service.produce import Produced, Writes
 from cordwood.service.quotas import PRODUCE
 from cordwood.service.transactions import Unlisted
 from cordwood_client.errors import (
@@ -41,7 +36,6 @@ IDS_SINCE = 13
 KEY_BYTES = 2
 _MAX_PIPELINED_ITEMS = 256
 """A request with more holds up the next, so that the replies owed to one connection stay small."""
-_terms_of = attrgetter("terms", "version", "client_id")
 
 _OPTIONS = Struct(">hi")
 _OLD_RESULT = Struct(">ihqq")
@@ -52,23 +46,74 @@ _UNKNOWN = "?"
 Batches: TypeAlias = list[tuple[str, list[tuple[int, memoryview | None]]]]
 Outcome: TypeAlias = Produced | asyncio.Task[Produced] | CordwoodError
 """A task is a batch that waits for its transaction's coordinator."""
+Outcomes: TypeAlias = dict[tuple[str, int], Iterator[Outcome]]
+"""Of each partition's batches, in the order of their requests."""
 Results: TypeAlias = list[tuple[str, list[tuple[int, Outcome]]]]
 Terms: TypeAlias = tuple[str | None, int, int]
 """The transactional id, acks and timeout."""
 
 
-@dataclass(slots=True)
 class ProduceRequest:
-    correlation_id: int
-    version: int
-    pipelined: bool
-    """The next produce request need not wait for this one's reply."""
-    terms: Terms
-    batches: Batches
-    client_id: str = ""
-    ids: dict[str, str] | None = None
-    """By the name of each topic, if the client gave ids."""
-    throttle_ms: int = 0
+    def __init__(
+        self, correlation_id: int, version: int, client_id: str, terms: Terms, batches: Batches
+    ) -> None:
+        self.correlation_id = correlation_id
+        self.version = version
+        self.client_id = client_id
+        self.terms = terms
+        self.batches = batches
+        self.pipelined = True
+        """The next produce request need not wait for this one's reply."""
+        self.ids: dict[str, str] | None = None
+        """By the name of each topic, if the client gave ids."""
+        self.throttle_ms = 0
+
+
+class PendingReply:
+    """To a request whose batches are not all committed. It is polled, since a task would cost far more."""
+
+    def __init__(self, request: ProduceRequest, results: Results, service: Service, session: Session) -> None:
+        self._request, self._results, self._service, self._session = request, results, service, session
+        self.deadline = asyncio.get_running_loop().time() + request.terms[2] / 1000
+        """In the event loop's time. From then on, `time_out` is due."""
+        self._topic = self._place = 0
+        """The outcomes before this one are final."""
+        self._has_failed = False
+
+    def awaited(self) -> asyncio.Future[Any] | None:
+        """What it waits for now. None once `reply` can be called."""
+        while self._topic < len(self._results):
+            outcomes = self._results[self._topic][1]
+            while self._place < len(outcomes):
+                index, outcome = outcomes[self._place]
+                try:
+                    if not isinstance(outcome, (Produced, CordwoodError)):
+                        if not outcome.done():
+                            return outcome
+                        outcomes[self._place] = index, (outcome := outcome.result())
+                    if not isinstance(outcome, Produced):
+                        self._has_failed = True
+                    elif (commit := outcome.commit) is not None:
+                        if not commit.done():
+                            return commit
+                        commit.result()
+                except CordwoodError as error:
+                    outcomes[self._place], self._has_failed = (index, error), True
+                self._place += 1
+            self._topic, self._place = self._topic + 1, 0
+        return None
+
+    def time_out(self) -> None:
+        """Fail all that still wait to be committed. One that waits for its coordinator has its own limit."""
+        for _, outcomes in self._results[self._topic :]:
+            for _, outcome in outcomes:
+                if isinstance(outcome, Produced):
+                    outcome.time_out(self._request.terms[2])
+
+    def reply(self) -> Reply:
+        if self._has_failed:
+            return write_failures(self._request, self._results, LeaderHints(self._service, self._session))
+        return write_reply(self._request, self._results)
 
 
 register(Api("produce", key=0, versions=_VERSIONS, start=None))
@@ -90,37 +135,50 @@ def with_names(request: ProduceRequest, service: Service) -> ProduceRequest:
     return request
 
 
-def early_partitions(service: Service, request: ProduceRequest) -> list[tuple[str, int]]:
+def early_partitions(writes: Writes, request: ProduceRequest) -> list[tuple[str, int]]:
     """Those for which the request must first await this broker's leadership, or room on its disk."""
-    is_early = service.writes.is_early
-    return [
-        (topic, index)
-        for topic, partitions in request.batches
-        for index, _ in partitions
-        if is_early(topic, index)
-    ]
+    early = []
+    for topic, partitions in request.batches:
+        for index, _ in partitions:
+            if writes.is_early(topic, index):
+                early.append((topic, index))
+    return early
 
 
 def start_all(
     service: Service, session: Session, requests: list[ProduceRequest]
-) -> Iterator[tuple[ProduceRequest, Reply | Later]]:
+) -> Iterator[tuple[ProduceRequest, Reply | PendingReply]]:
     """Write requests that arrived together, so that the batches for one partition can share the work."""
-    for (terms, version, client_id), run in groupby(requests, _terms_of):
-        alike, principal = list(run), session.principal(client_id)
-        waiting: defaultdict[tuple[str, int], list[Buffer]] = defaultdict(list)
+    for alike in _runs_of_alike(requests):
+        outcomes = _append_all(service, session, alike)
         for request in alike:
-            for topic, partitions in request.batches:
-                for index, batch in partitions:
-                    waiting[topic, index].append(batch or b"")
-        outcomes = {
-            where: iter(_append(service, principal, *where, batches, terms, version))
-            for where, batches in waiting.items()
-        }
-        for request in alike:
-            if service.quotas.rates:
-                size = sum(len(batch or b"") for _, each in request.batches for _, batch in each)
-                request.throttle_ms = session.throttle(service, client_id, PRODUCE, size)
             yield request, _answer(request, outcomes, service, session)
+
+
+def _runs_of_alike(requests: list[ProduceRequest]) -> list[list[ProduceRequest]]:
+    runs: list[list[ProduceRequest]] = []
+    last = None
+    for each in requests:
+        if last is None or (each.terms, each.version, each.client_id) != (
+            last.terms,
+            last.version,
+            last.client_id,
+        ):
+            runs.append([])
+        runs[-1].append(last := each)
+    return runs
+
+
+def _append_all(service: Service, session: Session, alike: list[ProduceRequest]) -> Outcomes:
+    waiting: dict[tuple[str, int], list[Buffer]] = {}
+    for request in alike:
+        for topic, partitions in request.batches:
+            for index, batch in partitions:
+                waiting.setdefault((topic, index), []).append(b"" if batch is None else batch)
+    principal, outcomes = session.principal(request.client_id), {}
+    for (topic, index), batches in waiting.items():
+        outcomes[topic, index] = iter(_append(service, principal, topic, index, batches, request))
+    return outcomes
 
 
 def _append(
@@ -129,12 +187,11 @@ def _append(
     topic: str,
     index: int,
     batches: list[Buffer],
-    terms: Terms,
-    version: int,
+    request: ProduceRequest,
 ) -> Sequence[Outcome]:
-    transactional_id, acks, _ = terms
+    (transactional_id, acks, _), writes = request.terms, service.writes
     if transactional_id is None:
-        return service.writes.append_all(principal, topic, index, batches, acks)
+        return writes.append_all(principal, topic, index, batches, acks)
     outcomes: list[Outcome] = []
     for batch in batches:
         try:
@@ -146,7 +203,7 @@ def _append(
                     index,
                     batch,
                     acks,
-                    _UNLISTED_SINCE.get(version, Unlisted.REFUSED),
+                    _UNLISTED_SINCE.get(request.version, Unlisted.REFUSED),
                 )
             )
         except CordwoodError as error:
@@ -157,58 +214,37 @@ def _append(
 
 def _answer(
     request: ProduceRequest,
-    outcomes: Mapping[tuple[str, int], Iterator[Outcome]],
+    outcomes: Outcomes,
     service: Service,
     session: Session,
-) -> Reply | Later:
-    _, acks, timeout_ms = request.terms
+) -> Reply | PendingReply:
     results: Results = []
-    failure, must_wait = None, False
+    failure, must_wait, size = None, False, 0
     for topic, partitions in request.batches:
         of_topic: list[tuple[int, Outcome]] = []
-        for index, _ in partitions:
+        for index, batch in partitions:
             of_topic.append((index, outcome := next(outcomes[topic, index])))
-            if isinstance(outcome, CordwoodError):
+            size += 0 if batch is None else len(batch)
+            if isinstance(outcome, Produced):
+                must_wait |= outcome.commit is not None
+            elif isinstance(outcome, CordwoodError):
                 failure = outcome
-            elif not isinstance(outcome, Produced) or outcome.commit is not None:
+            else:
                 must_wait = True
         results.append((topic, of_topic))
-    if acks == 0:
+    if service.quotas.rates:
+        request.throttle_ms = session.throttle(service, request.client_id, PRODUCE, size)
+    if request.terms[1] == 0:
         if failure:
             # Closing is the only way to tell this producer that it should look at the metadata again.
             raise BadRequest(f"a write with acks=0 failed with {failure.name}: {str(failure).rstrip('.')}")
         return []
     request.batches = []  # They point into the frame.
     if must_wait:
-        deadline = service.env.clock.monotonic() + timeout_ms / 1000
-        return partial(_when_committed, request, results, service, session, deadline)
-    return (
-        write_failures(request, results, LeaderHints(service, session))
-        if failure
-        else write_reply(request, results)
-    )
-
-
-async def _when_committed(
-    request: ProduceRequest, results: Results, service: Service, session: Session, deadline: float
-) -> Reply:
-    clock, has_failed = service.env.clock, False
-    for _, outcomes in results:
-        for position, (index, outcome) in enumerate(outcomes):
-            try:
-                if isinstance(outcome, asyncio.Task):
-                    outcomes[position] = index, (outcome := await outcome)
-                if isinstance(outcome, Produced):
-                    await outcome.acknowledged(max(0, round((deadline - clock.monotonic()) * 1000)))
-                else:
-                    has_failed = True
-            except CordwoodError as error:
-                outcomes[position], has_failed = (index, error), True
-    return (
-        write_failures(request, results, LeaderHints(service, session))
-        if has_failed
-        else write_reply(request, results)
-    )
+        return PendingReply(request, results, service, session)
+    if failure:
+        return write_failures(request, results, LeaderHints(service, session))
+    return write_reply(request, results)
 
 
 def read_request(reader: Reader, version: int, correlation_id: int, client_id: str = "") -> ProduceRequest:
@@ -226,10 +262,11 @@ def read_request(reader: Reader, version: int, correlation_id: int, client_id: s
         reader.skip_tags()
         batches.append((topic, partitions))
     reader.skip_tags()
-    pipelined = reader.items <= _MAX_PIPELINED_ITEMS
-    return ProduceRequest(
-        correlation_id, version, pipelined, (transactional_id, acks, timeout_ms), batches, client_id
+    request = ProduceRequest(
+        correlation_id, version, client_id, (transactional_id, acks, timeout_ms), batches
     )
+    request.pipelined = reader.items <= _MAX_PIPELINED_ITEMS
+    return request
 
 
 def write_reply(request: ProduceRequest, results: Results) -> Reply:
@@ -237,7 +274,8 @@ def write_reply(request: ProduceRequest, results: Results) -> Reply:
     (encoding, pack, no_error), ids = _REPLY_FORMS[request.version], request.ids
     parts = [encoding.end, encoding.length(len(results))]
     for topic, outcomes in results:
-        parts += id_bytes(ids[topic]) if ids else encoding.string(topic), encoding.length(len(outcomes))
+        parts.append(id_bytes(ids[topic]) if ids else encoding.string(topic))
+        parts.append(encoding.length(len(outcomes)))
         for index, outcome in outcomes:
             assert isinstance(outcome, Produced)
             append_time = -1 if outcome.log_append_time is None else outcome.log_append_time

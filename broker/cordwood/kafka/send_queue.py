@@ -5,7 +5,6 @@ import contextlib
 import os
 from collections import deque
 from struct import Struct
-from typing import cast
 
 from cordwood.kafka.api import FileRecords, Reply
 from cordwood.protocol.wire import INT32
@@ -33,15 +32,17 @@ class SendQueue:
 
     def put(self, correlation_id: int | None, reply: Reply) -> None:
         """Call `flush` before the turn ends."""
-        size = sum(map(len, reply))
+        size = 0
+        for each in reply:
+            size += len(each)
         self._unsent += (
             INT32.pack(size) if correlation_id is None else _HEADER.pack(INT32.size + size, correlation_id)
         )
         if size >= SMALL_BYTES:
             self._put_large(reply, size)
             return
-        for piece in cast("list[bytes]", reply):  # A stored piece is never small.
-            self._unsent += piece
+        for each in reply:
+            self._unsent += each  # type: ignore[arg-type]  # A stored piece is never small.
         if len(self._unsent) >= SMALL_BYTES:
             self.flush()
 

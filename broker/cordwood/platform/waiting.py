@@ -22,8 +22,9 @@ class Watchers:
         self._callbacks.pop(callback, None)
 
     def notify(self) -> None:
-        for callback in tuple(self._callbacks):
-            callback()
+        if self._callbacks:
+            for callback in tuple(self._callbacks):
+                callback()
 
 
 class Waiter:

@@ -1,5 +1,3 @@
-# Types for compiling wire.py, which runs as it is where there is no compiler.
-
 cimport cython
 
 
@@ -16,10 +14,17 @@ cdef class Reader:
     @cython.locals(start=Py_ssize_t, end=Py_ssize_t)
     cpdef take(self, Py_ssize_t size)
 
+    cpdef nullable_bytes(self)
     cpdef nullable_string(self)
+    cpdef string(self)
+    cpdef Py_ssize_t count(self) except -1
+    cpdef skip_tags(self)
     cdef _length(self, legacy)
 
     @cython.locals(value=Py_ssize_t, shift=int, byte=Py_ssize_t)
     cdef _varint(self)
 
     cdef _admit(self, Py_ssize_t count)
+
+
+cpdef bytes varint(value)

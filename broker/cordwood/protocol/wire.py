@@ -12,6 +12,7 @@ MAX_ITEMS = 100_000
 """Array items and tagged fields in one request. Each becomes an object far larger than its bytes."""
 MAX_STRING_BYTES = 32_767
 _MAX_VARINT_BYTES = 5
+_SINGLE_BYTES = [each.to_bytes() for each in range(0x80)]
 
 
 class BadRequest(Exception):
@@ -117,6 +118,8 @@ class Reader:
 
 
 def varint(value: int) -> bytes:
+    if 0 <= value < 0x80:
+        return _SINGLE_BYTES[value]
     encoded = b""
     while value >= 0x80:
         encoded += (value & 0x7F | 0x80).to_bytes()

@@ -15,7 +15,8 @@ from cordwood.platform.tasks import Reconciler
 from cordwood.platform.waiting import Waiter, Watchers
 from cordwood.replica.folders import LogManager, LogRequest, Opened
 from cordwood.replica.group_commit import GroupCommit
-from cordwood.replica.replica import Replica, ReplicaContext
+from cordwood.replica.replica import Replica
+from cordwood.replica.writable_replica import ReplicaContext
 from cordwood_client.errors import (
     FencedLeaderEpoch,
     LeaderNotAvailable,

@@ -2,33 +2,23 @@
 
 import asyncio
 import contextlib
-import heapq
-import itertools
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import TypeVar
 
-from cordwood.cleaner import Cleaner, CleanerState, PartitionId
+from cordwood.cleaner import PartitionId
 from cordwood.cleaner.entries import Cause
 from cordwood.config import NEVER, TopicConfig
 from cordwood.config.table import MIN_RECLAIM_LAG_MS
 from cordwood.metadata import history, keys
-from cordwood.metadata.cache import MetadataCache
-from cordwood.platform import BrokerClock, Threads
-from cordwood.platform.waiting import Waiter, Watchers
-from cordwood.records import Eraser, Writable, seek
-from cordwood.replica.flusher import Flusher
-from cordwood.replica.group_commit import GroupCommit
+from cordwood.platform.waiting import Waiter
+from cordwood.records import Eraser
 from cordwood.replica.leadership import Leadership
 from cordwood.replica.room import Room
-from cordwood.storage import Appended, DamagedLog, Hold, Log, LogView, StaleView
+from cordwood.replica.writable_replica import ReplicaContext, WritableReplica
+from cordwood.storage import DamagedLog, Hold, Log, LogView, StaleView
 from cordwood.storage.reserve import is_full
 from cordwood.storage.rolling import SEGMENTS_PER_LIMIT
 from cordwood_client.errors import (
-    CordwoodError,
-    NotEnoughReplicas,
-    NotEnoughReplicasAfterAppend,
-    NotLeaderOrFollower,
     StorageError,
 )
 
@@ -40,49 +30,19 @@ _INLINE_BYTES = 4 << 20
 _MAX_SHARES_OF_CAP = 16  # So that one busy partition among a thousand does not get ten thousand segments.
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaContext:
-    """What all the replicas of a broker share."""
-
-    metadata: MetadataCache
-    clock: BrokerClock
-    threads: Threads
-    cleaner: Cleaner
-    group_commit: GroupCommit
-    on_news: Callable[[], None]
-    """Called when a replica finds damage, has its log cut, or loses its disk."""
-
-
-class Replica:
+class Replica(WritableReplica):
     def __init__(self, partition: PartitionId, log: Log, context: ReplicaContext) -> None:
-        self.partition = partition
-        self.log = log
-        self.state = context.metadata.state(partition)
-        self.leadership: Leadership | None = None
-        """Set only while `state` names this process, and in its epoch. Check it again after each `await`."""
+        super().__init__(partition, log, context)
         self.damaged = False
         self.erasers: list[Eraser] = []
         """Of the erasures under way. What they cover is not copied in."""
         self.unapplied_erasers: list[Eraser] = []
         """Those that this broker has yet to carry out. What they cover is not served."""
-        self.rooms: tuple[Room, ...] = ()
-        """Where a hold refuses writes at a size limit: the partition's, then any that its topic shares."""
         self._limits_changed_ms = -MIN_RECLAIM_LAG_MS
-        self._lacks_quorum = len(self.state.isr) < self.state.min_isr(log.config)
-        self._context = context
-        self.cleaner_state = self._adopt()
-        self.flusher = Flusher(
-            log, context.metadata.broker_config, context.clock.wall, context.group_commit, self.advance
-        )
-        self.commit_watchers = Watchers()
-        """Called when the high watermark rises or the role changes."""
-        self.append_watchers = Watchers()
         self.offered_starts: dict[int, float] = {}
         """Offsets lately given out as the earliest, and until when each stays fetchable."""
         self.disk_lock = asyncio.Lock()
         """Held across each change of role or of the log's end that has to wait for the disk."""
-        self._acks: list[tuple[int, int, asyncio.Future[None]]] = []
-        self._ack_order = itertools.count()
 
     @property
     def knows_its_end(self) -> bool:
@@ -206,56 +166,6 @@ class Replica:
         """Cut or reset the log, which blocks. Call it inside `cleaner_paused`."""
         await self._context.threads.run(change)
 
-    def resign(self, error: CordwoodError | None = None) -> None:
-        self.leadership = None
-        self.cleaner_state.leading = False
-        self._fail_acks(error or self._not_leader())
-        self.commit_watchers.notify()
-        self.append_watchers.notify()
-
-    def append(self, batch: Writable, *, needs_quorum: bool) -> Appended:
-        (outcome,) = self.append_all([batch], needs_quorum=needs_quorum)
-        if isinstance(outcome, CordwoodError):
-            raise outcome
-        return outcome
-
-    def append_all(
-        self, batches: Sequence[Writable], *, needs_quorum: bool
-    ) -> Sequence[Appended | CordwoodError]:
-        """An outcome for each batch. Raises if this replica can take none."""
-        if self.leadership is None:
-            raise self._not_leader()
-        if needs_quorum and self._lacks_quorum:
-            raise NotEnoughReplicas(self._shortage())
-        try:
-            outcomes = self.log.append_all(batches)
-        finally:
-            if not self.flusher.note_write():
-                self.advance()
-        self.append_watchers.notify()
-        return outcomes
-
-    def append_restored(self, data: memoryview, leadership: Leadership) -> None:
-        """Verified batches that keep their offsets, and bear the epoch of `leadership`."""
-        if self.leadership is not leadership:
-            raise self._not_leader()
-        try:
-            self.log.append_copied(data[seek(data, offset=self.log.end_offset)[0] :], self.log.epochs)
-        finally:
-            self.flusher.note_write()
-            self.advance()
-        self.append_watchers.notify()
-
-    def committed(self, offset: int) -> asyncio.Future[None] | None:
-        """A future for the high watermark reaching `offset` in this epoch, or None if it has."""
-        if self.leadership is None:
-            raise self._not_leader()
-        if self.log.high_watermark >= offset:
-            return None
-        future = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._acks, (offset, next(self._ack_order), future))
-        return future
-
     async def await_commit(self, offset: int, seconds: float) -> None:
         """Wait for the high watermark to reach `offset`, in any role. Gives up quietly."""
         deadline = self._context.clock.monotonic() + seconds
@@ -263,33 +173,6 @@ class Replica:
             with Waiter() as waiter:
                 waiter.watch(self.commit_watchers)
                 await waiter.wait(left)
-
-    def advance(self) -> None:
-        """Raise the high watermark as far as the in-sync replicas allow."""
-        log = self.log
-        if log.failure:
-            if self.leadership:
-                self.resign(StorageError(log.failure))
-            self._context.on_news()
-        elif self.leadership:
-            self.commit_to(
-                self.leadership.high_watermark(self.state, self.flusher.durable_offset, log.config)
-            )
-            if self._acks and self._lacks_quorum:
-                self._fail_acks(NotEnoughReplicasAfterAppend(self._shortage()))
-
-    def commit_to(self, offset: int) -> None:
-        log = self.log
-        rises = log.high_watermark < offset and log.high_watermark < log.end_offset
-        if rises:
-            log.advance_high_watermark(offset)
-        while self._acks and self._acks[0][0] <= log.high_watermark:
-            future = heapq.heappop(self._acks)[2]
-            if not future.done():
-                future.set_result(None)
-        if rises:
-            self._context.cleaner.note_commit(self.cleaner_state)
-            self.commit_watchers.notify()
 
     def is_cached(self, offset: int, max_bytes: int = 1 << 20) -> bool:
         """Whether a read from `offset` is quick enough for the event loop."""
@@ -358,10 +241,6 @@ class Replica:
             room = Room(Cause.SIZE.value, NEVER if limit_bytes is None else limit_bytes, held_bytes)
             self.rooms = (room, *self.rooms[1:]) if cap is not None else (room,)
 
-    def _adopt(self) -> CleanerState:
-        """Until `observe` has taken in the metadata, nothing is compacted, and no tombstone may go."""
-        return self._context.cleaner.adopt(self.partition, self.log, removable_below=0, undoable_until_ms=1)
-
     def _close_log(self, reason: str, save: bool) -> None:
         try:
             if save and self.log.has_unsaved_state:
@@ -374,27 +253,6 @@ class Replica:
             self.log.sync()  # The next start finds the records without the state.
         finally:
             self.log.close(reason)
-
-    def _fail_acks(self, error: CordwoodError) -> None:
-        acks, self._acks = self._acks, []
-        for _, _, future in acks:
-            if not future.done():
-                future.set_exception(error)
-                future.exception()  # Nobody may be waiting any more, which is no cause for a warning.
-
-    def _not_leader(self) -> CordwoodError:
-        if self.log.failure:
-            return StorageError(self.log.failure)
-        node_id = self._context.metadata.node_id
-        return NotLeaderOrFollower(
-            f"Broker {node_id} does not lead {self.log.name}. Ask for the metadata again."
-        )
-
-    def _shortage(self) -> str:
-        return (
-            f"{self.log.name} has {len(self.state.isr)} in-sync replica(s), but min.insync.replicas is "
-            f"{self.log.config.min_insync_replicas}. Bring its other brokers back, or lower the setting."
-        )
 
 
 async def await_commits(replicas: Iterable[Replica], seconds: float) -> None:

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from cordwood.cleaner import PartitionId
 from cordwood.config import resolve_topic
 from cordwood.controller.topics import NewTopic, check_name
-from cordwood.metadata.cache import INTERNAL_TOPICS
+from cordwood.metadata.cache import INTERNAL_TOPICS, MetadataDelta
 from cordwood.node.node import Node
 from cordwood.node.topics import ensure_topic
 from cordwood.platform import BrokerClock
@@ -24,7 +23,8 @@ from cordwood.service.access import (
     authorize_auto_creation,
 )
 from cordwood.service.monitoring.traffic import Traffic
-from cordwood.storage import Appended, admission_rules
+from cordwood.storage import admission_rules
+from cordwood.storage.writable_log import Appended
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequiredAcks,
@@ -40,41 +40,46 @@ _FLAGS_AT = CHECKSUMMED_FROM + 1
 """The low byte of a batch's attributes."""
 
 
-@dataclass(slots=True)
 class Produced:
-    base_offset: int
-    log_append_time: int | None
-    log_start_offset: int
-    commit: asyncio.Future[None] | None
-    """Still to be waited for, with `acknowledged`."""
+    def __init__(
+        self,
+        base_offset: int,
+        log_append_time: int | None,
+        log_start_offset: int,
+        commit: asyncio.Future[None] | None,
+    ) -> None:
+        self.base_offset = base_offset
+        self.log_append_time = log_append_time
+        self.log_start_offset = log_start_offset
+        self.commit = commit
+        """Still to be waited for."""
 
     async def acknowledged(self, timeout_ms: int) -> None:
-        if (commit := self.commit) is None:
-            return None
-        if commit.done():  # One sync commits many batches.
-            return commit.result()
-        timer = commit.get_loop().call_later(timeout_ms / 1000, _time_out, commit, timeout_ms)
-        try:
-            await commit
-        finally:
-            timer.cancel()
+        if (commit := self.commit) is not None:
+            timer = commit.get_loop().call_later(timeout_ms / 1000, self.time_out, timeout_ms)
+            try:
+                await commit
+            finally:
+                timer.cancel()
 
-
-def _time_out(commit: asyncio.Future[None], timeout_ms: int) -> None:
-    if not commit.done():
-        commit.set_exception(
-            RequestTimedOut(
-                f"The batch was written, but was not durable on every in-sync replica within "
-                f"{timeout_ms} ms. It may still become so: retry with idempotence on."
+    def time_out(self, timeout_ms: int) -> None:
+        if self.commit is not None and not self.commit.done():
+            self.commit.set_exception(
+                RequestTimedOut(
+                    f"The batch was written, but was not durable on every in-sync replica within "
+                    f"{timeout_ms} ms. It may still become so: retry with idempotence on."
+                )
             )
-        )
 
 
 class Writes:
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._node, self._clock, self._budget = node, node.clock, node.budget
         self.traffic = Traffic(node.metadata, node.env.clock)
         """Counts records."""
+        self._led: dict[tuple[str, int], Replica] = {}
+        """Those that were written to since the metadata last changed, by their topic's name."""
+        node.metadata.listeners.append(self._forget_led)
 
     def append(
         self,
@@ -112,8 +117,8 @@ class Writes:
             replica = self.leader(principal, topic, partition, acks)
         except CordwoodError as error:
             return [error.with_traceback(None)] * len(batches)
-        began = self.traffic.latency.wants_sample and self._node.clock.monotonic()
-        clock, rules = self._node.clock, replica.log.admission_rules
+        clock, rules = self._clock, replica.log.admission_rules
+        began = self.traffic.latency.wants_sample and clock.monotonic()
         admitted, refused, now_ms = [], {}, clock.now_ms()
         shifts = clock.offset_ms and not keep_timestamps
         for place, batch in enumerate(batches):
@@ -142,7 +147,10 @@ class Writes:
         """Where `append` would write. Raises as it does."""
         _check_request(principal, topic, acks)
         node = self._node
-        replica = node.replicas.leader(node.metadata.partition(topic, partition))
+        replica = self._led.get((topic, partition))
+        if replica is None or replica.leadership is None:
+            replica = node.replicas.leader(node.metadata.partition(topic, partition))
+            self._led[topic, partition] = replica
         if acks != ACKS_ALL and not node.metadata.store.has_lease:
             raise NotLeaderOrFollower(
                 f"Broker {node.node_id} has lost touch with etcd, so it may no longer lead "
@@ -154,12 +162,6 @@ class Writes:
         """The timestamp for a record that comes without one."""
         return self._node.clock.now_ms()
 
-    @property
-    def may_be_early(self) -> bool:
-        """False if `is_early` would be for every write."""
-        node = self._node
-        return node.identity.clustered or not node.replicas.is_settled or node.budget.is_worth_waiting_for
-
     def is_early(self, topic: str, partition: int) -> bool:
         """Whether a write would be refused, although leadership or room under the budget is on its way.
 
@@ -167,11 +169,12 @@ class Writes:
         without idempotence they would be stored out of order.
         """
         node = self._node
-        known = node.metadata.topics.get(topic)
-        place = PartitionId(known.id if known else "", partition)
-        if (replica := node.replicas.held.get(place)) and replica.leadership:
-            return node.budget.is_worth_waiting_for
-        return node.identity.clustered or node.replicas.is_opening(place)
+        if (replica := self._led.get((topic, partition))) is None or replica.leadership is None:
+            known = node.metadata.topics.get(topic)
+            place = PartitionId(known.id if known else "", partition)
+            if (replica := node.replicas.held.get(place)) is None or replica.leadership is None:
+                return node.identity.clustered or node.replicas.is_opening(place)
+        return self._budget.is_worth_waiting_for
 
     async def await_readiness(self, partitions: Sequence[tuple[str, int]]) -> None:
         """Act on any election that another broker can have told of, and wait for room that is being made."""
@@ -202,29 +205,35 @@ class Writes:
         authorize(principal, AclOperation.IDEMPOTENT_WRITE, CLUSTER)
         return await self._node.new_producer_id()
 
+    def _forget_led(self, _: MetadataDelta) -> None:
+        self._led.clear()
+
     def _write(
         self, replica: Replica, batches: list[Writable], acks: int, began: float
     ) -> list[Produced | CordwoodError]:
-        log, volume = replica.log, self.traffic.by_topic_id[replica.partition.topic_id]
-        appended = replica.append_all(batches, needs_quorum=acks == ACKS_ALL)
-        end_offset = 0
-        for batch, each in zip(batches, appended, strict=True):
+        log, appended = replica.log, replica.append_all(batches, acks == ACKS_ALL)
+        end_offset = count = size = 0
+        for at, each in enumerate(appended):
             if isinstance(each, Appended):
-                end_offset = max(end_offset, each.next_offset)
-                volume.count += each.next_offset - each.base_offset
-                volume.size_bytes += len(batch)
+                done = each
+                end_offset = max(end_offset, done.next_offset)
+                count += done.next_offset - done.base_offset
+                size += len(batches[at])
+        volume = self.traffic.by_topic_id[replica.partition.topic_id]
+        volume.count += count
+        volume.size_bytes += size
         commit = replica.committed(end_offset) if acks == ACKS_ALL and end_offset else None
         if began and end_offset:
             self.traffic.latency.sample(began, commit)
-        is_dated_here = log.config.log_append_time
-        return [
-            Produced(
-                each.base_offset, each.max_timestamp if is_dated_here else None, log.start_offset, commit
-            )
-            if isinstance(each, Appended)
-            else each
-            for each in appended
-        ]
+        outcomes: list[Produced | CordwoodError] = []
+        for each in appended:
+            if isinstance(each, Appended):
+                done = each
+                append_time = done.max_timestamp if log.config.log_append_time else None
+                outcomes.append(Produced(done.base_offset, append_time, log.start_offset, commit))
+            else:
+                outcomes.append(each)
+        return outcomes
 
 
 def _check_request(principal: Principal, topic: str, acks: int) -> None:

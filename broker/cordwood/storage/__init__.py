@@ -5,7 +5,7 @@ from cordwood.storage.data_directory import DataDirectory, Folder, MetaPropertie
 from cordwood.storage.epochs import Epochs
 from cordwood.storage.hold import Hold, Timeline
 from cordwood.storage.ledger import Ledger
-from cordwood.storage.log import Appended, Log
+from cordwood.storage.log import Log
 from cordwood.storage.producers import AbortedTransaction, ProducerState, ProducerStates, aborted_between
 from cordwood.storage.recovery import Recovered, open_log
 from cordwood.storage.repair import find_damage, repair_log
@@ -13,6 +13,7 @@ from cordwood.storage.rewrite import Rewrite
 from cordwood.storage.scanner import Chunk, Damage, DamagedLog
 from cordwood.storage.segment import Segment, StaleView
 from cordwood.storage.view import BatchPosition, LogView, TimedOffset
+from cordwood.storage.writable_log import Appended
 
 __all__ = [
     "AbortedTransaction",

@@ -82,13 +82,13 @@ def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> Remem
             f"Producer {header.producer_id} has a transaction open here, so it cannot write outside one. "
             "Commit or abort first."
         )
-    expected = 0
+    expected, sequence = 0, header.base_sequence
     if header.producer_epoch == producer.epoch and producer.batches:
         for batch in producer.batches:
-            if batch.first_sequence == header.base_sequence and batch.last_sequence == header.last_sequence:
+            if batch.first_sequence == sequence and batch.last_sequence == header.last_sequence:
                 return batch
         expected = (producer.batches[-1].last_sequence + 1) % _SEQUENCE_MODULUS
-    if header.base_sequence != expected:
+    if sequence != expected:
         raise OutOfOrderSequenceNumber(
             f"Producer {header.producer_id} sent sequence number {header.base_sequence} where {expected} was "
             "due. Send the missing batches first, or start again with a new producer id."
@@ -143,12 +143,12 @@ class ProducerStates:
     def copy(self) -> "ProducerStates":
         return ProducerStates(self.by_id, self.aborted, self.undo)
 
-    def record(self, header: BatchHeader, marker: Marker | None, wall_ms: int) -> None:
-        """Take note of a batch that is now in the log."""
-        base_offset, _, _, _, _, attributes, delta, _, timestamp, producer_id, epoch, sequence, count = header
+    def record(self, header: BatchHeader, base_offset: int, marker: Marker | None, wall_ms: int) -> None:
+        """Take note of a batch that is now in the log, at that offset."""
+        _, _, _, _, _, attributes, delta, _, timestamp, producer_id, epoch, sequence, count = header[:]
         last_offset, before = base_offset + delta, self.by_id.get(producer_id)
         self.undo.append(_new(Undo, (base_offset, producer_id, before)))
-        known_epoch, batches, _, _, began, coordinator_epoch = before or _UNKNOWN
+        known_epoch, batches, _, _, began, coordinator_epoch = (before or _UNKNOWN)[:]
         batches, start = batches if known_epoch == epoch else (), began
         if attributes & CONTROL:
             start, coordinator_epoch = -1, marker.coordinator_epoch if marker else coordinator_epoch
@@ -172,8 +172,8 @@ class ProducerStates:
             self.undo.popleft()
         stable = min(high_watermark, *self._open.values()) if self._open else high_watermark
         # A transaction stays open to readers until its marker is committed too.
-        for _, _, before in self.undo:
-            if before is not None and 0 <= before.transaction_start < stable:
+        for each in self.undo:
+            if (before := each.before) is not None and 0 <= before.transaction_start < stable:
                 stable = before.transaction_start
         return stable
 

@@ -9,7 +9,7 @@ def note_producers(data: memoryview, producers: ProducerStates, wall_ms: int) ->
     for position, header in iter_headers(data):
         if header.producer_id >= 0:
             marker = read_marker(data[position : position + header.size]) if header.is_control else None
-            producers.record(header, marker, wall_ms)
+            producers.record(header, header.base_offset, marker, wall_ms)
 
 
 def with_epochs_of(data: memoryview, epochs: Epochs) -> Epochs:

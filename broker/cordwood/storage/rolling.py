@@ -66,14 +66,13 @@ class RollLimits:
         jitter_ms = (
             self._jitter_ms and crc32(b"%a %d" % (active.files.path, active.first_write_ms)) % self._jitter_ms
         )
-        span = summary.next_offset - active.base_offset + incoming.last_offset_delta
+        last_offset = max(summary.next_offset, incoming.base_offset) + incoming.last_offset_delta
         return (
             summary.size + size > self._max_bytes
             or age_ms > self._max_ms - jitter_ms
             or summary.sparse_entries + entries >= self._offset_entries
             or len(active.sparse_index().times) + entries * TIME_ENTRY.size >= self._time_index_bytes
-            or span > MAX_RELATIVE_OFFSET
-            or incoming.last_offset - active.base_offset > MAX_RELATIVE_OFFSET
+            or last_offset - active.base_offset > MAX_RELATIVE_OFFSET
         )
 
     def takes_all(self, active: Segment, headers: Sequence[BatchHeader], size: int, now_ms: int) -> bool:
