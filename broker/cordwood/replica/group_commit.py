@@ -59,6 +59,7 @@ class GroupCommit:
 
     def join(self, log: Log, done: Done) -> bool:
         """False if the log has to be synced by itself."""
+        self._directory.syncs.requests += 1
         if self._current is None:
             is_crowded = self.lone_syncs >= MAX_LONE_SYNCS and not self._is_wanted
             if is_crowded and 0 < (log.unjournaled_bytes or 0) <= MAX_TAIL_BYTES:

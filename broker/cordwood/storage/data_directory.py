@@ -21,7 +21,7 @@ from cordwood.storage.journal import Journal, replay, unreplayed
 from cordwood.storage.ledger import Ledger, read_ledger, replace_ledger, salvage_ledger
 from cordwood.storage.loose_files import base_offset_of, batch_files, erase_in_file, may_hold
 from cordwood.storage.reserve import Reserve
-from cordwood.storage.segment import DAMAGED_SUFFIX, LOG_SUFFIX, OVERLAP_SUFFIX, LogDirectory
+from cordwood.storage.segment import DAMAGED_SUFFIX, LOG_SUFFIX, OVERLAP_SUFFIX, LogDirectory, SyncCount
 from cordwood_client.errors import StorageError
 
 logger = logging.getLogger(__name__)
@@ -86,6 +86,7 @@ class DataDirectory:
         self.fs = fs = MeteredFileSystem(fs)
         self.budget = DiskBudget(self.fs)
         self.path = path
+        self.syncs = SyncCount()
         self._index_cache = IndexCache()
         self.reserve = Reserve(fs)
         self._logs: set[Path] = set()
@@ -247,7 +248,7 @@ class DataDirectory:
         return self.log_directory_at(path)
 
     def log_directory_at(self, path: Path) -> LogDirectory:
-        return LogDirectory(self.fs, path, self._index_cache, self.reserve, self.budget)
+        return LogDirectory(self.fs, path, self._index_cache, self.reserve, self.budget, self.syncs)
 
     def sync(self) -> None:
         self.fs.sync_directory(self.path)

@@ -10,6 +10,8 @@ from cordwood.storage.segment import Segment
 _WRITEBACK_BYTES = 1 << 20
 _MAX_QUEUED_BYTES = 2 << 20
 """A producer's sync waits behind all that the disk has yet to write."""
+_MAX_QUEUED_WHILE_ALONE_BYTES = 32 << 20
+"""Until a producer first asks for a sync. Frequent syncs slow the cleaner down."""
 
 
 class Rewrite:
@@ -25,6 +27,7 @@ class Rewrite:
         log.directory.fs.remove(self._path)
         self._file = log.directory.fs.open(self._path, write=True)
         self._written_back = self._synced = 0
+        self._earlier_syncs = log.directory.syncs.requests
 
     def __enter__(self) -> "Rewrite":
         return self
@@ -44,7 +47,9 @@ class Rewrite:
         if len(data):
             self._log.directory.reserve.refill()
             self._log.directory.budget.admit_rewrite(len(data))
-            if self._written_back - self._synced >= _MAX_QUEUED_BYTES:
+            is_alone = self._log.directory.syncs.requests == self._earlier_syncs
+            most = _MAX_QUEUED_WHILE_ALONE_BYTES if is_alone else _MAX_QUEUED_BYTES
+            if self._written_back - self._synced >= most:
                 self._file.sync()
                 self._synced = self._written_back
             self._file.write(self._new.size, data)

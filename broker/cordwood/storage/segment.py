@@ -41,6 +41,13 @@ class StaleView(Exception):
     """A segment was removed or rewritten after the view of its log was taken. Take a new view."""
 
 
+@dataclass(slots=True)
+class SyncCount:
+    """How often the logs of one disk have asked for a sync, which tells whether writers wait for it."""
+
+    requests: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class LogDirectory:
     fs: FileSystem
@@ -48,6 +55,7 @@ class LogDirectory:
     index_cache: IndexCache
     reserve: Reserve
     budget: DiskBudget = field(default_factory=DiskBudget)
+    syncs: SyncCount = field(default_factory=SyncCount)
 
     def segment_path(self, base_offset: int, suffix: str = LOG_SUFFIX) -> Path:
         return self.path / f"{base_offset:020d}{suffix}"

@@ -3,10 +3,13 @@ import errno
 
 import pytest
 
+from cordwood.records import stamp
 from cordwood.replica import group_commit
 from cordwood.service.access import ANONYMOUS
+from cordwood.storage.rewrite import Rewrite
 from cordwood_client.errors import StorageError
 from support.faults import crashes_during
+from support.logs import encoded
 from support.waiting import PATIENCE_SECONDS
 from support.world import DATA, World
 
@@ -156,3 +159,16 @@ async def test_only_the_records_of_a_log_that_cannot_be_synced_are_kept_for_the_
 async def test_a_clean_stop_leaves_no_journal(world):
     await world.stop()
     assert journals(world) == []
+
+
+@pytest.mark.parametrize(("others_write", "syncs"), [(False, 0), (True, 2)])
+async def test_a_rewrite_is_synced_in_steps_only_while_writers_wait_for_the_disk(world, others_write, syncs):
+    log, synced = world.log("t"), []
+    world.fs.hooks.append(lambda call: call.kind == "sync" and synced.append(call.path.suffix))
+    with Rewrite(log, [log.active]) as rewrite:
+        if others_write:
+            await world.produce("t", (b"k", b"v"), partition=1)
+        for offset in range(5):
+            stamp(batch := encoded((b"k", bytes(1 << 20))), offset, 0)
+            rewrite.append(batch)
+    assert synced.count(".cleaned") == syncs
