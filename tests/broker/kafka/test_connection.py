@@ -7,6 +7,7 @@ import random
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -266,6 +267,21 @@ def test_a_write_that_is_not_synced_in_time_is_reported(start):
     broker.disk.may_sync.clear()
     reply = broker.connect().call("produce", 9, **{**produce_request("t", SMALL), "timeout": 20})
     assert reply["responses"][0]["partition_responses"][0]["error_code"] == 7
+
+
+@pytest.mark.parametrize("first_timeout_ms", [500, FOREVER_MS])
+def test_a_write_has_its_own_timeout_whatever_that_of_an_earlier_one(start, first_timeout_ms):
+    def error_code(timeout_ms):
+        reply = wire.call("produce", 9, **{**produce_request("t", SMALL), "timeout": timeout_ms})
+        return reply["responses"][0]["partition_responses"][0]["error_code"]
+
+    broker = start()
+    wire = broker.connect()
+    eventually(lambda: error_code(first_timeout_ms) == 0)
+    broker.disk.may_sync.clear()
+    began = time.monotonic()
+    assert error_code(1000) == 7
+    assert time.monotonic() - began > 0.9
 
 
 def test_a_silent_connection_is_closed_even_in_the_middle_of_a_frame(start):
