@@ -28,7 +28,7 @@ loops = [
 ]
 typed = [extension(types.with_suffix(".py"), "-O2") for types in sorted(BROKER.rglob("*.pxd"))]
 # A module must do the same whether or not it is compiled.
-AS_IN_PYTHON = {"annotation_typing": False, "overflowcheck": True, "binding": False, "auto_pickle": False}
+AS_IN_PYTHON = {"annotation_typing": False, "overflowcheck": True, "auto_pickle": False}
 
 modules = cythonize(loops) + cythonize(typed, include_path=[str(BROKER)], compiler_directives=AS_IN_PYTHON)
 for module in modules:
