@@ -191,7 +191,7 @@ def _append(
 ) -> Sequence[Outcome]:
     (transactional_id, acks, _), writes = request.terms, service.writes
     if transactional_id is None:
-        return writes.append_all(principal, topic, index, batches, acks)
+        return writes.append_all(principal, topic, index, batches, acks, pipelined=True)
     outcomes: list[Outcome] = []
     for batch in batches:
         try:

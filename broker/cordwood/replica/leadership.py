@@ -12,6 +12,9 @@ Credential = tuple[int, int]
 A fetch may be delayed for any time. It admits its sender only while neither has changed.
 """
 
+RETRY_WINDOW_SECONDS = 10
+"""How long after a refusal its batch is expected again."""
+
 
 @dataclass(slots=True)
 class FollowerProgress:
@@ -35,6 +38,13 @@ class Leadership:
     """Only from fetches of this epoch whose log agreed with ours (KIP-101)."""
     proposed: PartitionState | None = None
     """A change of the in-sync set that may or may not have been stored. At most one at a time (KIP-497)."""
+    refused_at: float | None = None
+    """When a write was last refused with a retriable error, here or by the leader before."""
+
+    def expects_retries(self, now: float) -> bool:
+        if self.refused_at is not None and now >= self.refused_at + RETRY_WINDOW_SECONDS:
+            self.refused_at = None
+        return self.refused_at is not None
 
     def note_fetch(self, node: int, credential: Credential, offset: int, log_end: int, now: float) -> None:
         """`offset` is where the follower's durable log ends, and agrees with ours."""

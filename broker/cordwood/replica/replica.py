@@ -145,7 +145,10 @@ class Replica(WritableReplica):
                 await self._context.threads.run(self.log.begin_epoch, epoch)
             if self.is_elected and self.state.epoch == epoch:
                 self.follow_arrivals()
-                self.leadership = Leadership(epoch, self.log.end_offset, self._context.clock.monotonic())
+                now = self._context.clock.monotonic()
+                self.leadership = Leadership(
+                    epoch, self.log.end_offset, now, refused_at=now if epoch else None
+                )
                 self.cleaner_state.leading = True
                 self.advance()
                 self._context.cleaner.wake(self.cleaner_state)

@@ -17,9 +17,10 @@ cdef class Writes:
     cdef object _node, _clock, _budget
     cdef dict _led
 
-    @cython.locals(replica=WritableReplica, admitted=list, refused=dict, place=Py_ssize_t)
+    @cython.locals(replica=WritableReplica, admitted=list, refused=dict, place=Py_ssize_t, expects_retries=bint)
     cpdef list append_all(
-        self, principal, topic, partition, batches, acks, bint in_transaction=*, bint keep_timestamps=*
+        self, principal, topic, partition, batches, acks,
+        bint pipelined=*, bint in_transaction=*, bint keep_timestamps=*
     )
 
     @cython.locals(replica=WritableReplica)

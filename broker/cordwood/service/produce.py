@@ -24,11 +24,13 @@ from cordwood.service.access import (
 )
 from cordwood.service.monitoring.traffic import Traffic
 from cordwood.storage import admission_rules
+from cordwood.storage.producers import skips_sequence
 from cordwood.storage.writable_log import Appended
 from cordwood_client.errors import (
     CordwoodError,
     InvalidRequiredAcks,
     InvalidTopic,
+    NotEnoughReplicas,
     NotLeaderOrFollower,
     RequestTimedOut,
     TransactionalIdAuthorizationFailed,
@@ -38,6 +40,10 @@ ACKS_ALL = -1
 _WALL_TIME_WINDOW_MS = 60_000
 _FLAGS_AT = CHECKSUMMED_FROM + 1
 """The low byte of a batch's attributes."""
+
+
+class _SequenceGap(NotEnoughReplicas):
+    """Kafka has no error for it. Every client answers this one by sending its batches again, in order."""
 
 
 class Produced:
@@ -93,7 +99,7 @@ class Writes:
     ) -> Produced:
         """Check and write one batch at once, so that batches land in the order of the calls."""
         (outcome,) = self.append_all(
-            principal, topic, partition, [batch], acks, in_transaction, keep_timestamps
+            principal, topic, partition, [batch], acks, False, in_transaction, keep_timestamps
         )
         if isinstance(outcome, CordwoodError):
             raise outcome
@@ -106,12 +112,14 @@ class Writes:
         partition: int,
         batches: Sequence[Buffer],
         acks: int,
+        pipelined: bool = False,
         in_transaction: bool = False,
         keep_timestamps: bool = False,
     ) -> list[Produced | CordwoodError]:
         """What `append` would return or raise for each in turn, for less work. They share one `commit`.
 
         The errors have no traceback, which would keep a request's bytes alive while its reply is owed.
+        `pipelined` says that the producer may send a batch before the one before it is answered.
         """
         try:
             replica = self.leader(principal, topic, partition, acks)
@@ -119,8 +127,12 @@ class Writes:
             return [error.with_traceback(None)] * len(batches)
         clock, rules = self._clock, replica.log.admission_rules
         began = self.traffic.latency.wants_sample and clock.monotonic()
-        admitted, refused, now_ms = [], {}, clock.now_ms()
+        admitted: list[Writable] = []
+        refused, now_ms = {}, clock.now_ms()
         shifts = clock.offset_ms and not keep_timestamps
+        leadership = replica.leadership
+        assert leadership
+        expects_retries = leadership.refused_at is not None and leadership.expects_retries(clock.monotonic())
         for place, batch in enumerate(batches):
             try:
                 checked = admit(_in_broker_time(batch, clock) if shifts else batch, rules, now_ms)
@@ -129,19 +141,25 @@ class Writes:
                         f"The batch for {rules.partition} is transactional, "
                         "but its request has no transactional id."
                     )
+                if expects_retries and pipelined:
+                    _require_no_gap(replica, admitted, checked)
                 if replica.rooms:
                     take_room(replica.rooms, len(checked), replica.log.name, replica.log.hold.slowest)
                 admitted.append(checked)
             except CordwoodError as error:
                 refused[place] = error.with_traceback(None)
+                expects_retries |= error.retriable
         try:
             outcomes = self._write(replica, admitted, acks, began) if admitted else []
         except CordwoodError as error:
             outcomes = [error.with_traceback(None)] * len(admitted)
-        if not refused:
-            return outcomes
-        written = iter(outcomes)
-        return [refused.get(place) or next(written) for place in range(len(batches))]
+        if refused:
+            written = iter(outcomes)
+            outcomes = [refused.get(place) or next(written) for place in range(len(batches))]
+        for outcome in outcomes:
+            if not isinstance(outcome, (Produced, _SequenceGap)) and outcome.retriable:
+                leadership.refused_at = clock.monotonic()
+        return outcomes
 
     def leader(self, principal: Principal, topic: str, partition: int, acks: int) -> Replica:
         """Where `append` would write. Raises as it does."""
@@ -242,6 +260,20 @@ def _check_request(principal: Principal, topic: str, acks: int) -> None:
         raise InvalidRequiredAcks(f"acks must be 0, 1 or all (-1), not {acks}.")
     if topic in INTERNAL_TOPICS:
         raise InvalidTopic(f"Cannot append to internal topic {topic}. Only the broker writes there.")
+
+
+def _require_no_gap(replica: Replica, admitted: list[Writable], batch: Writable) -> None:
+    """Make a batch wait that has overtaken the retry of an earlier one.
+
+    The log would call it out of order, upon which librdkafka renumbers all its batches, and so doubles those
+    that other partitions hold unanswered. Or, from a new producer, the log would take it first.
+    """
+    header, previous = read_header(batch), read_header(admitted[-1]) if admitted else None
+    if skips_sequence(replica.log.producers.by_id.get(header.producer_id), previous, header):
+        raise _SequenceGap(
+            f"{replica.log.name} still lacks the batch that producer {header.producer_id} sent before "
+            f"sequence number {header.base_sequence}. Send that one again, and then this one."
+        )
 
 
 def _in_broker_time(batch: Buffer, clock: BrokerClock) -> Buffer:

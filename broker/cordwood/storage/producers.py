@@ -96,6 +96,21 @@ def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> Remem
     return None
 
 
+def skips_sequence(producer: ProducerState | None, previous: BatchHeader | None, header: BatchHeader) -> bool:
+    """Whether an earlier batch of its producer is missing. `previous` is about to be appended before it."""
+    if header.producer_id < 0 or (producer and header.producer_epoch < producer.epoch):
+        return False
+    due = [0]
+    if producer and header.producer_epoch == producer.epoch and producer.batches:
+        due = [producer.batches[-1].last_sequence + 1]
+    if previous and (previous.producer_id, previous.producer_epoch) == (
+        header.producer_id,
+        header.producer_epoch,
+    ):
+        due.append(previous.last_sequence + 1)
+    return all(0 < (header.base_sequence - each) % _SEQUENCE_MODULUS < _SEQUENCE_MODULUS // 2 for each in due)
+
+
 def are_new_and_in_turn(by_id: Mapping[int, ProducerState], headers: Sequence[BatchHeader]) -> bool:
     """True only if `find_duplicate` would pass each of these batches, once those before it are recorded."""
     first = headers[0]

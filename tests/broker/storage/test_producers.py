@@ -1,10 +1,12 @@
 import pytest
 
-from cordwood.records import encode_marker
+from cordwood.records import encode_marker, read_header
 from cordwood.storage import aborted_between
+from cordwood.storage.producers import skips_sequence
 from cordwood_client.errors import InvalidProducerEpoch, OutOfOrderSequenceNumber
 from support.clock import START_MS, ManualClock
 from support.logs import commit, new_log, recover
+from support.record_batches import batch
 
 
 @pytest.fixture
@@ -107,3 +109,23 @@ def test_a_producer_that_was_seen_before_the_clock_went_back_still_expires():
     assert send(log, 0) == 0
     log.expire_producers(START_MS)
     assert send(log, 0) == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "epoch", "sequence", "skips"),
+    [
+        (5, 1, 6, False),
+        (5, 1, 7, True),
+        (5, 1, 2, False),  # A retry.
+        (5, 0, 9, False),  # Fenced.
+        (5, 2, 0, False),
+        (5, 2, 1, True),
+        (2**31 - 1, 1, 0, False),
+        (2**31 - 1, 1, 1, True),
+        (0, 1, 2**31 - 1, False),
+    ],
+)
+def test_a_gap_is_told_from_a_retry_and_from_a_new_epoch(log, stored, epoch, sequence, skips):
+    send(log, stored, epoch=1)
+    header = read_header(batch(0, ("k", "v"), producer_id=1, producer_epoch=epoch, base_sequence=sequence))
+    assert skips_sequence(log.producers.by_id[1], None, header) == skips

@@ -1,0 +1,37 @@
+"""A producer's batch may overtake the retry of the one before it. Neither is then lost or doubled."""
+
+import time
+
+import pytest
+
+from cordwood_client.blocking import Admin
+from support.record_batches import batch
+from support.wire import Wire
+
+NOT_LEADER, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER = 6, 19, 45
+
+
+def send(broker, sequence):
+    record = ("k", str(sequence), int(time.time() * 1000))
+    with Wire(broker.address) as wire:
+        reply = wire.produce("t", batch(0, record, producer_id=7, producer_epoch=0, base_sequence=sequence))
+    return reply["error_code"]
+
+
+@pytest.mark.parametrize("written", [0, 2], ids=["a new producer", "a known one"])
+def test_a_new_leader_has_a_batch_wait_for_the_one_that_the_old_leader_refused(cluster, written):
+    cluster.create_topic("t", [[1, 2]])
+    assert [send(cluster[1], each) for each in range(written)] == [0] * written
+    with Admin(cluster[1].address) as admin:
+        admin.reassign_partitions({("t", 0): [2]})
+    cluster.await_state("t", leader=2)
+    cluster.catch_up(1)
+    assert send(cluster[1], written) == NOT_LEADER
+    assert send(cluster[2], written + 1) == NOT_ENOUGH_REPLICAS
+    assert [send(cluster[2], written + each) for each in (0, 1, 0)] == [0, 0, 0]
+    assert [int(each.value) for each in cluster.records(2, "t")] == list(range(written + 2))
+
+
+def test_a_gap_is_out_of_order_at_once_where_nothing_was_refused(cluster):
+    cluster.create_topic("t", [[1, 2]])
+    assert [send(cluster[1], each) for each in (0, 2)] == [0, OUT_OF_ORDER]
