@@ -5,40 +5,69 @@ import random
 import shlex
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
 
 from cordwood.cli import main
+from cordwood.cli.live_kafka import losses
 from cordwood.cli.live_kafka.properties import for_librdkafka
 from cordwood_client.errors import InvalidConfig
 from support.kafka import RealKafka, run_tool
 from support.ports import reserve_port
 from support.programs import require
+from support.security import AUTHORIZER, Secrets
 from support.waiting import PATIENCE_SECONDS, eventually
 
 HOUR = 3_600_000
 RECORDS = 30
 SASL = "SASL_PLAINTEXT"
 JAAS = "org.apache.kafka.common.security.plain.PlainLoginModule required {};"
+SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required {};"
 
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     require("java", "mvn")
+    secrets = Secrets(tmp_path_factory.mktemp("secrets"))
+    # Java reads keys only as PKCS#8.
+    issued = secrets.authority.issue_cert("127.0.0.1")
+    key = load_pem_private_key(issued.private_key_pem.bytes(), None)
+    Path(secrets.keystore).write_bytes(
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        + issued.cert_chain_pems[0].bytes()
+    )
+    protocols = {"CONTROLLER": "PLAINTEXT", **{each: each for each in ("PLAINTEXT", SASL, "SASL_SSL")}}
     settings = {
+        "authorizer.class.name": AUTHORIZER,
+        "super.users": "User:ANONYMOUS;User:ann",
+        **{f"ssl.{each}.type": "PEM" for each in ("keystore", "truststore")},
+        **{f"ssl.{each}.location": getattr(secrets, each) for each in ("keystore", "truststore")},
+        "listener.name.sasl_ssl.ssl.client.auth": "required",
+        "listener.name.sasl_ssl.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": SCRAM.format(""),
         "log.initial.task.delay.ms": 0,
         "log.retention.check.interval.ms": 200,
         "log.cleaner.dedupe.buffer.size": 4 << 20,
         "log.retention.hours": 12,
         "sasl.enabled.mechanisms": "PLAIN",
-        "listener.security.protocol.map": f"PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,{SASL}:{SASL}",
+        "listener.security.protocol.map": ",".join(
+            f"{name}:{protocol}" for name, protocol in protocols.items()
+        ),
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": JAAS.format('user_ann="secret"'),
     }
     kafka = RealKafka(tmp_path_factory.mktemp("kafka"), settings)
-    kafka.with_sign_in = f"127.0.0.1:{reserve_port()}"
-    kafka.settings["listeners"] += f",SASL_PLAINTEXT://{kafka.with_sign_in}"
+    kafka.with_sign_in, kafka.with_tls = (f"127.0.0.1:{reserve_port()}" for _ in range(2))
+    kafka.secrets = secrets
+    kafka.settings["listeners"] += f",SASL_PLAINTEXT://{kafka.with_sign_in},SASL_SSL://{kafka.with_tls}"
     with kafka:
         kafka.admin = AdminClient({"bootstrap.servers": kafka.bootstrap_servers})
         yield kafka
@@ -210,6 +239,51 @@ def test_the_users_own_file_signs_in(run, kafka, tmp_path):
         found, said = run("plan", "--export", "--command-config", path, server=kafka.with_sign_in)
         assert found == status and password not in said
     assert "Authentication failed" in said
+
+
+def test_over_tls_a_user_with_few_rights_gets_looser_bounds_and_is_told_why(run, kafka, tmp_path):
+    def allow(*what):
+        run_tool("acls", *server, "--add", "--allow-principal", "User:bob", *what)
+
+    def plan(config):
+        text, flags = file_for("guarded", config), ("--command-config", path, "--json")
+        status, report = run("plan", *flags, text=text, server=kafka.with_tls)
+        change = report["changes"][0] if status != 1 else {}
+        return change.get("records_lost"), change.get("unread_lost"), " ".join(change.get("notes", ()))
+
+    server, secrets = ("--bootstrap-server", kafka.bootstrap_servers), kafka.secrets
+    kept = {"retention.ms": 100 * HOUR}
+    fill(run, kafka, "guarded", kept, [20, 2, 1])
+    commit(kafka, "hidden", "guarded", 0)
+    run_tool(
+        "configs", *server, "--alter", "--user", "bob", "--add-config", "SCRAM-SHA-512=[password=secret]"
+    )
+    allow("--operation", "Describe", "--operation", "DescribeConfigs", "--topic", "guarded")
+    jaas = SCRAM.format('username="bob" password="secret"')
+    (path := tmp_path / "client.properties").write_text(
+        f"security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config={jaas}\n"
+        f"ssl.truststore.type=PEM\nssl.truststore.location={secrets.truststore}\n"
+        f"ssl.keystore.type=PEM\nssl.keystore.location={secrets.keystore}\n"
+    )
+    eventually(lambda: plan({"retention.ms": "10h"})[:2] == (1, {}))
+    roomy = kept | {"retention.bytes": 10**6}
+    for config, why in (({}, "defaults, which would then apply, cannot be read"), (roomy, "may not be read")):
+        lost, _, notes = plan(config)
+        assert (lost, why in notes) == (3, True), notes
+    allow("--operation", "Read", "--topic", "guarded")
+    allow("--operation", "Describe", "--group", "hidden")
+    allow("--operation", "DescribeConfigs", "--cluster")
+    eventually(lambda: plan({})[:2] == (1, {"hidden": 1}))
+    assert plan(roomy)[0] == 0
+
+
+def test_what_is_too_much_to_measure_counts_as_lost(run, kafka, monkeypatch):
+    fill(run, kafka, "large", {"retention.ms": -1}, [1] * 100)
+    text = file_for("large", {"retention.ms": -1, "retention.bytes": 10**6})
+    assert run("plan", "--json", text=text)[1]["records_lost"] == 0
+    monkeypatch.setattr(losses, "MAX_READ_BYTES", 1000)
+    [change] = run("plan", "--json", text=text)[1]["changes"]
+    assert 0 < change["records_lost"] < 100 and "Only the newest" in " ".join(change["notes"])
 
 
 def test_without_the_extra_it_says_what_to_install(run, monkeypatch):

@@ -9,6 +9,7 @@ from cordwood.config.static import set_variables
 from cordwood.config.table import BROKER, BROKER_ALIASES
 from cordwood.config.values import quoted
 from cordwood_client.errors import CordwoodError, InvalidConfig
+from cordwood_client.jaas import options
 
 _PREFIXES = ("KAFKA_", "KAFKA_CFG_")
 """The later one wins."""
@@ -31,7 +32,6 @@ _JAAS = "sasl.jaas.config"
 _JAAS_FILE = re.compile(r"""-Djava\.security\.auth\.login\.config=["']?([^\s"']+)""")
 _JAAS_COMMENT = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')|//[^\n]*|/\*.*?\*/""", re.DOTALL)
 _JAAS_SECTION = re.compile(r"""(?:(\w+)\.)?KafkaServer\s*\{((?:"(?:[^"\\]|\\.)*"|[^}"])*)\}""")
-_JAAS_OPTION = re.compile(r"""([^\s=;"']+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s;"']+))""")
 _TOPIC = re.compile(r"([^:\s]+):([0-9]{1,9}):([0-9]{1,4})(?::([a-z,]+))?")
 
 
@@ -173,9 +173,7 @@ def _passwords(
 
 def _jaas_users(text: str) -> dict[str, str]:
     return {
-        name.removeprefix("user_"): re.sub(r"\\(.)", r"\1", double_quoted) or single_quoted or bare
-        for name, double_quoted, single_quoted, bare in _JAAS_OPTION.findall(text)
-        if name.startswith("user_") and (double_quoted or single_quoted or bare)
+        name.removeprefix("user_"): word for name, word in options(text) if name.startswith("user_") and word
     }
 
 

@@ -2,14 +2,12 @@
 
 import base64
 import ipaddress
-import re
 import ssl
 
+from cordwood_client import jaas
 from cordwood_client.errors import InvalidConfig
 from cordwood_client.settings import ClientSettings
 from cordwood_client.transport.addresses import Address
-
-_JAAS_OPTION = re.compile(r"""\b(username|password)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s;"']+))""")
 
 
 class Security:
@@ -35,17 +33,9 @@ class Security:
         return f"{'https' if self.tls else 'http'}://{address}"
 
 
-def jaas_credentials(jaas_config: str) -> dict[str, str]:
-    """Its `username` and `password`, as far as it has them."""
-    return {
-        name: re.sub(r"\\(.)", r"\1", double_quoted) or single_quoted or bare
-        for name, double_quoted, single_quoted, bare in reversed(_JAAS_OPTION.findall(jaas_config))
-    }
-
-
 def _basic(settings: ClientSettings) -> str:
     options = {"username": settings.sasl_username, "password": settings.sasl_password}
-    for name, value in jaas_credentials(settings.sasl_jaas_config).items():
+    for name, value in jaas.credentials(settings.sasl_jaas_config).items():
         options[name] = options[name] or value
     if not all(options.values()):
         raise InvalidConfig(

@@ -60,6 +60,16 @@ def test_apply_makes_what_plan_shows_and_then_nothing_differs(run, admin):
     assert run("plan", text=ORDERS) == (0, "The cluster is as the file says.\n")
 
 
+def test_an_apply_that_fails_partway_says_where_and_the_next_does_the_rest(run, admin, cordwood_broker):
+    for name in "ab":
+        admin.create_topic(name)
+    cordwood_broker.fail_next("DeleteTopics", "TOPIC_DELETION_DISABLED", topic="b")
+    status, said = run("apply", "--prune", text=ORDERS)
+    assert (status, admin.list_topics()) == (1, ["b", "orders"])
+    assert "Stopped at topic b, after 2 of 3 topics" in said
+    assert (run("apply", "--prune", text=ORDERS)[0], admin.list_topics()) == (0, ["orders"])
+
+
 def test_overrides_that_the_file_does_not_name_are_reset(run, admin):
     admin.create_topic("t", config={"segment.ms": 5000, "cleanup.policy": "compact,delete"})
     text = '[topics.t]\npartitions = 3\nconfig.cleanup.policy = "compact, delete"'

@@ -95,6 +95,19 @@ def test_records_are_paged_sought_searched_and_followed(browser, cordwood_broker
     assert browser.complaints() == []
 
 
+def test_in_a_large_compacted_log_a_record_is_explained_when_it_is_opened(browser, cordwood_broker):
+    settings = {"cleanup.policy": "compact", "min.compaction.lag.ms": "1d"}
+    cordwood_broker.create_topic("t", config=settings)
+    for _ in range(50):
+        cordwood_broker.produce("t", "v" * 30_000, key="k")
+    visit(browser, cordwood_broker.bootstrap_servers, "t", "&view=records")
+    eventually(lambda: browser.texts(".goes") == ["open to see"] * 50)
+    browser.click('.record[data-key="0 48"] summary')
+    browser.await_text('.record[data-key="0 48"] .why-goes', "Offset 49 has the same key")
+    assert browser.texts(".goes").count("open to see") == 49
+    assert browser.complaints() == []
+
+
 def test_groups_with_members_lag_and_time_to_loss(browser, orders):
     names = [f"com.example.billing.invoices.reader.{each}" for each in ("europe", "americas")]
     for name in names:

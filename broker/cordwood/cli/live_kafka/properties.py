@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from cordwood_client import jaas
 from cordwood_client.errors import InvalidConfig
-from cordwood_client.transport.security import jaas_credentials
 
 _RELEVANT = ("security.", "sasl.", "ssl.", "enable.ssl.", "client.id", "broker.address.", "https.")
 _RENAMED = {
@@ -18,7 +18,7 @@ _WITHOUT_EFFECT = ("ssl.truststore.password", "ssl.enabled.protocols", "ssl.prot
 def for_librdkafka(properties: Mapping[str, str]) -> dict[str, str]:
     """Only those that decide how it connects. librdkafka refuses any of them that it cannot honour."""
     given = {name: value for name, value in properties.items() if name.startswith(_RELEVANT)}
-    credentials = jaas_credentials(given.pop("sasl.jaas.config", ""))
+    credentials = jaas.credentials(given.pop("sasl.jaas.config", ""))
     found = {f"sasl.{name}": value for name, value in credentials.items()}
     if _store_type(given, "truststore") not in (None, "PEM"):
         raise InvalidConfig(
