@@ -43,7 +43,7 @@ _FLAGS_AT = CHECKSUMMED_FROM + 1
 
 
 class _SequenceGap(NotEnoughReplicas):
-    """Kafka has no error for it. Every client answers this one by sending its batches again, in order."""
+    """Kafka has no retriable error for it. This one has clients send their batches again, in order."""
 
 
 class Produced:
