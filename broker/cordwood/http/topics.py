@@ -16,7 +16,9 @@ routes = web.RouteTableDef()
 
 @routes.get("/v1/health")
 async def health(request: web.Request) -> web.Response:
-    return reply(request, {"status": "ok", "node_id": service_of(request).config.node_id, "version": VERSION})
+    service = service_of(request)
+    about = {"node_id": service.config.node_id, "version": VERSION, "uptime_ms": service.uptime_ms}
+    return reply(request, {"status": "ok", **about})
 
 
 @routes.get("/v1/ready")

@@ -68,6 +68,7 @@ class Node:
     def __init__(self, static: Mapping[str, str], env: Environment, *, simulated_clock: bool) -> None:
         self.env = env
         self.clock = BrokerClock(env.clock)
+        self.started_at = env.clock.monotonic()
         self.simulated_clock = simulated_clock
         self._advancing = asyncio.Lock()
         self.tasks = BackgroundTasks()

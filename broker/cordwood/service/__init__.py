@@ -71,6 +71,11 @@ class Service:
         self.monitor = Monitor(node, self.insight)
 
     @property
+    def uptime_ms(self) -> int:
+        """Counted from before any port was opened."""
+        return int((self.env.clock.monotonic() - self._node.started_at) * 1000)
+
+    @property
     def features(self) -> dict[str, int]:
         """The level of each that the whole cluster has."""
         return self._node.metadata.features

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import ssl
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -119,10 +120,15 @@ class Transport:
             await asyncio.gather(exchange, probes, return_exceptions=True)
 
     async def _probe_until_silent(self, address: Address) -> Reply:
+        sent_at = time.monotonic()
         while True:
             await asyncio.sleep(_PROBE_INTERVAL_SECONDS)
+            waited_ms = (time.monotonic() - sent_at) * 1000
             try:
-                await self._exchange(address, Request("GET", "/v1/health"))
+                health = await self._exchange(address, Request("GET", "/v1/health"))
+                # After a power cut nothing closes the request's connection.
+                if health.get("uptime_ms", waited_ms) < waited_ms:
+                    raise NetworkError(f"The broker at {address} has restarted since it was asked.")
             except (BrokerNotAvailable, NetworkError, RequestTimedOut) as error:
                 # Never BrokerNotAvailable, after which the request would be sent again.
                 raise RequestTimedOut(f"{error} What it had begun of the request may still end.") from None

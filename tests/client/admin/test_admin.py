@@ -1,6 +1,9 @@
+import asyncio
+
 import pytest
 
 from cordwood_client import Admin, TopicPartition, blocking, errors
+from support.broker import BrokerProcess
 from support.proxy import Proxy
 
 
@@ -72,3 +75,18 @@ def test_a_broker_is_used_where_it_was_reached_and_lost_replies_are_asked_again(
         proxy.lose_reply = lambda request: b"/offset" in request and proxy.replies_lost < 3
         assert admin.offset(topic, 0, "latest") == 0
         assert proxy.replies_lost == 3
+
+
+async def test_a_request_without_a_time_limit_fails_once_its_broker_has_restarted_silently(broker, tmp_path):
+    with Proxy(broker.port) as proxy:
+        proxy.mute = lambda start: b"/v1/reassignments" in start
+        async with Admin(proxy.address) as admin:
+            await admin.brokers()
+            asking = asyncio.create_task(admin.reassign_partitions({}))
+            done, _ = await asyncio.wait([asking], timeout=2.5)  # Two probes pass.
+            assert not done
+            with BrokerProcess(tmp_path / "rebooted") as rebooted:
+                proxy.target_port = rebooted.port
+                proxy.lose_reply = lambda _: not proxy.replies_lost  # The probes then connect anew.
+                with pytest.raises(errors.RequestTimedOut, match="has restarted"):
+                    await asyncio.wait_for(asking, 30)
