@@ -76,7 +76,7 @@ class LogManager:
         Set aside those of topics that nobody knows, and of other partitions that belong `elsewhere`.
         The rest get the name that `live` has for their topic's id.
         """
-        misnamed = []
+        misnamed, names_elsewhere = [], {(live.get(topic_id), index) for topic_id, index in elsewhere}
         for stray in self._directory.strays() if deleted or retired else ():
             if stray.topic_id in deleted:
                 self._directory.discard(stray, "its topic was deleted")
@@ -87,6 +87,8 @@ class LogManager:
                 self._directory.delete(folder.path)
             elif (folder.topic_id, folder.partition) in elsewhere:
                 self._directory.set_aside(folder.path, "the metadata gives its partition to other brokers")
+            elif (folder.topic, folder.partition) in names_elsewhere and self._directory.is_half_made(folder):
+                self._directory.delete(folder.path)
             elif folder.topic_id is not None and folder.topic_id not in live:
                 self._directory.set_aside(folder.path, "the metadata has no topic with its id")
             elif folder.topic_id is not None and folder.topic != live[folder.topic_id]:

@@ -190,6 +190,10 @@ class DataDirectory:
             return None
         return Folder(path, topic, partition, topic_id) if self.fs.exists(path) else None
 
+    def is_half_made(self, folder: Folder) -> bool:
+        """Whether `log_directory` was cut short before the folder had its id, and so before any record."""
+        return set(self.fs.names(folder.path)) <= {SYNCED_FILE, _PARTITION_FILE + DRAFT_SUFFIX}
+
     def strays(self) -> list[SetAside]:
         found = []
         for match in filter(None, map(_STRAY_FOLDER.fullmatch, self.fs.names(self.path))):
