@@ -39,6 +39,8 @@ class Broker:
         self.joining = Joining()
         self.has_left = False
         """Its cluster has forgotten it, so it is not started again."""
+        self.left_while_down = False
+        """So nobody could delete its copies."""
         self.flips = []
         """For each flipped bit: the file, and its bytes up to and with that bit."""
         self._network, self._random = network, random
@@ -88,12 +90,13 @@ class Broker:
             raise await running.node.halted
 
     def _exited(self, task):
-        process = self.process
+        process, was_serving = self.process, self.is_serving
         self.kill()
         if task.cancelled():
             return
         error = task.exception()
         self.has_left |= isinstance(error, BrokerForgotten)
+        self.left_while_down = self.has_left and not was_serving
         logger.warning("Exited: %s", error, exc_info=not isinstance(error, CordwoodError | OSError) and error)
         scheduler = self._network.scheduler
         scheduler.at(scheduler.now + _RESTART_SECONDS, None, lambda: self.process is process and self.start())

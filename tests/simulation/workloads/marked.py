@@ -57,7 +57,8 @@ class Marked(Workload):
         return set()
 
     def remnants(self, gone):
-        held = ((broker.host, self.on_disk(broker) & gone) for broker in self.cluster.brokers.values())
+        brokers = (each for each in self.cluster.brokers.values() if not each.left_while_down)
+        held = ((broker.host, self.on_disk(broker) & gone) for broker in brokers)
         return [
             Violation("on disk", f"{host} holds {sorted(left)} of {self.topic}")
             for host, left in held
