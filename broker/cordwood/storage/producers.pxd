@@ -16,3 +16,6 @@ cdef class ProducerStates:
     cpdef record(self, header, base_offset, marker, wall_ms)
     cpdef settle(self, high_watermark)
     cdef _set(self, producer_id, producer)
+
+
+cdef _due_sequence(producer, epoch)

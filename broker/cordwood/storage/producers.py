@@ -68,6 +68,12 @@ _new = tuple.__new__
 """For what each batch makes: a named tuple's own constructor takes three times as long."""
 
 
+def _due_sequence(producer: ProducerState, epoch: int) -> int:
+    if epoch != producer.epoch or not producer.batches:
+        return 0
+    return (producer.batches[-1].last_sequence + 1) % _SEQUENCE_MODULUS
+
+
 def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> RememberedBatch | None:
     """The earlier copy of a retried batch, or None for a new one. Raises if it is out of turn."""
     if producer is None:
@@ -82,13 +88,12 @@ def find_duplicate(producer: ProducerState | None, header: BatchHeader) -> Remem
             f"Producer {header.producer_id} has a transaction open here, so it cannot write outside one. "
             "Commit or abort first."
         )
-    expected, sequence = 0, header.base_sequence
-    if header.producer_epoch == producer.epoch and producer.batches:
+    sequence = header.base_sequence
+    if header.producer_epoch == producer.epoch:
         for batch in producer.batches:
             if batch.first_sequence == sequence and batch.last_sequence == header.last_sequence:
                 return batch
-        expected = (producer.batches[-1].last_sequence + 1) % _SEQUENCE_MODULUS
-    if sequence != expected:
+    if sequence != (expected := _due_sequence(producer, header.producer_epoch)):
         raise OutOfOrderSequenceNumber(
             f"Producer {header.producer_id} sent sequence number {header.base_sequence} where {expected} was "
             "due. Send the missing batches first, or start again with a new producer id."
@@ -100,9 +105,7 @@ def skips_sequence(producer: ProducerState | None, previous: BatchHeader | None,
     """Whether an earlier batch of its producer is missing. `previous` is about to be appended before it."""
     if header.producer_id < 0 or (producer and header.producer_epoch < producer.epoch):
         return False
-    due = [0]
-    if producer and header.producer_epoch == producer.epoch and producer.batches:
-        due = [producer.batches[-1].last_sequence + 1]
+    due = [_due_sequence(producer or _UNKNOWN, header.producer_epoch)]
     if previous and (previous.producer_id, previous.producer_epoch) == (
         header.producer_id,
         header.producer_epoch,
